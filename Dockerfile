@@ -1,0 +1,21 @@
+# Both must be of one Debian release: the binary links to the system's libvirt.
+ARG BUILD_IMAGE=rust:1.95-bookworm
+ARG RUNTIME_IMAGE=debian:bookworm-slim
+
+FROM ${BUILD_IMAGE} AS build
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends libvirt-dev pkg-config
+WORKDIR /src
+COPY . .
+RUN cargo build --locked --release --bin capi-libvirt
+
+FROM ${RUNTIME_IMAGE}
+# libvirt and libssh look the user up, and fail if it has no entry.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends ca-certificates libvirt0 \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 65532 --user-group --no-create-home --home-dir /tmp --shell /usr/sbin/nologin capi-libvirt
+COPY --from=build /src/target/release/capi-libvirt /usr/local/bin/
+USER 65532:65532
+ENTRYPOINT ["capi-libvirt"]
+CMD ["manager"]

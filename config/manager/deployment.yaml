@@ -1,0 +1,56 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: capi-libvirt-controller-manager
+  namespace: capi-libvirt-system
+spec:
+  replicas: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: capi-libvirt
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: capi-libvirt
+    spec:
+      serviceAccountName: capi-libvirt-controller-manager
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      tolerations:
+        - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule}
+      containers:
+        # clusterctl looks for this name.
+        - name: manager
+          # A placeholder, which `make release IMAGE=...` replaces.
+          image: example.com/capi-libvirt:v0.1.0
+          args: [manager, --leader-elect, "--health-addr=:9440"]
+          env:
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+          ports:
+            - {name: health, containerPort: 9440}
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+          resources:
+            requests: {cpu: 10m, memory: 64Mi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        # libvirt reads credentials only from files; these never reach a disk.
+        - name: tmp
+          emptyDir: {medium: Memory, sizeLimit: 64Mi}

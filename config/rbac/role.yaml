@@ -1,0 +1,27 @@
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: capi-libvirt-manager
+  namespace: capi-libvirt-system
+rules:
+  # Hosts' credentials: watched for changes, and held while a host uses them.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: capi-libvirt-manager
+  namespace: capi-libvirt-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: capi-libvirt-manager
+subjects:
+  - kind: ServiceAccount
+    name: capi-libvirt-controller-manager
+    namespace: capi-libvirt-system

@@ -1,0 +1,7 @@
+# clusterctl installs only the series listed here, so keep every past one.
+apiVersion: clusterctl.cluster.x-k8s.io/v1alpha3
+kind: Metadata
+releaseSeries:
+  - major: 0
+    minor: 1
+    contract: v1beta2
