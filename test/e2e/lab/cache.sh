@@ -1,0 +1,39 @@
+# shellcheck shell=bash disable=SC2034
+# Where each tool is cached. A folder's name holds a hash of its pins and its
+# recipe, so checkouts at different commits share the cache safely.
+# shellcheck source=pins/versions.sh
+source "$LAB_SOURCE/pins/versions.sh"
+
+CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/capi-libvirt-lab
+
+# cache_key TEXT PATH...: paths are files or folders of the lab's source.
+cache_key() {
+  (cd "$LAB_SOURCE" && echo "$1" && find "${@:2}" -type f -print0 | LC_ALL=C sort -z | xargs -0 sha256sum) |
+    sha256sum | cut -c1-12
+}
+
+KUBERNETES_DIR=$CACHE/kubernetes-$KUBERNETES_PIN
+UNPACKED_DIR=$CACHE/unpacked-$(cache_key "" tools/unpack.sh)
+ETCD_DIR=$CACHE/etcd-$(cache_key "" pins/etcd tools/go-build.sh)
+CLUSTER_API_DIR=$CACHE/cluster-api-$(cache_key "" pins/cluster-api tools/go-build.sh)
+IPAM_DIR=$CACHE/ipam-$(cache_key "" pins/ipam tools/go-build.sh)
+IMAGE_DIR=$CACHE/image-$(cache_key "$KUBERNETES_PIN" pins/etcd image)
+
+TOOLS_PATH=$KUBERNETES_DIR/bin:$CLUSTER_API_DIR/bin:$ETCD_DIR/bin:$IPAM_DIR/bin:$UNPACKED_DIR/bin
+
+is_cached() { [[ -e $1.done ]]; }
+
+# cached DIR COMMAND...: runs COMMAND to fill DIR, unless it once ran to its end.
+cached() {
+  local dir=$1
+  is_cached "$dir" && return
+  mkdir -p "$CACHE"
+  (
+    flock 9
+    is_cached "$dir" && exit
+    say "preparing $dir"
+    rm -rf "$dir"
+    "${@:2}" >&2
+    touch "$dir.done"
+  ) 9>"$dir.lock"
+}

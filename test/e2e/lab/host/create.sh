@@ -1,0 +1,51 @@
+#!/usr/bin/env bash
+# create.sh NAME: a host's address, identity and files, which outlast a power cut.
+source "$(dirname "$0")/../common.sh"
+source "$LAB_SOURCE/certificates.sh"
+require_lab
+name=$1 dir=$LAB_DIR/hosts/$1
+
+# In rotation, so that a client of a removed host does not reach the next one.
+claim_address() {
+  local number=9
+  flock 8
+  if [[ -s $LAB_DIR/last-address ]]; then number=$(<"$LAB_DIR/last-address"); fi
+  for _ in {10..99}; do
+    number=$((number < 99 ? number + 1 : 10))
+    if ! grep -qsxF "$SUBNET.$number" /dev/null "$LAB_DIR"/hosts/*/address; then
+      echo "$number" >"$LAB_DIR/last-address"
+      echo "$SUBNET.$number" >"$dir/address"
+      return
+    fi
+  done
+  die "no address is left for host $name"
+} 8>"$LAB_DIR/addresses.lock"
+
+mkdir -p "$dir"/{pool,layers/{upper,work,empty},lib/images,cache/qemu} "$LAB_DIR/logs/hosts/$name"
+claim_address
+address=$(<"$dir/address")
+cd "$dir"
+cp -r "$LAB_SOURCE/host/etc" .
+
+uuid=$(</proc/sys/kernel/random/uuid)
+echo "host_uuid = \"$uuid\"" >>etc/libvirt/libvirtd.conf
+echo "${uuid//-/}" >etc/machine-id
+printf '%s\n' "127.0.0.1 localhost" "$address $name" >etc/hosts
+mkdir etc/libvirt/{pki,storage/autostart}
+ln -s /etc/libvirt/storage/default.xml etc/libvirt/storage/autostart/
+cp "$LAB_DIR/pki/ca.crt" etc/libvirt/pki/
+issue_certificate etc/libvirt/pki/server "$name" serverAuth "IP:$address,DNS:$name"
+
+cp "$LAB_DIR/pki/authorized_keys" etc/ssh/
+for key in ed25519:256 ecdsa:256 rsa:2048; do
+  file=etc/ssh/ssh_host_${key%:*}_key
+  ssh-keygen -q -t "${key%:*}" -b "${key#*:}" -N '' -C '' -f "$file"
+  echo "$address $(cut -d' ' -f1,2 "$file.pub")" >>known_hosts
+done
+
+# An overlay shares the golden image, yet lets the host change or delete its own.
+lower=layers/empty
+if [[ -n ${LAB_GOLDEN_IMAGE-} ]]; then lower=$(dirname "$LAB_GOLDEN_IMAGE"); fi
+mount -t overlay -o "lowerdir=$lower,upperdir=layers/upper,workdir=layers/work" pool pool
+qemu-img create -q -f qcow2 pool/empty.qcow2 1G
+touch created

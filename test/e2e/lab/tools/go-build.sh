@@ -1,0 +1,53 @@
+#!/usr/bin/env bash
+# go-build.sh PIN DIR: builds the programs of pins/PIN into DIR/bin, and renders
+# their manifests into DIR/repository, laid out as clusterctl expects.
+source "$(dirname "$0")/../common.sh"
+source "$LAB_SOURCE/cache.sh"
+pin=$1 dir=$2
+
+cd "$LAB_SOURCE/pins/$pin"
+export CGO_ENABLED=0 GOTOOLCHAIN=local GOWORK=off
+
+# Go refuses to read a go.mod that asks for a newer Go.
+if ! go list -m &>/dev/null; then
+  cached "$CACHE/go-$GO_PIN" "$LAB_SOURCE/tools/conda.sh" "$CACHE/go-$GO_PIN" "go-nocgo=$GO_PIN"
+  PATH=$CACHE/go-$GO_PIN/bin:$PATH
+  unset GOROOT
+fi
+
+# build PROGRAM PACKAGE
+build() {
+  say "building $1"
+  go build -buildvcs=false -ldflags='-s -w' -o "$dir/bin/$1" "$2"
+}
+
+# render MODULE KUSTOMIZE_ROOT PROVIDER_LABEL FILE
+render() {
+  local source release
+  source=$(go list -m -f '{{.Dir}}' "$1")
+  release=$dir/repository/$3/$(go list -m -f '{{.Version}}' "$1")
+  install -D -m 644 "$source/metadata.yaml" "$release/metadata.yaml"
+  "$KUBERNETES_DIR/bin/kubectl" kustomize "$source/$2" >"$release/$4"
+}
+
+case $pin in
+  etcd)
+    build etcd go.etcd.io/etcd/server/v3
+    ;;
+  cluster-api)
+    module=sigs.k8s.io/cluster-api
+    build clusterctl $module/cmd/clusterctl
+    build capi-manager $module
+    build capi-kubeadm-bootstrap-manager $module/bootstrap/kubeadm
+    build capi-kubeadm-control-plane-manager $module/controlplane/kubeadm
+    render $module config/default cluster-api core-components.yaml
+    render $module bootstrap/kubeadm/config/default bootstrap-kubeadm bootstrap-components.yaml
+    render $module controlplane/kubeadm/config/default control-plane-kubeadm control-plane-components.yaml
+    ;;
+  ipam)
+    module=sigs.k8s.io/cluster-api-ipam-provider-in-cluster
+    build capi-ipam-in-cluster-manager $module
+    render $module config/default ipam-in-cluster ipam-components.yaml
+    ;;
+  *) die "no recipe for $pin" ;;
+esac
