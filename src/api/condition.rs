@@ -1,0 +1,124 @@
+//! Conditions and their reasons.
+
+use std::fmt;
+
+pub use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+
+use crate::model::LinkProblemKind;
+
+pub const READY: &str = "Ready";
+pub const PAUSED: &str = "Paused";
+/// Cluster API copies our message into its own, and refuses one over 32768 characters.
+const MESSAGE_LIMIT: usize = 4096;
+
+macro_rules! reasons {
+    ($($reason:ident),* $(,)?) => {
+        /// Every reason of every condition. They are API: scripts match on them.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Reason { $($reason),* }
+
+        impl Reason {
+            pub const ALL: &[Self] = &[$(Self::$reason),*];
+
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$reason => stringify!($reason)),* }
+            }
+        }
+    };
+}
+
+reasons! {
+    Ready, Paused, NotPaused, Deleting, InvalidConfiguration,
+    WaitingForClusterInfrastructure, WaitingForBootstrapData, InstanceTypeNotFound, ImageNotFound,
+    InstanceTypeUnavailable, NoEligibleHost, QuotaExceeded, WaitingForImage, WaitingForIPAddress,
+    Provisioning, ProvisioningFailed, DomainNotRunning, DomainMissing, DomainConflict, HostUnreachable,
+    WaitingForCluster, WaitingForEndpoint,
+    Connecting, CredentialsNotFound, InvalidCredentials, AuthenticationFailed, HostIdentityRejected,
+    DuplicateHost, VirtualizationUnavailable, StoragePoolUnavailable, NetworkUnavailable,
+    ImageUnavailable, TransferFailed,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+impl From<LinkProblemKind> for Reason {
+    fn from(kind: LinkProblemKind) -> Self {
+        match kind {
+            LinkProblemKind::InvalidUri => Self::InvalidConfiguration,
+            LinkProblemKind::CredentialsNotFound => Self::CredentialsNotFound,
+            LinkProblemKind::InvalidCredentials => Self::InvalidCredentials,
+            LinkProblemKind::AuthenticationFailed => Self::AuthenticationFailed,
+            LinkProblemKind::HostIdentityRejected => Self::HostIdentityRejected,
+            LinkProblemKind::Unreachable => Self::HostUnreachable,
+        }
+    }
+}
+
+/// A condition without its type and its bookkeeping.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    pub holds: bool,
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Finding {
+    pub fn ready(message: impl Into<String>) -> Self {
+        Self { holds: true, reason: Reason::Ready, message: message.into() }
+    }
+
+    /// The message begins with the reason, because Cluster API's summaries drop the reason itself.
+    pub fn not_ready(reason: Reason, message: impl fmt::Display) -> Self {
+        Self { holds: false, reason, message: format!("{reason}: {message}") }
+    }
+
+    pub fn paused(paused: bool) -> Self {
+        Self { holds: paused, reason: if paused { Reason::Paused } else { Reason::NotPaused }, message: String::new() }
+    }
+
+    /// Sets the condition of that type, keeping its transition time while its status stays.
+    pub fn record(&self, conditions: &mut Vec<Condition>, type_: &str, generation: Option<i64>, now: Timestamp) {
+        let status = if self.holds { "True" } else { "False" };
+        let existing = conditions.iter_mut().find(|condition| condition.type_ == type_);
+        let since = existing.as_ref().filter(|old| old.status == status).map(|old| old.last_transition_time.clone());
+        let condition = Condition {
+            type_: type_.to_owned(),
+            status: status.to_owned(),
+            reason: self.reason.to_string(),
+            message: self.message.chars().take(MESSAGE_LIMIT).collect(),
+            observed_generation: generation,
+            last_transition_time: since.unwrap_or(Time(now)),
+        };
+        match existing {
+            Some(old) => *old = condition,
+            None => conditions.push(condition),
+        }
+    }
+}
+
+/// `1 machine`, `3 machines`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_transition_time_moves_only_with_the_status() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let mut conditions = Vec::new();
+        Finding::ready("").record(&mut conditions, READY, Some(1), at(1));
+        Finding::ready("2 machines wait").record(&mut conditions, READY, Some(1), at(2));
+        assert_eq!(conditions[0].last_transition_time.0, at(1));
+        Finding::not_ready(Reason::Deleting, "soon").record(&mut conditions, READY, Some(1), at(3));
+        assert_eq!((conditions.len(), conditions[0].last_transition_time.0), (1, at(3)));
+        assert_eq!(conditions[0].message, "Deleting: soon");
+    }
+}

@@ -1,0 +1,98 @@
+//! The CustomResourceDefinitions, from the Rust types.
+
+use kube::CustomResourceExt;
+use schemars::Schema;
+use serde_json::{Value, json};
+
+use super::*;
+
+const IMMUTABLE_MACHINE_FIELDS: &[&str] =
+    &["instanceType", "instanceTypePreference", "image", "rootDisk", "dataDisks", "interfaces", "placement", "tpm"];
+
+/// How `clusterctl move` finds the objects of a kind that no Cluster owns.
+const MOVE: &str = "clusterctl.cluster.x-k8s.io/move";
+const MOVE_WITH_CHILDREN: &str = "clusterctl.cluster.x-k8s.io/move-hierarchy";
+
+pub fn all() -> Vec<Value> {
+    // Transition rules go on here, not on the types: templates share those, and must accept a ClusterClass's dry run.
+    let mut cluster = definition::<LibvirtCluster>(None);
+    edit_spec(&mut cluster, |spec| {
+        schema::frozen_once_set("controlPlaneEndpoint", "controlPlaneEndpoint")(spec);
+    });
+    let mut machine = definition::<LibvirtMachine>(None);
+    edit_spec(&mut machine, |spec| {
+        schema::frozen(
+            IMMUTABLE_MACHINE_FIELDS,
+            "is immutable: replace the machine, by giving its owner a new template",
+        )(spec);
+        schema::frozen_once_set("providerID", "providerID")(spec);
+        schema::frozen_once_set("binding", "providerID")(spec);
+    });
+    vec![
+        cluster,
+        definition::<LibvirtClusterTemplate>(None),
+        definition::<LibvirtHost>(Some(MOVE_WITH_CHILDREN)),
+        definition::<LibvirtImage>(Some(MOVE_WITH_CHILDREN)),
+        definition::<LibvirtInstanceType>(Some(MOVE)),
+        machine,
+        definition::<LibvirtMachineTemplate>(None),
+        definition::<LibvirtQuota>(Some(MOVE)),
+        definition::<LibvirtTombstone>(None),
+    ]
+}
+
+fn definition<K: CustomResourceExt>(move_label: Option<&str>) -> Value {
+    let mut crd = json!(K::crd());
+    crd["metadata"]["labels"] = json!({
+        "cluster.x-k8s.io/provider": "infrastructure-libvirt",
+        "cluster.x-k8s.io/v1beta2": "v1alpha1",
+        "clusterctl.cluster.x-k8s.io": "",
+    });
+    if let Some(label) = move_label {
+        crd["metadata"]["labels"][label] = json!("");
+    }
+    crd["spec"]["names"]["categories"] = json!(["cluster-api", "libvirt"]);
+
+    let version = &mut crd["spec"]["versions"][0];
+    let root = &mut version["schema"]["openAPIV3Schema"];
+    tidy(root);
+    let has_conditions = root.pointer("/properties/status/properties/conditions").is_some();
+    let mut columns = version["additionalPrinterColumns"].as_array().cloned().unwrap_or_default();
+    if has_conditions {
+        for (name, field, priority) in [("Ready", "status", 0), ("Reason", "reason", 0), ("Message", "message", 1)] {
+            let path = format!(".status.conditions[?(@.type=='Ready')].{field}");
+            columns.push(json!({"name": name, "type": "string", "jsonPath": path, "priority": priority}));
+        }
+    }
+    columns.push(json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}));
+    version["additionalPrinterColumns"] = json!(columns);
+    crd
+}
+
+fn edit_spec(crd: &mut Value, edit: impl FnOnce(&mut Schema)) {
+    let spec = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
+    if let Ok(spec) = <&mut Schema>::try_from(spec) {
+        edit(spec);
+    }
+}
+
+/// Removes what Rust's `Option` and `Default` put in a schema: defaults belong to the code, and a null is no value.
+fn tidy(schema: &mut Value) {
+    let Value::Object(keywords) = schema else { return };
+    keywords.remove("default");
+    keywords.remove("nullable");
+    if keywords.get("format").and_then(Value::as_str).is_some_and(|format| format.starts_with("uint")) {
+        keywords.insert("format".into(), json!("int32"));
+    }
+    if let Some(Value::Array(variants)) = keywords.get_mut("enum") {
+        variants.retain(|variant| !variant.is_null());
+    }
+    for (keyword, value) in keywords {
+        match (keyword.as_str(), value) {
+            ("properties", Value::Object(properties)) => properties.values_mut().for_each(tidy),
+            ("items" | "additionalProperties", inner) => tidy(inner),
+            ("minimum" | "maximum", bound) => *bound = json!(bound.as_f64().map(|bound| bound as i64)),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! LibvirtTombstone: a VM that may still exist, though its machine has let go of it.
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{Condition, schema};
+use crate::model::{Key, VmId};
+
+/// What to remove. The controller writes it.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "infrastructure.cluster.x-k8s.io", version = "v1alpha1", kind = "LibvirtTombstone")]
+#[kube(status = "LibvirtTombstoneStatus", derive = "PartialEq")]
+#[kube(doc = "A VM to remove when its host answers. It holds the VM's address claims until then.")]
+#[kube(printcolumn(name = "Host", type_ = "string", json_path = ".spec.host"))]
+#[kube(printcolumn(name = "Namespace", type_ = "string", json_path = ".spec.machineNamespace"))]
+#[kube(printcolumn(name = "Machine", type_ = "string", json_path = ".spec.machineName"))]
+#[serde(rename_all = "camelCase")]
+pub struct LibvirtTombstoneSpec {
+    /// The LibvirtHost.
+    #[schemars(transform = schema::object_name)]
+    pub host: String,
+    /// The UUID that libvirt reports for the host.
+    #[serde(rename = "hostUUID")]
+    #[schemars(transform = schema::uuid)]
+    pub host_uuid: Uuid,
+    /// The domain's UUID.
+    #[schemars(transform = schema::uuid)]
+    pub uuid: Uuid,
+    /// The namespace of the LibvirtMachine.
+    #[schemars(transform = schema::alias)]
+    pub machine_namespace: String,
+    /// The name of the LibvirtMachine.
+    #[schemars(transform = schema::object_name)]
+    pub machine_name: String,
+    /// The libvirt pools that may hold its volumes.
+    #[schemars(transform = schema::list_of(17, schema::libvirt_name))]
+    pub pools: Vec<String>,
+}
+
+impl LibvirtTombstoneSpec {
+    pub fn vm(&self) -> VmId {
+        VmId { uuid: self.uuid, machine: Key::new(&self.machine_namespace, &self.machine_name) }
+    }
+}
+
+/// What the removal waits for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct LibvirtTombstoneStatus {
+    /// The generation that this status describes.
+    pub observed_generation: Option<i64>,
+    /// The object's state. `Ready` names what is wrong or awaited.
+    #[schemars(transform = schema::conditions)]
+    pub conditions: Vec<Condition>,
+}

@@ -1,0 +1,158 @@
+//! A domain, as we want it and as we find it.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Bytes, Owner, VmId};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Architecture {
+    #[default]
+    Amd64,
+    Arm64,
+}
+
+impl fmt::Display for Architecture {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Amd64 => "amd64",
+            Self::Arm64 => "arm64",
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum Firmware {
+    #[default]
+    #[serde(rename = "BIOS")]
+    Bios,
+    #[serde(rename = "UEFI")]
+    Uefi,
+    #[serde(rename = "UEFISecureBoot")]
+    UefiSecureBoot,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum Virtualization {
+    #[default]
+    #[serde(rename = "KVM")]
+    Kvm,
+    Emulated,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Power {
+    Running,
+    Paused,
+    Off,
+}
+
+/// What libvirt says of a domain without reading its definition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DomainState {
+    pub power: Power,
+    pub autostart: bool,
+    /// False for a domain that was undefined while it ran.
+    pub persistent: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Domain {
+    pub name: String,
+    pub state: DomainState,
+    /// Why it is paused or off, in words.
+    pub cause: Option<&'static str>,
+    pub owner: Option<Owner>,
+    pub cpu: u64,
+    pub memory: Bytes,
+    pub disks: Vec<DiskUse>,
+    /// The files that its disks are, or are backed by.
+    pub files: Vec<String>,
+    pub pci_addresses: Vec<String>,
+}
+
+impl Domain {
+    /// Stopped domains take no room unless the next boot of the host starts them.
+    pub fn takes_room(&self) -> bool {
+        self.state.power != Power::Off || self.state.autostart
+    }
+
+    pub fn is_for(&self, machine: &super::Key) -> bool {
+        self.owner.as_ref().is_some_and(|owner| owner.machine == *machine)
+    }
+}
+
+/// A writable disk, at the size it may grow to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DiskUse {
+    pub pool: String,
+    pub size: Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Attachment {
+    Bridge(String),
+    Network(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Nic {
+    pub mac: String,
+    pub attachment: Attachment,
+    pub vlan: Option<u16>,
+    pub mtu: Option<u16>,
+}
+
+/// A machine's virtual hardware, less its disks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hardware {
+    pub virtualization: Virtualization,
+    pub architecture: Architecture,
+    pub firmware: Firmware,
+    pub cpu: u64,
+    pub memory: Bytes,
+    pub tpm: bool,
+    pub nics: Vec<Nic>,
+    pub pci_addresses: Vec<String>,
+}
+
+/// A file with its format stated, so that nothing is ever probed or guessed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DiskFile {
+    pub path: String,
+    pub format: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Disk {
+    /// Shows in the guest as `/dev/disk/by-id/virtio-<serial>`.
+    pub serial: Option<String>,
+    /// The disk's own file, then its backing chain.
+    pub chain: Vec<DiskFile>,
+}
+
+/// All that goes into a domain's definition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DomainSpec {
+    pub id: VmId,
+    pub management_cluster: String,
+    pub hardware: Hardware,
+    /// The root disk first.
+    pub disks: Vec<Disk>,
+    pub seed_path: String,
+    pub ignition_path: Option<String>,
+    pub console_path: String,
+}
+
+/// Bytes that must reach no log, event or condition.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Sensitive(pub Vec<u8>);
+
+impl fmt::Debug for Sensitive {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<redacted>")
+    }
+}

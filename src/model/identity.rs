@@ -1,0 +1,168 @@
+//! Every name on a host derives from these, so a step that is repeated finds its own leftovers.
+//! They are stored formats: a change here strands running machines.
+
+use std::fmt;
+
+use sha2::{Digest, Sha256};
+use uuid::Uuid;
+
+/// A Kubernetes object's name. The namespace is empty for cluster-scoped kinds.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Key {
+    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn global(name: impl Into<String>) -> Self {
+        Self::new("", name)
+    }
+
+    /// Another name in the same namespace.
+    pub fn sibling(&self, name: &str) -> Self {
+        Self::new(&self.namespace, name)
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.namespace.is_empty() { f.write_str(&self.name) } else { write!(f, "{}/{}", self.namespace, self.name) }
+    }
+}
+
+/// What a domain's metadata says about whose it is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Owner {
+    pub machine: Key,
+    /// The UID of the management cluster's `kube-system` namespace.
+    pub management_cluster: String,
+    /// The bootstrap data on the host has been overwritten.
+    pub scrubbed: bool,
+}
+
+/// One machine's VM: both parts must match before anything on a host is touched.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct VmId {
+    pub uuid: Uuid,
+    pub machine: Key,
+}
+
+impl VmId {
+    pub fn provider_id(&self) -> String {
+        format!("libvirt://{}", self.uuid)
+    }
+
+    pub fn short_uuid(&self) -> String {
+        format!("{:08x}", self.uuid.as_fields().0)
+    }
+
+    /// libvirt makes file and socket names from this, so it is kept short.
+    pub fn domain_name(&self) -> String {
+        let Key { namespace, name } = &self.machine;
+        format!("{}_{}_{}", shorten(namespace, 40), shorten(name, 63), self.short_uuid())
+    }
+
+    /// One DNS label: cloud-init would cut a dotted name, and two machines could then share a Node.
+    pub fn hostname(&self) -> String {
+        shorten(&self.machine.name, 63).replace('.', "-")
+    }
+
+    /// Unique to this UUID *and* this machine, so that copying another's UUID claims nothing.
+    pub fn tag(&self) -> String {
+        format!("{}-{}", self.uuid, digest(&self.machine.to_string(), 16))
+    }
+
+    /// Volumes carry no metadata, so their owner is in their name.
+    pub fn volume_prefix(&self) -> String {
+        format!("capi-{}-", self.tag())
+    }
+
+    pub fn volume_name(&self, role: VolumeRole<'_>) -> String {
+        let prefix = self.volume_prefix();
+        match role {
+            VolumeRole::Root => format!("{prefix}root.qcow2"),
+            VolumeRole::Data(name) => format!("{prefix}data-{name}.qcow2"),
+            VolumeRole::Seed => format!("{prefix}seed.iso"),
+            VolumeRole::Ignition => format!("{prefix}ignition.json"),
+            VolumeRole::Console => format!("{prefix}console.log"),
+        }
+    }
+
+    /// 40 free bits: libvirt's usual 24 collide at a few thousand machines.
+    pub fn mac(&self, interface: &str) -> String {
+        let hash = Sha256::digest(format!("{}/{interface}", self.uuid));
+        hash[..5].iter().fold("52".to_owned(), |mac, byte| format!("{mac}:{byte:02x}"))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum VolumeRole<'a> {
+    Root,
+    Data(&'a str),
+    Seed,
+    Ignition,
+    Console,
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// The first `length` hex digits of the text's SHA-256.
+pub fn digest(text: &str, length: usize) -> String {
+    let mut digits = hex(&Sha256::digest(text));
+    digits.truncate(length);
+    digits
+}
+
+/// Cuts a name to `limit` characters, keeping different names different.
+pub fn shorten(name: &str, limit: usize) -> String {
+    if name.len() <= limit {
+        return name.to_owned();
+    }
+    let head: String = name.chars().take(limit - 9).collect();
+    format!("{}-{}", head.trim_end_matches(['.', '-']), digest(name, 8))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    fn id(namespace: &str, name: &str) -> VmId {
+        VmId { uuid: uuid::uuid!("0123abcd-0000-4000-8000-000000000001"), machine: Key::new(namespace, name) }
+    }
+
+    #[test]
+    fn stored_names_do_not_change() {
+        let id = id("team-a", "web-0");
+        assert_eq!(id.domain_name(), "team-a_web-0_0123abcd");
+        assert_eq!(id.provider_id(), "libvirt://0123abcd-0000-4000-8000-000000000001");
+        assert_eq!(
+            id.volume_name(VolumeRole::Root),
+            "capi-0123abcd-0000-4000-8000-000000000001-4ce59422ffabc470-root.qcow2"
+        );
+        assert_eq!(id.mac("eth0"), "52:57:84:c9:f4:80");
+    }
+
+    #[test]
+    fn a_copied_uuid_names_other_volumes() {
+        assert_ne!(id("team-a", "web").volume_prefix(), id("team-b", "web").volume_prefix());
+    }
+
+    #[test]
+    fn long_names_stay_distinct_and_valid() {
+        let mut hostnames = HashSet::new();
+        for length in 1..=252 {
+            let id = id(&"n".repeat(63), &format!("{}x", &"a.".repeat(126)[..length]));
+            assert!(id.domain_name().len() <= 113);
+            assert!(id.hostname().len() <= 63 && !id.hostname().contains('.'));
+            assert!(hostnames.insert(id.hostname()));
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Golden images on a host, and the names of the copies that we download.
+
+use super::{Bytes, digest};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct VolumeRef {
+    /// libvirt's name for the pool.
+    pub pool: String,
+    pub name: String,
+}
+
+/// An image that is whole and may be cloned.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Image {
+    pub format: String,
+    /// The size that a guest sees.
+    pub size: Bytes,
+}
+
+const COPY_PREFIX: &str = "capi-image-";
+const MARKER: &str = ".whole.";
+
+/// Begins the name of every copy that this management cluster makes.
+pub fn copy_prefix(management_cluster: &str) -> String {
+    format!("{COPY_PREFIX}{}-", digest(management_cluster, 8))
+}
+
+/// Copies are named by content, so a changed image never replaces the file under an overlay.
+pub fn copy_name(management_cluster: &str, content_id: &str) -> String {
+    format!("{}{}", copy_prefix(management_cluster), digest(content_id, 32))
+}
+
+pub fn is_copy(volume: &str) -> bool {
+    volume.starts_with(COPY_PREFIX)
+}
+
+impl Image {
+    /// Volumes cannot be renamed, and a cut-off upload looks finished. So an empty volume of this
+    /// name, made last, is the proof that `copy` is whole.
+    pub fn marker_for(&self, copy: &str) -> String {
+        format!("{copy}{MARKER}{}.{}", self.size.0, self.format)
+    }
+
+    /// The copy that a marker vouches for.
+    pub fn from_marker(volume: &str) -> Option<(&str, Self)> {
+        let (copy, facts) = volume.split_once(MARKER).filter(|_| is_copy(volume))?;
+        let (size, format) = facts.split_once('.')?;
+        Some((copy, Self { format: format.to_owned(), size: Bytes(size.parse().ok()?) }))
+    }
+
+    /// The facts of `copy`, if it and its marker are both among `volumes`.
+    pub fn whole_copy(copy: &str, volumes: &[String]) -> Option<Self> {
+        volumes.iter().find(|volume| *volume == copy)?;
+        volumes
+            .iter()
+            .filter_map(|volume| Self::from_marker(volume))
+            .find(|(name, _)| *name == copy)
+            .map(|(_, image)| image)
+    }
+}
+
+/// A download that has not ended well yet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Transfer {
+    Queued,
+    /// In coarse steps, since each change is a status write for every waiting machine.
+    Running(String),
+    Failed(String),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_counts_only_beside_its_marker() {
+        let image = Image { format: "qcow2".into(), size: Bytes::gib(2) };
+        let copy = copy_name("cluster", "sha256:00");
+        let marker = image.marker_for(&copy);
+        assert_eq!(marker, format!("{copy}.whole.2147483648.qcow2"));
+        assert_eq!(Image::whole_copy(&copy, &[copy.clone(), marker.clone()]), Some(image));
+        assert_eq!(Image::whole_copy(&copy, std::slice::from_ref(&copy)), None);
+        assert_eq!(Image::whole_copy(&copy, &[marker]), None);
+    }
+}

@@ -1,0 +1,13 @@
+//! Units, identities and what is known of a host. Uses nothing else of this crate.
+
+mod domain;
+mod identity;
+mod image;
+mod inventory;
+mod quantity;
+
+pub use domain::*;
+pub use identity::*;
+pub use image::*;
+pub use inventory::*;
+pub use quantity::*;
