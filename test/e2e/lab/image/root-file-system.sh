@@ -1,0 +1,36 @@
+#!/usr/bin/env bash
+# root-file-system.sh ROOT: Debian with cloud-init, containerd and kubeadm.
+source "$(dirname "$0")/../common.sh"
+source "$LAB_SOURCE/cache.sh"
+root=$1
+
+packages=(
+  linux-image-cloud-amd64 tiny-initramfs systemd-sysv udev dbus kmod procps iproute2 busybox-static
+  cloud-init cloud-guest-utils e2fsprogs fdisk netplan.io qemu-guest-agent
+  containerd containernetworking-plugins iptables keepalived ca-certificates
+)
+# The machine's own APT settings carry its proxy, if it has one.
+apt-config dump | grep -E '^Acquire::https?::' >apt.conf || true
+mmdebstrap --mode=root --variant=minbase --include="${packages[*]}" --aptopt=apt.conf \
+  --dpkgopt='path-exclude=/usr/share/'{doc,man,locale}'/*' bookworm "$root"
+rm -f "$root/etc/apt/apt.conf.d/99mmdebstrap"
+
+cp -r --no-preserve=mode "$LAB_SOURCE/image/files/." "$root"
+install "$KUBERNETES_DIR"/bin/{kubeadm,kubelet,kubectl} "$root/usr/bin"
+mkdir -p "$root/etc/kubernetes/manifests"
+
+# No udev in the initramfs: under emulation it costs many seconds.
+chroot "$root" mktirfs -o /boot/initrd -m no -M no --include-modules=virtio_pci,virtio_blk "$(ls "$root/lib/modules")"
+mv "$root"/boot/vmlinuz-* "$root/boot/vmlinuz"
+rm -f "$root"/boot/initrd.img-* "$root"/{vmlinuz,initrd.img}*
+
+chroot "$root" systemctl --quiet enable kubelet systemd-networkd
+chroot "$root" systemctl --quiet disable keepalived
+chroot "$root" systemctl --quiet mask {apt-daily,apt-daily-upgrade,dpkg-db-backup,e2scrub_all,fstrim}.timer \
+  e2scrub_reap.service getty-static.service getty@tty1.service
+
+# Nothing of the building machine's identity may reach the clones.
+: >"$root/etc/machine-id"
+: >"$root/etc/resolv.conf"
+rm -f "$root/var/lib/dbus/machine-id"
+echo localhost >"$root/etc/hostname"
