@@ -12,7 +12,7 @@ import() {
   tar -C layer -cf layer.tar .
   jq -n --argjson entrypoint "$2" --arg digest "sha256:$(sha256sum layer.tar | cut -d' ' -f1)" '{
     architecture: "amd64", os: "linux",
-    config: {Env: ["PATH=/bin"], Entrypoint: $entrypoint},
+    config: {Env: ["PATH=/bin", "GOGC=400"], Entrypoint: $entrypoint},
     rootfs: {type: "layers", diff_ids: [$digest]}
   }' >config.json
   jq -n --arg tag "lab.invalid/$1" '[{Config: "config.json", RepoTags: [$tag], Layers: ["layer.tar"]}]' >manifest.json

@@ -22,9 +22,12 @@ uuid=$(</proc/sys/kernel/random/uuid)
 echo "UUID=$uuid / ext4 defaults,noatime 0 0" >"$root/etc/fstab"
 mkfs.ext4 -q -F -U "$uuid" -E "offset=$((root_start << 20))" -d "$root" "$disk" "$((size - root_start - 1))M"
 
+# All for speed under emulation. With norandmaps, QEMU reuses its translations of
+# libraries across processes; highres=off tames Go's microsecond sleeps.
+speed="mitigations=off norandmaps highres=off init_on_alloc=0 cryptomgr.notests audit=0 apparmor=0 tsc=reliable no_timer_check"
 cat >grub.cfg <<CONFIG
 search.fs_uuid $uuid root
-linux /boot/vmlinuz root=UUID=$uuid rw console=ttyS0,115200 mitigations=off cryptomgr.notests audit=0 no_timer_check
+linux /boot/vmlinuz root=UUID=$uuid rw console=ttyS0,115200 $speed
 initrd /boot/initrd
 boot
 CONFIG

@@ -25,9 +25,17 @@ mv "$root"/boot/vmlinuz-* "$root/boot/vmlinuz"
 rm -f "$root"/boot/initrd.img-* "$root"/{vmlinuz,initrd.img}*
 
 chroot "$root" systemctl --quiet enable kubelet systemd-networkd
-chroot "$root" systemctl --quiet disable keepalived
+
+# Under emulation each process costs up to a second, so start few.
 chroot "$root" systemctl --quiet mask {apt-daily,apt-daily-upgrade,dpkg-db-backup,e2scrub_all,fstrim}.timer \
-  e2scrub_reap.service getty-static.service getty@tty1.service
+  {e2scrub_reap,getty-static,getty@tty1,modprobe@,ldconfig}.service \
+  systemd-{binfmt,journal-flush,journal-catalog-update,logind,network-generator,pstore,random-seed}.service \
+  systemd-{sysusers,update-utmp,update-utmp-runlevel}.service \
+  {dev-hugepages,sys-fs-fuse-connections,sys-kernel-{config,debug,tracing}}.mount proc-sys-fs-binfmt_misc.automount
+find "$root/lib/systemd/system-generators" -mindepth 1 \
+  ! -name netplan ! -name systemd-fstab-generator ! -name systemd-getty-generator -delete
+# In place of cloud-init's own generator.
+ln -s /lib/systemd/system/cloud-init.target "$root/etc/systemd/system/multi-user.target.wants/"
 
 # Nothing of the building machine's identity may reach the clones.
 : >"$root/etc/machine-id"

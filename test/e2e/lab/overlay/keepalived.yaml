@@ -22,7 +22,7 @@
         }
       }
       CONFIG
-      systemctl enable --now keepalived
+      systemctl start keepalived
 - op: add
   path: /spec/kubeadmConfigSpec/preKubeadmCommands/-
   value: mv /etc/kubernetes/manifests/kube-vip.yaml /etc/kubernetes/ && sh /etc/keepalived/start.sh

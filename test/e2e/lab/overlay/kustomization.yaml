@@ -8,6 +8,8 @@ patches:
     target: {kind: KubeadmControlPlane}
   - path: keepalived.yaml
     target: {kind: KubeadmControlPlane}
+  - path: probes.yaml
+    target: {kind: KubeadmControlPlane}
   - path: workers.yaml
     target: {kind: KubeadmConfigTemplate}
 replacements:
