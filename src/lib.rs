@@ -1,2 +1,12 @@
+//! A Cluster API infrastructure provider for libvirt. `docs/architecture.md` has the map.
+
 pub mod api;
+pub mod cache;
+pub mod controllers;
+pub mod fleet;
+pub mod guest;
+pub mod hypervisor;
+pub mod lifecycle;
+pub mod manager;
 pub mod model;
+pub mod placement;

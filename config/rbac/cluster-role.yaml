@@ -13,6 +13,8 @@ rules:
       - libvirtinstancetypes
       - libvirtmachines
       - libvirtmachinetemplates
+      - libvirtquotas
+      - libvirttombstones
     verbs: [get, list, watch]
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources:
@@ -22,14 +24,33 @@ rules:
       - libvirtinstancetypes/status
       - libvirtmachines/status
       - libvirtmachinetemplates/status
+      - libvirtquotas/status
+      - libvirttombstones/status
     verbs: [patch]
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: [libvirtclusters, libvirthosts, libvirtmachines]
     verbs: [patch]
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [libvirttombstones]
+    verbs: [create, delete]
+  # To own address claims with blockOwnerDeletion.
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [libvirtclusters/finalizers, libvirtmachines/finalizers, libvirttombstones/finalizers]
+    verbs: [update]
+  - apiGroups: [ipam.cluster.x-k8s.io]
+    resources: [ipaddressclaims]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [ipam.cluster.x-k8s.io]
+    resources: [ipaddresses]
+    verbs: [get, list, watch]
+  # Labels for allowedNamespaces, and the UID of kube-system, which names this management cluster.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list, watch]
   - apiGroups: [cluster.x-k8s.io]
     resources: [clusters, machines]
     verbs: [get, list, watch]
-  # Bootstrap data, read by name in each machine's namespace.
+  # Bootstrap data and workload kubeconfigs, read by name.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get]

@@ -4,3 +4,4 @@ resources:
   - service-account.yaml
   - cluster-role.yaml
   - role.yaml
+  - tenant-role.yaml

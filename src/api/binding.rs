@@ -1,12 +1,13 @@
 //! The record of a placement, written before anything is done on a host.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Addressing, schema};
+use super::{Addressing, Finding, schema};
 use crate::model::{Architecture, Bytes, Firmware, VolumeRef};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -136,4 +137,14 @@ pub struct BoundDevice {
     /// The unit's PCI functions.
     #[schemars(transform = schema::list_of(8, schema::pci_address))]
     pub pci_addresses: Vec<String>,
+}
+
+/// The scheduler's word on a machine that has no provider ID yet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// The room is reserved. Nothing is done on a host for any other binding.
+    Granted(Arc<Binding>),
+    Refused(Arc<Finding>),
+    /// The binding with this UUID is to be given up.
+    Revoked(Uuid),
 }

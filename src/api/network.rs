@@ -76,3 +76,8 @@ pub struct Route {
     #[schemars(range(min = 0, max = 65535))]
     pub metric: Option<u16>,
 }
+
+/// On each IPAddressClaim that we make: which VM or endpoint the address is for.
+pub const CLAIMED_FOR_LABEL: &str = "libvirt.infrastructure.cluster.x-k8s.io/claimed-for";
+/// On each IPAddressClaim that we make: the name of its LibvirtMachine or LibvirtCluster, which outlasts a lost owner reference.
+pub const CLAIMANT_ANNOTATION: &str = "libvirt.infrastructure.cluster.x-k8s.io/claimant";

@@ -156,3 +156,41 @@ impl fmt::Debug for Sensitive {
         f.write_str("<redacted>")
     }
 }
+
+/// The files that carry a machine's bootstrap data.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Payload {
+    pub seed: Sensitive,
+    pub ignition: Option<Sensitive>,
+}
+
+/// Who asks to touch a domain.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub id: VmId,
+    pub management_cluster: String,
+    /// The machine is a fresh copy, made by a move or a restore.
+    pub may_adopt: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Ours,
+    /// This machine's, under the management cluster that it came from.
+    Adoptable,
+    /// This machine's once, but another management cluster has adopted it since.
+    AdoptedAway,
+    Foreign,
+}
+
+impl Claim {
+    /// `domain` is the one with this claim's UUID.
+    pub fn standing(&self, domain: &Domain) -> Standing {
+        match domain.owner.as_ref().filter(|owner| owner.machine == self.id.machine) {
+            None => Standing::Foreign,
+            Some(owner) if owner.management_cluster == self.management_cluster => Standing::Ours,
+            Some(_) if self.may_adopt => Standing::Adoptable,
+            Some(_) => Standing::AdoptedAway,
+        }
+    }
+}

@@ -76,6 +76,8 @@ pub struct Inventory {
     pub pools: BTreeMap<String, Option<Pool>>,
     /// As `pools`.
     pub images: BTreeMap<VolumeRef, Option<Image>>,
+    /// For each active pool that has been checked: another host that has the same files, if any.
+    pub sharing: BTreeMap<String, Option<String>>,
     pub networks: BTreeMap<String, Network>,
     /// By the name of the copy.
     pub transfers: BTreeMap<String, Transfer>,

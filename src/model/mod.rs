@@ -1,11 +1,13 @@
 //! Units, identities and what is known of a host. Uses nothing else of this crate.
 
+mod backoff;
 mod domain;
 mod identity;
 mod image;
 mod inventory;
 mod quantity;
 
+pub use backoff::*;
 pub use domain::*;
 pub use identity::*;
 pub use image::*;

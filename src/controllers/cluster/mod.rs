@@ -1,0 +1,152 @@
+//! LibvirtCluster: the endpoint, the failure domains, and a summary of its machines' troubles.
+
+mod summary;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use serde_json::json;
+
+use super::claims::Wanted;
+use super::{Context, Reconciled};
+use crate::api::capi::{self, Cluster};
+use crate::api::*;
+use crate::model::{Key, Link, shorten};
+
+/// Present only while the kubeconfig is refused.
+const KUBECONFIG_ACCEPTED: &str = "KubeconfigAccepted";
+const MOST_FAILURE_DOMAINS: usize = 100;
+const DEFAULT_PORT: u16 = 6443;
+
+pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
+    let cache = &context.cache;
+    let is_ours = |object: &Arc<LibvirtCluster>| {
+        context.passes_filter(&**object) && !object.is_annotated(capi::MANAGED_BY_ANNOTATION)
+    };
+    let Some(object) = cache.clusters.get(&key).filter(is_ours) else { return Ok(None) };
+    match (object.is_deleting(), object.has_finalizer()) {
+        (false, false) => return context.set_finalizer(&*object, true).await.map(|()| None),
+        (true, false) => return Ok(None),
+        (true, true) if object.is_annotated(capi::DELETE_FOR_MOVE_ANNOTATION) => return Ok(None),
+        _ => {}
+    }
+    let owner = object.capi_owner("Cluster");
+    let cluster = owner.as_ref().and_then(|owner| cache.capi_clusters.get(owner));
+    let (generation, now) = (object.metadata.generation, Timestamp::now());
+    let mut status = object.status.clone().unwrap_or_default();
+    let is_paused = capi::is_paused(&*object, cluster.as_deref());
+    Finding::paused(is_paused).record(&mut status.conditions, PAUSED, generation, now);
+    if !is_paused {
+        let machines = owner.as_ref().map(|owner| cache.machines_of(owner)).unwrap_or_default();
+        let ready = match &cluster {
+            _ if object.is_deleting() && machines.is_empty() => return release(&context, &object).await.map(|()| None),
+            // Its machines may still hold the endpoint's address. Ready stays True, so that health checks go on.
+            _ if object.is_deleting() => {
+                Finding::ready(format!("Deleting: waiting for {} to go", counted(machines.len(), "machine")))
+            }
+            None => Finding::not_ready(Reason::WaitingForCluster, "no Cluster owns this object yet"),
+            Some(cluster) => match endpoint(&context, &object, cluster).await? {
+                EndpointIs::Known => {
+                    status.initialization = Initialization::DONE;
+                    status.failure_domains = failure_domains(&context, &object, &status.failure_domains);
+                    Finding::ready(summary::of(&machines))
+                }
+                EndpointIs::Written => return Ok(None),
+                EndpointIs::Awaited(finding) => finding,
+            },
+        };
+        ready.record(&mut status.conditions, READY, generation, now);
+        status.observed_generation = generation;
+    }
+    match owner.and_then(|owner| context.refused_kubeconfigs.lock().get(&owner).cloned()) {
+        Some(cause) => Finding::not_ready(Reason::InvalidConfiguration, cause).record(
+            &mut status.conditions,
+            KUBECONFIG_ACCEPTED,
+            generation,
+            now,
+        ),
+        None => status.conditions.retain(|condition| condition.type_ != KUBECONFIG_ACCEPTED),
+    }
+    context.write_status(&*object, &object.status, status).await.map(|()| None)
+}
+
+enum EndpointIs {
+    Known,
+    /// The answer to the write brings another pass.
+    Written,
+    Awaited(Finding),
+}
+
+fn claim_key(object: &LibvirtCluster) -> Key {
+    object.key().sibling(&format!("{}-endpoint", shorten(&object.name_any(), 200)))
+}
+
+async fn endpoint(context: &Context, object: &LibvirtCluster, cluster: &Cluster) -> Result<EndpointIs> {
+    if object.spec.control_plane_endpoint.is_some() || cluster.endpoint().is_some() {
+        if let Some(claim) = context.cache.claims.get(&claim_key(object)) {
+            context.hand_over(&claim, object).await?;
+        }
+        return Ok(EndpointIs::Known);
+    }
+    let Some(pool) = &object.spec.control_plane_endpoint_from_pool else {
+        let message = "set spec.controlPlaneEndpoint here or on the Cluster, or spec.controlPlaneEndpointFromPool";
+        return Ok(EndpointIs::Awaited(Finding::not_ready(Reason::WaitingForEndpoint, message)));
+    };
+    let wanted = Wanted { key: claim_key(object), pool };
+    // A claim's pool cannot change, so one from a pool that was named by mistake has to go.
+    if let Some(claim) = context.cache.claims.get(&wanted.key).filter(|claim| claim.spec.pool_ref != *pool) {
+        return context.delete(&*claim).await.map(|()| EndpointIs::Written);
+    }
+    context.claim(&wanted, object, &cluster.name_any(), "endpoint").await?;
+    match wanted.address(&context.cache) {
+        Ok(address) => {
+            let endpoint = Endpoint {
+                host: address.ip.to_string(),
+                port: cluster.spec.cluster_network.api_server_port.unwrap_or(DEFAULT_PORT),
+            };
+            context
+                .patch(object, json!({"spec": {"controlPlaneEndpoint": endpoint}}))
+                .await
+                .map(|()| EndpointIs::Written)
+        }
+        Err(cause) => Ok(EndpointIs::Awaited(Finding::not_ready(Reason::WaitingForIPAddress, cause))),
+    }
+}
+
+async fn release(context: &Context, object: &LibvirtCluster) -> Result<()> {
+    if let Some(claim) = context.cache.claims.get(&claim_key(object)) {
+        context.delete(&*claim).await?;
+    }
+    context.set_finalizer(object, false).await
+}
+
+/// A zone is offered to the control plane while it has a host that is reachable and active, or no zone has.
+fn failure_domains(context: &Context, object: &LibvirtCluster, reported: &[FailureDomain]) -> Vec<FailureDomain> {
+    let (spec, tenant) = (&object.spec, context.cache.tenant(&object.key().namespace));
+    let mut is_healthy: BTreeMap<String, bool> = BTreeMap::new();
+    for host in context.cache.hosts.all() {
+        let (name, zone) = (host.name_any(), host.spec.zone());
+        let is_duplicate = context.scheduler.host(&name).is_some_and(|view| view.duplicate_of.is_some());
+        if is_duplicate || !selects(&spec.host_selector, host.labels()) || !tenant.is_in(&host.spec.allowed_namespaces)
+        {
+            continue;
+        }
+        let is_reachable = match context.fleet.link(&name) {
+            Link::Up(_) => true,
+            Link::Down { .. } => false,
+            // Just after a restart, what was reported stands.
+            Link::Connecting => reported.iter().any(|domain| domain.name == zone && domain.control_plane),
+        };
+        *is_healthy.entry(zone.to_owned()).or_default() |= is_reachable && host.spec.is_active() && !host.is_deleting();
+    }
+    let is_allowed = |zone: &String| spec.control_plane_zones.is_empty() || spec.control_plane_zones.contains(zone);
+    let any_is_healthy = is_healthy.iter().any(|(zone, healthy)| *healthy && is_allowed(zone));
+    let domain = |(name, healthy): (String, bool)| FailureDomain {
+        control_plane: is_allowed(&name) && (healthy || !any_is_healthy),
+        name,
+    };
+    is_healthy.into_iter().take(MOST_FAILURE_DOMAINS).map(domain).collect()
+}

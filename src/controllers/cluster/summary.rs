@@ -1,0 +1,57 @@
+//! `clusterctl describe cluster` folds failing Machines into one row and drops their reasons. The
+//! LibvirtCluster's message is always shown, so it sums them up.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::api::{Conditioned, LibvirtMachine, Reason, counted};
+
+/// Every healthy machine passes through these.
+const PASSING: [Reason; 4] =
+    [Reason::WaitingForClusterInfrastructure, Reason::WaitingForBootstrapData, Reason::Provisioning, Reason::Deleting];
+
+/// A line for each reason; empty when nothing is stuck.
+pub fn of(machines: &[Arc<LibvirtMachine>]) -> String {
+    let mut by_reason: BTreeMap<&str, Vec<(&LibvirtMachine, &str)>> = BTreeMap::new();
+    for machine in machines {
+        if let Some(ready) = machine
+            .ready()
+            .filter(|ready| ready.status != "True" && PASSING.iter().all(|reason| reason.as_str() != ready.reason))
+        {
+            by_reason.entry(&ready.reason).or_default().push((machine, &ready.message));
+        }
+    }
+    by_reason.into_iter().map(|(reason, stuck)| line(reason, &stuck)).collect::<Vec<_>>().join("\n")
+}
+
+fn line(reason: &str, stuck: &[(&LibvirtMachine, &str)]) -> String {
+    let count = counted(stuck.len(), "machine");
+    if reason == Reason::InstanceTypeUnavailable.as_str() {
+        let types: BTreeSet<_> = stuck.iter().map(|(machine, _)| machine.spec.instance_type.as_str()).collect();
+        let verb = if stuck.len() == 1 { "waits" } else { "wait" };
+        return format!("{reason}: {count} {verb} for {}", types.into_iter().collect::<Vec<_>>().join(", "));
+    }
+    let example = stuck.iter().map(|(_, message)| *message).min().unwrap_or_default();
+    format!("{reason}: {count}{}", example.strip_prefix(reason).unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    fn machine(status: &str, reason: &str) -> Arc<LibvirtMachine> {
+        let ready = json!({"type": "Ready", "status": status, "reason": reason, "message": format!("{reason}: why"), "lastTransitionTime": "2030-01-01T00:00:00Z"});
+        from_value(json!({"metadata": {}, "spec": {"instanceType": "kvm.large", "image": "i"}, "status": {"conditions": [ready]}})).unwrap()
+    }
+
+    #[test]
+    fn stuck_machines_are_summed_up_by_reason() {
+        let healthy = [machine("True", "Ready"), machine("False", "Provisioning")];
+        assert_eq!(of(&healthy), "");
+        let stuck = ["InstanceTypeUnavailable", "DomainMissing", "InstanceTypeUnavailable"]
+            .map(|reason| machine("False", reason));
+        assert_eq!(of(&stuck), "DomainMissing: 1 machine: why\nInstanceTypeUnavailable: 2 machines wait for kvm.large");
+    }
+}

@@ -1,0 +1,74 @@
+//! What a host's session is to connect to, watch and download.
+
+use std::sync::Arc;
+
+use crate::api::{CloneMode, Distribution, LibvirtHost, LibvirtImage, LibvirtMachine, Object};
+use crate::controllers::{Context, credentials};
+use crate::fleet::{Download, HostConfig, Origin};
+use crate::hypervisor::Endpoint;
+use crate::model::{LinkProblem, LinkProblemKind, VolumeRef};
+use crate::placement::{HostView, pool_obstacle};
+
+pub fn derive(context: &Context, host: &LibvirtHost, machines: &[Arc<LibvirtMachine>]) -> HostConfig {
+    let missing = |name| {
+        let message = format!("Secret {name} is not in the namespace {}", context.settings.own_namespace);
+        LinkProblem::new(LinkProblemKind::CredentialsNotFound, message)
+    };
+    let credentials = credentials::read(context, host.spec.credentials_ref.as_ref()).map_err(missing);
+    let mut config = HostConfig {
+        endpoint: credentials.and_then(|credentials| Endpoint::new(&host.spec.uri, credentials.as_ref())),
+        pools: host.spec.pools().iter().map(|pool| pool.pool.clone()).collect(),
+        images: machines
+            .iter()
+            .filter(|machine| needs_its_image(machine))
+            .filter_map(|machine| image_of(machine))
+            .collect(),
+        downloads: Default::default(),
+    };
+    let awaited: Vec<_> = machines
+        .iter()
+        .filter(|machine| machine.spec.provider_id.is_none() && !machine.is_deleting())
+        .filter_map(|machine| image_of(machine))
+        .collect();
+    for image in context.cache.images.all() {
+        let Ok(volume) = image.spec.volume_on(&host.spec, &context.settings.management_cluster) else { continue };
+        if awaited.contains(&volume) || is_prefetched(context, host, &image) {
+            config.downloads.extend(download(context, host, &image).map(|download| (volume.clone(), download)));
+        }
+        config.images.insert(volume);
+    }
+    config
+}
+
+fn image_of(machine: &LibvirtMachine) -> Option<VolumeRef> {
+    Some(machine.spec.binding.as_ref()?.resolved.as_ref()?.image.volume_ref())
+}
+
+fn needs_its_image(machine: &LibvirtMachine) -> bool {
+    machine.spec.provider_id.is_none() || machine.spec.root_disk.clone != Some(CloneMode::Full)
+}
+
+/// Only to a host that could boot the image and has a pool that we may write to.
+fn is_prefetched(context: &Context, host: &LibvirtHost, image: &LibvirtImage) -> bool {
+    let guest = (host.spec.virtualization.unwrap_or_default(), image.spec.architecture.unwrap_or_default());
+    let is_fit = |view: Arc<HostView>| {
+        let Some((inventory, pool)) = view.link.inventory().zip(host.spec.pools().first()) else { return false };
+        view.duplicate_of.is_none()
+            && inventory.facts.guests.contains(&guest)
+            && pool_obstacle(inventory, &pool.name, &pool.pool).is_ok()
+    };
+    image.spec.distribution == Some(Distribution::Prefetch)
+        && !host.is_deleting()
+        && context.scheduler.host(&host.key().name).is_some_and(is_fit)
+}
+
+fn download(context: &Context, host: &LibvirtHost, image: &LibvirtImage) -> Option<Download> {
+    let source = image.spec.source_in(host.spec.zone());
+    let architecture = image.spec.architecture.unwrap_or_default();
+    let (origin, secret) = match (&source.http, &source.oci) {
+        (Some(http), _) => (Origin::Http { url: http.url.clone(), digest: http.digest() }, &http.credentials_ref),
+        (_, Some(oci)) => (Origin::Oci { reference: oci.reference.clone(), architecture }, &oci.credentials_ref),
+        _ => return None,
+    };
+    Some(Download { origin, credentials: credentials::read(context, secret.as_ref()).map(Option::unwrap_or_default) })
+}

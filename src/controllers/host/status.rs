@@ -1,0 +1,111 @@
+//! A host's status, from the scheduler's view of it.
+
+use kube::ResourceExt;
+
+use crate::api::{Conditioned, Finding, LibvirtHost, LibvirtHostStatus, Object, Reason, Room, counted};
+use crate::cache::Cache;
+use crate::controllers::write::with_ready;
+use crate::model::{Inventory, Link, Virtualization};
+use crate::placement::{HostView, Obstacle, network_obstacle, pool_obstacle};
+
+/// `None` while it is too early to say anything new, as just after a restart.
+pub fn derive(cache: &Cache, host: &LibvirtHost, view: &HostView, machines: usize) -> Option<LibvirtHostStatus> {
+    let mut status = LibvirtHostStatus { available: Vec::new(), ..host.status.clone().unwrap_or_default() };
+    let ready = match &view.link {
+        _ if host.is_deleting() => Finding::not_ready(
+            Reason::Deleting,
+            format!("waiting for {} on this host to go", counted(machines, "machine")),
+        ),
+        Link::Connecting if host.ready().is_some() => return None,
+        Link::Connecting => Finding::not_ready(Reason::Connecting, "the first attempt has not ended yet"),
+        Link::Down { problem, .. } => Finding::not_ready(problem.kind.into(), &problem.message),
+        Link::Up(inventory) => {
+            measure(&mut status, cache, view, inventory);
+            readiness(view, inventory)?
+        }
+    };
+    status.machines = i64::try_from(machines).unwrap_or(i64::MAX);
+    status.observed_generation = host.metadata.generation;
+    status.conditions = with_ready(host, &ready);
+    Some(status)
+}
+
+fn measure(status: &mut LibvirtHostStatus, cache: &Cache, view: &HostView, inventory: &Inventory) {
+    let (spec, usage) = (&view.host.spec, &view.usage);
+    let (cpu, memory) = view.allocatable().unwrap_or_default();
+    let mut rows = vec![
+        ("cpu".to_owned(), cpu.to_string(), usage.cpu.to_string()),
+        ("memory".to_owned(), memory.to_string(), usage.memory.to_string()),
+    ];
+    for pool in spec.pools() {
+        let capacity = inventory.pool(&pool.pool).map(|facts| facts.capacity).unwrap_or_default();
+        rows.push((
+            format!("storage/{}", pool.name),
+            pool.allocatable(capacity).to_string(),
+            usage.in_pool(&pool.pool).to_string(),
+        ));
+    }
+    for device in &spec.devices {
+        let (all, free) = (device.units.len(), usage.free_units(device).count());
+        rows.push((format!("devices/{}", device.name), all.to_string(), (all - free).to_string()));
+    }
+    (status.allocatable, status.allocated) =
+        rows.into_iter().map(|(name, all, used)| ((name.clone(), all), (name, used))).unzip();
+    let types = cache.instance_types.all().into_iter().take(1024);
+    let room = |name: String, count: u64| Room { instance_type: name, count: count.min(i32::MAX as u64) as i64 };
+    status.available = types.map(|each| room(each.name_any(), view.room_for(&each.name_any(), &each.spec))).collect();
+    status.host_uuid = Some(inventory.facts.uuid);
+    status.libvirt_version = Some(inventory.facts.version_text());
+}
+
+/// A host is ready if some machine could run on it. Lesser faults are warnings in the message.
+fn readiness(view: &HostView, inventory: &Inventory) -> Option<Finding> {
+    let spec = &view.host.spec;
+    if let Some(first) = &view.duplicate_of {
+        let message = format!(
+            "LibvirtHost {first} reports the same host UUID; delete one of the two, or if they are different hosts set host_uuid in libvirtd.conf"
+        );
+        return Some(Finding::not_ready(Reason::DuplicateHost, message));
+    }
+    let virtualization = spec.virtualization.unwrap_or_default();
+    if inventory.facts.guests.iter().all(|(offered, _)| *offered != virtualization) {
+        let message = match virtualization {
+            Virtualization::Kvm => {
+                "libvirt offers no KVM; enable it on the host, or set spec.virtualization to Emulated"
+            }
+            Virtualization::Emulated => "libvirt finds no QEMU system emulator on the host",
+        };
+        return Some(Finding::not_ready(Reason::VirtualizationUnavailable, message));
+    }
+    let pools: Vec<_> =
+        spec.pools().iter().filter_map(|pool| pool_obstacle(inventory, &pool.pool, &pool.pool).err()).collect();
+    let networks: Vec<_> =
+        spec.networks().iter().filter_map(|network| network_obstacle(inventory, network).err()).collect();
+    if pools.contains(&Obstacle::Loading) {
+        return None;
+    }
+    let faults = |obstacles: &[Obstacle<'_>]| {
+        obstacles.iter().map(|obstacle| format!("connected, but {obstacle}")).collect::<Vec<_>>()
+    };
+    if pools.len() == spec.pools().len() {
+        return Some(Finding::not_ready(Reason::StoragePoolUnavailable, faults(&pools).join("; ")));
+    }
+    if networks.len() == spec.networks().len() {
+        return Some(Finding::not_ready(Reason::NetworkUnavailable, faults(&networks).join("; ")));
+    }
+    let manual_pools = spec
+        .pools()
+        .iter()
+        .map(|pool| &pool.pool)
+        .filter(|name| inventory.pool(name).is_some_and(|pool| !pool.autostart));
+    let named_networks = spec.networks().iter().filter_map(|network| network.network.as_ref());
+    let manual_networks =
+        named_networks.filter(|name| inventory.networks.get(*name).is_some_and(|network| !network.autostart));
+    let manual = manual_pools.map(|name| ("pool", name)).chain(manual_networks.map(|name| ("network", name)));
+    let warnings = manual.map(|(kind, name)| {
+        format!("{kind} {name} is not set to autostart, so machines will not start when the host boots")
+    });
+    Some(Finding::ready(
+        faults(&pools).into_iter().chain(faults(&networks)).chain(warnings).collect::<Vec<_>>().join("; "),
+    ))
+}

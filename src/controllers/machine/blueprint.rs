@@ -1,0 +1,120 @@
+//! All that creating a VM takes, gathered before the job is queued.
+
+use anyhow::{Context as _, Result};
+use k8s_openapi::api::core::v1::Secret;
+use kube::Api;
+
+use super::addresses;
+use crate::api::{Binding, BoundDisk, BoundInterface, CloneMode, Finding, Reason, Resolved, Tpm};
+use crate::controllers::{Context, with_deadline};
+use crate::fleet::job::{Blueprint, DiskPlan};
+use crate::guest::{self, BootstrapData, BootstrapFormat, GuestInterface, GuestRoute, MetaData};
+use crate::lifecycle::Observed;
+use crate::model::{Attachment, Hardware, Key, Nic, Sensitive, VmId};
+
+/// The inner error is something to wait for or for the user to mend.
+pub async fn gather(
+    context: &Context,
+    seen: &Observed<'_>,
+    vm: &VmId,
+    binding: &Binding,
+) -> Result<Result<Blueprint, Finding>> {
+    let name = match seen.family.bootstrap_secret() {
+        Ok(name) => name,
+        Err(waiting) => return Ok(Err(waiting)),
+    };
+    // Read by name and never cached: there may be thousands, and each holds a cluster's keys.
+    let secrets = Api::<Secret>::namespaced(context.client.clone(), &vm.machine.namespace);
+    let secret = with_deadline(secrets.get_opt(name)).await.context("reading the bootstrap Secret")?;
+    let resolved = binding.resolved.as_ref().context("the binding was never resolved")?;
+    Ok(bootstrap_data(name, secret).and_then(|bootstrap| assemble(context, seen, vm, binding, resolved, &bootstrap)))
+}
+
+fn bootstrap_data(name: &str, secret: Option<Secret>) -> Result<BootstrapData, Finding> {
+    let waiting = |cause| Finding::not_ready(Reason::WaitingForBootstrapData, format!("Secret {name} {cause}"));
+    let mut data = secret.ok_or_else(|| waiting("does not exist"))?.data.unwrap_or_default();
+    let value = Sensitive(data.remove("value").ok_or_else(|| waiting("has no key named value"))?.0);
+    let format = match data.get("format").map(|format| format.0.trim_ascii()) {
+        None | Some(b"" | b"cloud-config" | b"talos") => BootstrapFormat::CloudConfig,
+        Some(b"ignition") => BootstrapFormat::Ignition,
+        Some(_) => {
+            return Err(Finding::not_ready(
+                Reason::InvalidConfiguration,
+                format!("the format in Secret {name} must be cloud-config or ignition"),
+            ));
+        }
+    };
+    Ok(BootstrapData { format, value })
+}
+
+fn assemble(
+    context: &Context,
+    seen: &Observed<'_>,
+    vm: &VmId,
+    binding: &Binding,
+    resolved: &Resolved,
+    bootstrap: &BootstrapData,
+) -> Result<Blueprint, Finding> {
+    let spec = &seen.machine.spec;
+    let meta_data = MetaData {
+        id: vm.clone(),
+        hostname: vm.hostname(),
+        zone: resolved.zone.clone(),
+        host: binding.host.clone(),
+        instance_type: binding.instance_type.clone(),
+        control_plane_endpoint_host: seen.family.endpoint_host().unwrap_or_default(),
+    };
+    let interfaces: Vec<_> = resolved
+        .interfaces
+        .iter()
+        .map(|interface| guest_interface(context, vm, interface))
+        .collect::<Result<_, _>>()?;
+    let payload = guest::payload(bootstrap, &meta_data, &interfaces).map_err(|error| {
+        Finding::not_ready(Reason::InvalidConfiguration, format!("the bootstrap data cannot be used: {error}"))
+    })?;
+    let host = context.cache.hosts.get(&Key::global(&binding.host));
+    let disk = |disk: &BoundDisk| DiskPlan { name: disk.name.clone(), pool: disk.pool.clone(), size: disk.size };
+    Ok(Blueprint {
+        hardware: Hardware {
+            virtualization: host.and_then(|host| host.spec.virtualization).unwrap_or_default(),
+            architecture: resolved.image.architecture,
+            firmware: resolved.image.firmware,
+            cpu: resolved.cpu,
+            memory: resolved.memory,
+            tpm: spec.tpm == Some(Tpm::Enabled),
+            nics: resolved.interfaces.iter().map(|interface| nic(vm, interface)).collect(),
+            pci_addresses: resolved.pci_addresses().cloned().collect(),
+        },
+        image: resolved.image.volume_ref(),
+        full_clone: spec.root_disk.clone == Some(CloneMode::Full),
+        root_disk: disk(&resolved.root_disk),
+        data_disks: resolved.data_disks.iter().map(disk).collect(),
+        payload,
+    })
+}
+
+fn nic(vm: &VmId, interface: &BoundInterface) -> Nic {
+    let network = || Attachment::Network(interface.network.clone().unwrap_or_default());
+    let attachment = interface.bridge.clone().map_or_else(network, Attachment::Bridge);
+    Nic { mac: vm.mac(&interface.name), attachment, vlan: interface.vlan, mtu: interface.addressing.mtu }
+}
+
+fn guest_interface(context: &Context, vm: &VmId, interface: &BoundInterface) -> Result<GuestInterface, Finding> {
+    let addressing = &interface.addressing;
+    let addresses = addresses::wanted(vm, interface).into_iter().map(|wanted| wanted.address(&context.cache));
+    Ok(GuestInterface {
+        name: interface.name.clone(),
+        mac: vm.mac(&interface.name),
+        addresses: addresses
+            .collect::<Result<_, _>>()
+            .map_err(|cause| Finding::not_ready(Reason::WaitingForIPAddress, cause))?,
+        nameservers: addressing.nameservers.clone(),
+        search_domains: addressing.search_domains.clone(),
+        routes: addressing
+            .routes
+            .iter()
+            .map(|route| GuestRoute { to: route.to.clone(), via: route.via.clone(), metric: route.metric })
+            .collect(),
+        mtu: addressing.mtu,
+    })
+}

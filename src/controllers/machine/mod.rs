@@ -1,0 +1,169 @@
+//! LibvirtMachine: observe, plan, take one step, report.
+
+mod addresses;
+mod blueprint;
+mod jobs;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context as _, Result};
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use serde_json::json;
+
+use super::scheduler::Dirty;
+use super::write::{is_stale, pruned};
+use super::{Context, Reconciled, claims};
+use crate::api::{ADOPTED_ANNOTATION, Finding, LibvirtMachine, LibvirtTombstone, LibvirtTombstoneSpec, Object, Reason};
+use crate::cache::Cache;
+use crate::lifecycle::{self, Family, Observed, Step};
+use crate::model::Key;
+
+pub fn family(cache: &Cache, machine: &LibvirtMachine) -> Family {
+    let cluster = cache.cluster_of(machine).and_then(|key| cache.capi_clusters.get(&key));
+    Family {
+        owner: machine.capi_owner("Machine").and_then(|key| cache.capi_machines.get(&key)),
+        infrastructure: cluster.as_ref().and_then(|cluster| cache.clusters.get(&cluster.libvirt_cluster()?)),
+        cluster,
+    }
+}
+
+fn tombstone_of(cache: &Cache, machine: &LibvirtMachine) -> Option<Arc<LibvirtTombstone>> {
+    cache.tombstones.get(&Key::global(machine.vm()?.tag()))
+}
+
+pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
+    let (cache, now) = (&context.cache, Instant::now());
+    let Some(machine) = cache.machines.get(&key).filter(|machine| context.passes_filter(&**machine)) else {
+        context.progress.lock().remove(&key);
+        return Ok(None);
+    };
+    let binding = machine.spec.binding.as_ref();
+    let host = binding.and_then(|binding| cache.hosts.get(&Key::global(&binding.host)));
+    // Under one lock: a job's result is recorded after its effect is in the snapshot, and must not be read before it.
+    let (link, progress) = {
+        let mut all = context.progress.lock();
+        let link = host.as_ref().map(|host| context.fleet.link(&host.name_any()));
+        let domain = binding.and_then(|binding| link.as_ref()?.inventory()?.domains.get(&binding.uuid));
+        let progress = all.entry(key.clone()).or_default();
+        progress.follow(machine.metadata.uid.as_deref(), binding.map(|binding| binding.uuid));
+        progress.observe(domain.map(|domain| domain.state.power), now);
+        (link, progress.clone())
+    };
+    let management_cluster = &context.settings.management_cluster;
+    let offered = || {
+        cache
+            .images
+            .get(&Key::global(&machine.spec.image))?
+            .spec
+            .volume_on(&host.as_ref()?.spec, management_cluster)
+            .ok()
+    };
+    let bound_image = binding.and_then(|binding| Some(binding.resolved.as_ref()?.image.volume_ref()));
+    let verdict = context.scheduler.verdict(&machine);
+    let seen = Observed {
+        machine: &machine,
+        family: &family(cache, &machine),
+        verdict: verdict.as_ref(),
+        link: link.as_ref(),
+        claims: &addresses::observe(cache, &machine),
+        image_is_offered: machine.spec.provider_id.is_none() && offered() == bound_image,
+        has_tombstone: tombstone_of(cache, &machine).is_some(),
+        progress: &progress,
+        management_cluster,
+        now,
+    };
+
+    let plan = lifecycle::plan(&seen);
+    let result = match &plan.step {
+        Some(step) => take(&context, &seen, step).await,
+        None => Ok(()),
+    };
+    let ready = match (&result, plan.ready) {
+        // The step was a write, whose answer brings another pass at once.
+        (Ok(()), None) if plan.step.is_some() => return Ok(None),
+        (Err(error), None) if !is_stale(error) && machine.is_deleting() => {
+            Some(Finding::not_ready(Reason::Deleting, format!("{error:#}")))
+        }
+        (Err(error), None) if !is_stale(error) && machine.spec.provider_id.is_none() => {
+            Some(Finding::not_ready(Reason::ProvisioningFailed, format!("{error:#}")))
+        }
+        (_, ready) => ready,
+    };
+    context
+        .write_status(&*machine, &machine.status, lifecycle::status(&seen, ready.as_ref(), Timestamp::now()))
+        .await?;
+    result.map(|()| plan.recheck)
+}
+
+async fn take(context: &Arc<Context>, seen: &Observed<'_>, step: &Step) -> Result<()> {
+    let machine = seen.machine;
+    let adopted = json!({"annotations": {ADOPTED_ANNOTATION: machine.uid()}});
+    match step {
+        Step::AddFinalizer => context.set_finalizer(machine, true).await.context("adding the finalizer"),
+        Step::Bind(binding) => {
+            let patch = json!({"metadata": adopted, "spec": {"binding": pruned(binding)}});
+            context.patch(machine, patch).await.context("writing spec.binding")?;
+            tracing::info!(host = binding.host, instance_type = binding.instance_type, uuid = %binding.uuid, "placed");
+            Ok(())
+        }
+        Step::ClaimAddresses => addresses::claim(context, seen).await.context("claiming addresses"),
+        Step::OwnClaims => addresses::own(context, machine).await.context("repairing the address claims' owner"),
+        Step::Run(task) => jobs::submit(context, seen, *task).await,
+        Step::Shun => {
+            if let Some((progress, binding)) =
+                context.progress.lock().get_mut(&machine.key()).zip(machine.spec.binding.as_ref())
+            {
+                progress.shun(&binding.host, seen.now);
+            }
+            context.scheduler.mark(Dirty::Machine(machine.key()));
+            context.queues.machines.wake(machine.key());
+            Ok(())
+        }
+        Step::Commit => {
+            let patch = json!({"spec": {"providerID": machine.vm().map(|vm| vm.provider_id())}});
+            context.patch(machine, patch).await.context("writing spec.providerID")
+        }
+        Step::MarkAdopted => {
+            context.patch(machine, json!({"metadata": adopted})).await.context("recording the adoption")
+        }
+        Step::Bury => bury(context, machine).await.context("writing a tombstone"),
+        Step::Unbind => {
+            let_go_of_claims(context, machine).await?;
+            context.patch(machine, json!({"spec": {"binding": null}})).await.context("removing spec.binding")
+        }
+        Step::Release => {
+            let_go_of_claims(context, machine).await?;
+            context.set_finalizer(machine, false).await.context("removing the finalizer")
+        }
+    }
+}
+
+async fn bury(context: &Context, machine: &LibvirtMachine) -> Result<()> {
+    let (binding, vm) = machine.spec.binding.as_ref().zip(machine.vm()).context("the machine has no binding")?;
+    let resolved = binding.resolved.as_ref().context("the binding was never resolved")?;
+    let spec = LibvirtTombstoneSpec {
+        host: binding.host.clone(),
+        host_uuid: resolved.host_uuid,
+        uuid: binding.uuid,
+        machine_namespace: vm.machine.namespace.clone(),
+        machine_name: vm.machine.name.clone(),
+        pools: resolved.pools().into_iter().collect(),
+    };
+    tracing::info!(host = binding.host, uuid = %binding.uuid, "giving up the binding");
+    context.create::<LibvirtTombstone>(None, json!({"metadata": {"name": vm.tag()}, "spec": spec})).await
+}
+
+/// An address is free again only once its VM is proven gone. Until then the tombstone keeps it.
+async fn let_go_of_claims(context: &Context, machine: &LibvirtMachine) -> Result<()> {
+    let tombstone = tombstone_of(&context.cache, machine);
+    for claim in machine.vm().map(|vm| claims::of_vm(&context.cache, &vm)).unwrap_or_default() {
+        match &tombstone {
+            Some(tombstone) => context.hand_over(&claim, &**tombstone).await,
+            None => context.delete(&*claim).await,
+        }
+        .context("releasing an address claim")?;
+    }
+    Ok(())
+}

@@ -1,0 +1,137 @@
+//! One module for each kind, and the scheduler task. No reconcile waits on a host.
+
+mod claims;
+mod cluster;
+mod credentials;
+mod host;
+mod image;
+mod instance_type;
+mod machine;
+mod metrics;
+mod nodes;
+mod queue;
+mod quota;
+mod scheduler;
+mod template;
+mod tombstone;
+mod triggers;
+mod write;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use kube::Client;
+pub use metrics::Metrics;
+use parking_lot::Mutex;
+use queue::Queue;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+pub use write::with_deadline;
+
+use crate::api::Object;
+use crate::api::capi::WATCH_FILTER_LABEL;
+use crate::cache::Cache;
+use crate::fleet::{Fleet, Permit};
+use crate::hypervisor::Connector;
+use crate::lifecycle::Progress;
+use crate::model::Key;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub namespace: Option<String>,
+    pub watch_filter: Option<String>,
+    /// Holds the credentials.
+    pub own_namespace: String,
+    pub management_cluster: String,
+    /// For each kind.
+    pub max_concurrent_reconciles: usize,
+}
+
+/// When to look again if nothing happens first.
+type Reconciled = anyhow::Result<Option<Instant>>;
+
+#[derive(Default)]
+struct Queues {
+    clusters: Queue,
+    credentials: Queue,
+    hosts: Queue,
+    images: Queue,
+    instance_types: Queue,
+    machines: Queue,
+    nodes: Queue,
+    quotas: Queue,
+    templates: Queue,
+    tombstones: Queue,
+}
+
+struct Context {
+    client: Client,
+    settings: Settings,
+    cache: Cache,
+    fleet: Arc<Fleet>,
+    is_leader: Permit,
+    metrics: Metrics,
+    queues: Queues,
+    scheduler: scheduler::Handle,
+    progress: Mutex<HashMap<Key, Progress>>,
+    removals: Mutex<HashMap<Key, tombstone::Removal>>,
+    /// By Cluster: why its kubeconfig was refused.
+    refused_kubeconfigs: Mutex<HashMap<Key, String>>,
+}
+
+impl Context {
+    /// Hosts, types, images and quotas serve every manager, so the filter is not asked of them.
+    fn passes_filter(&self, object: &impl Object) -> bool {
+        self.settings.watch_filter.as_deref().is_none_or(|wanted| object.label(WATCH_FILTER_LABEL) == Some(wanted))
+    }
+}
+
+/// Returns only if one of its tasks has died, and then the process should end.
+pub async fn run(
+    client: Client,
+    settings: Settings,
+    connector: Arc<dyn Connector>,
+    is_leader: Permit,
+    metrics: Metrics,
+) -> anyhow::Error {
+    let (cache, changes) = Cache::open(&client, settings.namespace.as_deref(), &settings.own_namespace).await;
+    tracing::info!("caches are synced");
+    let (sender, notices) = mpsc::unbounded_channel();
+    let notify = Box::new(move |host: &str, notice| drop(sender.send((host.to_owned(), notice))));
+    let fleet = Fleet::start(connector, settings.management_cluster.clone(), is_leader.clone(), notify);
+    let (queues, scheduler, progress, removals, refused_kubeconfigs) = Default::default();
+    let context = Arc::new(Context {
+        client,
+        settings,
+        cache,
+        fleet,
+        is_leader,
+        metrics,
+        queues,
+        scheduler,
+        progress,
+        removals,
+        refused_kubeconfigs,
+    });
+
+    let mut tasks = JoinSet::new();
+    tasks.spawn(triggers::route(context.clone(), changes, notices));
+    tasks.spawn(scheduler::run(context.clone()));
+    tasks.spawn(queue::serve(context.clone(), "cluster", |queues| &queues.clusters, cluster::reconcile));
+    tasks.spawn(queue::serve(context.clone(), "credentials", |queues| &queues.credentials, credentials::reconcile));
+    tasks.spawn(queue::serve(context.clone(), "host", |queues| &queues.hosts, host::reconcile));
+    tasks.spawn(queue::serve(context.clone(), "image", |queues| &queues.images, image::reconcile));
+    tasks.spawn(queue::serve(
+        context.clone(),
+        "instance_type",
+        |queues| &queues.instance_types,
+        instance_type::reconcile,
+    ));
+    tasks.spawn(queue::serve(context.clone(), "machine", |queues| &queues.machines, machine::reconcile));
+    tasks.spawn(queue::serve(context.clone(), "nodes", |queues| &queues.nodes, nodes::reconcile));
+    tasks.spawn(queue::serve(context.clone(), "quota", |queues| &queues.quotas, quota::reconcile));
+    tasks.spawn(queue::serve(context.clone(), "template", |queues| &queues.templates, template::reconcile));
+    tasks.spawn(queue::serve(context.clone(), "tombstone", |queues| &queues.tombstones, tombstone::reconcile));
+    anyhow::anyhow!("a controller stopped: {:?}", tasks.join_next().await)
+}

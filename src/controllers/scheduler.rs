@@ -1,0 +1,217 @@
+//! The one task that runs the scheduler: it feeds it from the cache and the fleet, and publishes its verdicts.
+
+use std::collections::{BTreeSet, HashMap};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kube::ResourceExt;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::Notify;
+use tokio::time::timeout_at;
+
+use super::{Context, machine};
+use crate::api::capi::{DEPLOYMENT_NAME_LABEL, Machine, SET_NAME_LABEL};
+use crate::api::{LibvirtMachine, LibvirtMachineSpec, Object, Verdict};
+use crate::lifecycle::Family;
+use crate::model::{Key, Link};
+use crate::placement::{Catalog, Changes, Demand, HostView, MachineFacts, Peer, Request, Scheduler, Tally};
+
+/// At start-up the first host to answer would get every waiting machine, so the others have this long.
+const START_UP_GRACE: Duration = Duration::from_secs(2);
+
+/// In this order, so that a machine is judged against the newest catalog and hosts.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Dirty {
+    Catalog,
+    Host(String),
+    Machine(Key),
+}
+
+#[derive(Default)]
+struct Published {
+    /// With the UID of the object that each is about.
+    verdicts: HashMap<Key, (String, Verdict)>,
+    hosts: HashMap<String, Arc<HostView>>,
+    tallies: HashMap<String, Tally>,
+    has_passed: bool,
+}
+
+#[derive(Default)]
+pub struct Handle {
+    dirty: Mutex<BTreeSet<Dirty>>,
+    attention: Notify,
+    published: RwLock<Published>,
+}
+
+impl Handle {
+    pub fn mark(&self, dirty: Dirty) {
+        self.dirty.lock().insert(dirty);
+        self.attention.notify_one();
+    }
+
+    pub fn verdict(&self, machine: &LibvirtMachine) -> Option<Verdict> {
+        let published = self.published.read();
+        published
+            .verdicts
+            .get(&machine.key())
+            .filter(|(uid, _)| Some(uid) == machine.metadata.uid.as_ref())
+            .map(|(_, verdict)| verdict.clone())
+    }
+
+    pub fn host(&self, name: &str) -> Option<Arc<HostView>> {
+        self.published.read().hosts.get(name).cloned()
+    }
+
+    /// `None` until every machine has been counted.
+    pub fn tally(&self, namespace: &str) -> Option<Tally> {
+        let published = self.published.read();
+        published.has_passed.then(|| published.tallies.get(namespace).cloned().unwrap_or_default())
+    }
+}
+
+pub async fn run(context: Arc<Context>) {
+    let (handle, cache) = (&context.scheduler, &context.cache);
+    let grace = Instant::now() + START_UP_GRACE;
+    let is_loading = |host: &Key| match context.fleet.link(&host.name) {
+        Link::Up(inventory) => inventory
+            .pools
+            .iter()
+            .any(|(name, pool)| pool.as_ref().is_some_and(|pool| pool.active) && !inventory.sharing.contains_key(name)),
+        link => link == Link::Connecting,
+    };
+    while cache.hosts.keys().iter().any(is_loading)
+        && timeout_at(grace.into(), handle.attention.notified()).await.is_ok()
+    {}
+
+    // The first pass must know of every binding, whether or not its change has been routed yet.
+    let hosts = cache.hosts.keys().into_iter().map(|key| Dirty::Host(key.name));
+    handle
+        .dirty
+        .lock()
+        .extend(hosts.chain(cache.machines.keys().into_iter().map(Dirty::Machine)).chain([Dirty::Catalog]));
+    let mut scheduler = Scheduler::default();
+    loop {
+        let now = Instant::now();
+        let dirty = std::mem::take(&mut *handle.dirty.lock());
+        for each in dirty {
+            match each {
+                Dirty::Catalog => scheduler.set_catalog(catalog(&context)),
+                Dirty::Host(name) => scheduler.set_host(
+                    &name,
+                    cache.hosts.get(&Key::global(&name)).map(|host| (host, context.fleet.link(&name))),
+                ),
+                Dirty::Machine(key) => {
+                    scheduler.set_machine(&key, cache.machines.get(&key).map(|machine| facts(&context, &machine)), now)
+                }
+            }
+        }
+        let changes = scheduler.pass(now);
+        publish(&context, &scheduler, changes);
+        match scheduler.next_deadline() {
+            Some(deadline) => drop(timeout_at(deadline.into(), handle.attention.notified()).await),
+            None => handle.attention.notified().await,
+        }
+    }
+}
+
+fn publish(context: &Context, scheduler: &Scheduler, changes: Changes) {
+    let (queues, mut published) = (&context.queues, context.scheduler.published.write());
+    for key in changes.machines {
+        match scheduler.verdict(&key) {
+            Some((uid, verdict)) => drop(published.verdicts.insert(key.clone(), (uid.to_owned(), verdict.clone()))),
+            None => drop(published.verdicts.remove(&key)),
+        }
+        queues.machines.wake(key);
+    }
+    for name in changes.hosts {
+        let view = scheduler.host(&name).cloned().map(Arc::new);
+        let is_duplicate = |view: Option<&Arc<HostView>>| view.is_some_and(|view| view.duplicate_of.is_some());
+        if is_duplicate(published.hosts.get(&name)) != is_duplicate(view.as_ref()) {
+            queues.clusters.wake_all(context.cache.clusters.keys());
+        }
+        published.hosts.remove(&name);
+        published.hosts.extend(view.map(|view| (name.clone(), view)));
+        queues.hosts.wake_soon(Key::global(name));
+    }
+    for namespace in changes.namespaces {
+        context.cache.quotas.in_namespace(&namespace).iter().for_each(|quota| queues.quotas.wake_soon(quota.key()));
+        published.tallies.remove(&namespace);
+        published.tallies.extend(
+            Some(scheduler.tally(&namespace))
+                .filter(|tally| *tally != Tally::default())
+                .map(|tally| (namespace, tally)),
+        );
+    }
+    if !std::mem::replace(&mut published.has_passed, true) {
+        queues.quotas.wake_all(context.cache.quotas.keys());
+    }
+}
+
+fn catalog(context: &Context) -> Catalog {
+    let cache = &context.cache;
+    let mut catalog = Catalog {
+        management_cluster: context.settings.management_cluster.clone(),
+        instance_types: cache.instance_types.all().into_iter().map(|each| (each.name_any(), each)).collect(),
+        images: cache.images.all().into_iter().map(|each| (each.name_any(), each)).collect(),
+        ..Catalog::default()
+    };
+    for quota in cache.quotas.all() {
+        catalog.quotas.entry(quota.key().namespace).or_default().push(quota);
+    }
+    catalog
+}
+
+/// Machines that another manager reconciles hold room too; only ours ask for it.
+fn facts(context: &Context, machine: &LibvirtMachine) -> MachineFacts {
+    let family = machine::family(&context.cache, machine);
+    let peer = family.owner.as_deref().and_then(peer);
+    let is_settled = machine.spec.provider_id.is_some() || machine.is_deleting();
+    let may_ask = !is_settled
+        && machine.has_finalizer()
+        && context.passes_filter(machine)
+        && !family.pauses(machine)
+        && family.bootstrap_secret().is_ok();
+    let cluster_lives_on = family.cluster.as_ref().is_some_and(|cluster| !cluster.is_deleting());
+    MachineFacts {
+        uid: machine.uid().unwrap_or_default(),
+        binding: machine.spec.binding.clone().map(Arc::new),
+        is_settled,
+        peer,
+        is_being_rolled: cluster_lives_on && family.owner.as_ref().is_some_and(|owner| owner.is_outdated()),
+        request: family.owner.as_ref().filter(|_| may_ask).map(|owner| Request {
+            demand: Arc::new(demand(context, machine, owner, &family, peer)),
+            is_control_plane: owner.is_control_plane(),
+            created: machine.creation_timestamp().map_or(0, |time| time.0.as_second()),
+            shunned: context.progress.lock().get(&machine.key()).map(|progress| progress.shunned()).unwrap_or_default(),
+        }),
+    }
+}
+
+fn demand(context: &Context, machine: &LibvirtMachine, owner: &Machine, family: &Family, peer: Option<Peer>) -> Demand {
+    let cluster = family.infrastructure.as_ref().map(|infrastructure| &infrastructure.spec);
+    let control_plane_zones =
+        cluster.filter(|_| owner.is_control_plane()).map(|cluster| cluster.control_plane_zones.clone());
+    let own_zone = owner.spec.failure_domain.clone().filter(|zone| !zone.is_empty());
+    Demand {
+        tenant: context.cache.tenant(&machine.key().namespace),
+        spec: LibvirtMachineSpec { binding: None, ..machine.spec.clone() },
+        kubernetes_version: owner.spec.version.clone(),
+        zones: own_zone.map(|zone| vec![zone]).or(control_plane_zones).unwrap_or_default(),
+        cluster_selector: cluster.and_then(|cluster| cluster.host_selector.clone()),
+        peer,
+    }
+}
+
+fn peer(owner: &Machine) -> Option<Peer> {
+    fn hash(value: impl Hash) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
+    }
+    let set = owner.label(SET_NAME_LABEL);
+    let group = if owner.is_control_plane() { None } else { Some(owner.label(DEPLOYMENT_NAME_LABEL).or(set)?) };
+    Some(Peer {
+        group: hash((owner.cluster(), group)),
+        revision: hash(set),
+        outgoing: owner.is_deleting() || owner.is_outdated(),
+    })
+}

@@ -1,0 +1,133 @@
+//! Every write to the API server: under a deadline, only by the leader, and only on a change.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, ensure};
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::core::Request;
+use kube::{Resource, ResourceExt};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::Context;
+use crate::api::{Condition, Conditioned, FINALIZER, Finding, READY};
+use crate::cache::{Cache, Cached, Holds};
+
+const DEADLINE: Duration = Duration::from_secs(15);
+const FIELD_MANAGER: &str = "capi-libvirt";
+
+/// kube's client has no deadline of its own, and a frozen API server would hold a worker for ever.
+pub async fn with_deadline<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    Ok(tokio::time::timeout(DEADLINE, request).await.context("the API server did not answer in time")??)
+}
+
+/// The object changed or went since it was read, and the watch will bring the news.
+pub fn is_stale(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found())
+}
+
+/// `conditions` with `Ready` set.
+pub fn with_ready(object: &(impl Resource + Conditioned), ready: &Finding) -> Vec<Condition> {
+    let mut conditions = object.conditions().to_vec();
+    ready.record(&mut conditions, READY, object.meta().generation, Timestamp::now());
+    conditions
+}
+
+/// JSON without what Rust calls `None` or an empty list, which the schemas have no place for.
+pub fn pruned(value: impl Serialize) -> Value {
+    fn prune(value: &mut Value) {
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(prune),
+            Value::Object(fields) => {
+                fields.retain(|_, field| !field.is_null() && field.as_array().is_none_or(|items| !items.is_empty()));
+                fields.values_mut().for_each(prune);
+            }
+            _ => {}
+        }
+    }
+    let mut value = json!(value);
+    prune(&mut value);
+    value
+}
+
+fn patch_params() -> PatchParams {
+    PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() }
+}
+
+impl Context {
+    fn collection<K: Cached>(&self, namespace: Option<&str>) -> Result<Request> {
+        ensure!((self.is_leader)(), "this manager no longer leads");
+        Ok(Request::new(K::url_path(&(), namespace)))
+    }
+
+    pub(super) async fn create<K: Cached>(&self, namespace: Option<&str>, mut object: Value) -> Result<()>
+    where
+        Cache: Holds<K>,
+    {
+        (object["apiVersion"], object["kind"]) = (json!(K::api_version(&())), json!(K::kind(&())));
+        let params = PostParams { field_manager: Some(FIELD_MANAGER.into()), dry_run: false };
+        let request = self.collection::<K>(namespace)?.create(&params, object.to_string().into_bytes())?;
+        self.cache.store().created(with_deadline(self.client.request::<K>(request)).await?);
+        Ok(())
+    }
+
+    /// A merge patch that applies only to the very version that was read.
+    pub(super) async fn patch<K: Cached>(&self, object: &K, mut patch: Value) -> Result<()>
+    where
+        Cache: Holds<K>,
+    {
+        patch["metadata"]["resourceVersion"] = json!(object.resource_version());
+        let request = self.collection::<K>(object.meta().namespace.as_deref())?.patch(
+            &object.name_any(),
+            &patch_params(),
+            &Patch::Merge(patch),
+        )?;
+        self.cache.store().patched(with_deadline(self.client.request::<K>(request)).await?);
+        Ok(())
+    }
+
+    pub(super) async fn set_finalizer<K: Cached>(&self, object: &K, wanted: bool) -> Result<()>
+    where
+        Cache: Holds<K>,
+    {
+        let others = object.finalizers().iter().map(String::as_str).filter(|finalizer| *finalizer != FINALIZER);
+        let finalizers: Vec<_> = others.chain(wanted.then_some(FINALIZER)).collect();
+        self.patch(object, json!({"metadata": {"finalizers": finalizers}})).await
+    }
+
+    pub(super) async fn write_status<K: Cached, S: Serialize + PartialEq + Default>(
+        &self,
+        object: &K,
+        old: &Option<S>,
+        new: S,
+    ) -> Result<()>
+    where
+        Cache: Holds<K>,
+    {
+        if old.as_ref().map_or(new == S::default(), |old| *old == new) {
+            return Ok(());
+        }
+        // The UID keeps the status off a new object of the same name, and lets others write labels meanwhile.
+        let operations = json!([{"op": "replace", "path": "/metadata/uid", "value": object.uid()}, {"op": "add", "path": "/status", "value": pruned(new)}]);
+        let patch = Patch::<()>::Json(serde_json::from_value(operations)?);
+        let request = self.collection::<K>(object.meta().namespace.as_deref())?.patch_subresource(
+            "status",
+            &object.name_any(),
+            &patch_params(),
+            &patch,
+        )?;
+        self.cache.store().patched(with_deadline(self.client.request::<K>(request)).await?);
+        Ok(())
+    }
+
+    /// Succeeds if it is gone already.
+    pub(super) async fn delete<K: Cached>(&self, object: &K) -> Result<()> {
+        let params = DeleteParams::default().preconditions(Preconditions { uid: object.uid(), resource_version: None });
+        let request = self.collection::<K>(object.meta().namespace.as_deref())?.delete(&object.name_any(), &params)?;
+        with_deadline(self.client.request_text(request))
+            .await
+            .map(drop)
+            .or_else(|error| if is_stale(&error) { Ok(()) } else { Err(error) })
+    }
+}

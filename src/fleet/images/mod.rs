@@ -1,0 +1,152 @@
+//! Image copies on one host: brings the wanted ones, and removes those that nothing needs.
+
+mod fetch;
+mod store;
+mod unpack;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use fetch::{Download, Origin};
+use tokio::runtime::Handle;
+use tokio::sync::Mutex;
+use tokio::time::sleep;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::{HostConfig, Notice, Session, on_thread};
+use crate::hypervisor::Hypervisor;
+use crate::model::{Image, Transfer, VolumeRef, backoff, copy_prefix};
+
+pub struct Copies {
+    session: Arc<Session>,
+    /// One transfer or clean-up at a time, so that no copy is removed while it is written.
+    turn: Arc<Mutex<()>>,
+    transfers: BTreeMap<VolumeRef, (Download, DropGuard)>,
+    last_unwanted: BTreeSet<VolumeRef>,
+}
+
+impl Copies {
+    pub fn new(session: Arc<Session>) -> Self {
+        Self { session, turn: Arc::default(), transfers: BTreeMap::new(), last_unwanted: BTreeSet::new() }
+    }
+
+    /// `found` are the copies and markers on the host. Those that were in use are tried again only if `insist`.
+    pub fn converge(&mut self, config: &HostConfig, found: &BTreeSet<VolumeRef>, insist: bool) {
+        let link = self.session.link();
+        let Some(inventory) = link.inventory() else { return };
+        let is_needed = |copy: &VolumeRef| {
+            inventory.image(copy).is_none() && inventory.pool(&copy.pool).is_some_and(|pool| pool.active)
+        };
+        self.transfers.retain(|copy, (download, _)| config.downloads.get(copy) == Some(download) && is_needed(copy));
+        for (copy, download) in config.downloads.iter().filter(|(copy, _)| is_needed(copy)) {
+            self.transfers.entry(copy.clone()).or_insert_with(|| {
+                let cancel = CancellationToken::new();
+                let task =
+                    bring(self.session.clone(), self.turn.clone(), copy.clone(), download.clone(), cancel.clone());
+                tokio::spawn(cancel.clone().run_until_cancelled_owned(task));
+                (download.clone(), cancel.drop_guard())
+            });
+        }
+        self.session.amend(Notice::Images, |inventory| {
+            let before = inventory.transfers.len();
+            inventory.transfers.retain(|name, _| self.transfers.keys().any(|copy| copy.name == *name));
+            inventory.transfers.len() != before
+        });
+
+        let prefix = copy_prefix(&self.session.shared.management_cluster);
+        let is_wanted = |copy: &VolumeRef| config.downloads.contains_key(copy) || inventory.image(copy).is_some();
+        let unwanted: BTreeSet<_> = found
+            .iter()
+            .filter(|volume| volume.name.starts_with(&prefix))
+            .map(copy_of)
+            .filter(|copy| !is_wanted(copy))
+            .collect();
+        if !unwanted.is_empty() && (insist || unwanted != self.last_unwanted) {
+            let Ok(turn) = self.turn.clone().try_lock_owned() else { return };
+            let (session, copies) = (self.session.clone(), unwanted.clone());
+            tokio::spawn(async move {
+                remove(&session, copies).await;
+                drop(turn);
+            });
+        }
+        self.last_unwanted = unwanted;
+    }
+}
+
+/// The copy itself, given it or its marker.
+fn copy_of(volume: &VolumeRef) -> VolumeRef {
+    let name = Image::from_marker(&volume.name).map_or(&*volume.name, |(copy, _)| copy);
+    VolumeRef { pool: volume.pool.clone(), name: name.to_owned() }
+}
+
+/// Long work gets a connection of its own, so that it starves neither the keepalive nor the machines' jobs.
+async fn on_own_connection(
+    session: &Arc<Session>,
+    work: impl FnOnce(&dyn Hypervisor) -> anyhow::Result<()> + Send + 'static,
+) -> anyhow::Result<()> {
+    let endpoint = session.config.borrow().as_ref().and_then(|config| config.endpoint.clone().ok());
+    let (endpoint, connector) =
+        (endpoint.ok_or_else(|| anyhow::anyhow!("the host is not connected"))?, session.shared.connector.clone());
+    on_thread(move || work(&*connector.connect(&endpoint, None).map_err(|problem| anyhow::anyhow!(problem.message))?))
+        .await?
+}
+
+async fn remove(session: &Arc<Session>, copies: BTreeSet<VolumeRef>) {
+    let this = session.clone();
+    let work = move |host: &dyn Hypervisor| {
+        // A copy that is wanted again since the survey may be getting an overlay right now.
+        let is_still_unwanted =
+            |copy: &VolumeRef| this.config.borrow().as_ref().is_some_and(|config| !config.images.contains(copy));
+        store::remove_unused(host, &copies, &*this.shared.is_leader, &is_still_unwanted)
+    };
+    if let Err(error) = on_own_connection(session, work).await {
+        tracing::info!(host = session.name, "keeping unwanted image copies for now: {error:#}");
+    }
+}
+
+async fn bring(
+    session: Arc<Session>,
+    turn: Arc<Mutex<()>>,
+    copy: VolumeRef,
+    download: Download,
+    cancel: CancellationToken,
+) {
+    let report = {
+        let (session, name, cancel) = (session.clone(), copy.name.clone(), cancel.clone());
+        move |transfer: Transfer| {
+            session.amend(Notice::Images, |inventory| {
+                !cancel.is_cancelled() && inventory.transfers.insert(name.clone(), transfer.clone()) != Some(transfer)
+            });
+        }
+    };
+    report(Transfer::Queued);
+    let mut failures = 0;
+    loop {
+        // The thread holds the turn, since it outlives this task when that is cancelled.
+        let turn = turn.clone().lock_owned().await;
+        let (target, download, progress, cancel) = (copy.clone(), download.clone(), report.clone(), cancel.clone());
+        let (runtime, is_leader) = (Handle::current(), session.shared.is_leader.clone());
+        let work = move |host: &dyn Hypervisor| {
+            let _turn = turn;
+            let source = fetch::Source {
+                download: &download,
+                runtime,
+                cancel,
+                progress: &|text| progress(Transfer::Running(text)),
+            };
+            store::bring(host, &target, &*is_leader, |write| source.read(write))
+        };
+        match on_own_connection(&session, work).await {
+            Ok(()) => tracing::info!(host = session.name, volume = copy.name, "image copy is whole"),
+            Err(error) => {
+                tracing::warn!(host = session.name, volume = copy.name, "image transfer failed: {error:#}");
+                report(Transfer::Failed(format!("{error:#}")));
+            }
+        }
+        // On success, the survey that finds the copy ends this task.
+        session.look_at_storage();
+        failures += 1;
+        sleep(backoff(Duration::from_secs(5), Duration::from_secs(600), failures)).await;
+    }
+}

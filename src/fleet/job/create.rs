@@ -1,0 +1,129 @@
+//! Making a VM, up to a paused domain whose guest has not run.
+
+use super::{JobResult, Operator, refused};
+use crate::fleet::survey;
+use crate::hypervisor::{DomainCommand, Volume, VolumeSpec};
+use crate::model::{Bytes, Disk, DiskFile, DomainSpec, Hardware, Payload, Power, VolumeRef, VolumeRole, is_copy};
+
+#[derive(Clone, Debug)]
+pub struct DiskPlan {
+    pub name: String,
+    pub pool: String,
+    pub size: Bytes,
+}
+
+#[derive(Clone, Debug)]
+pub struct Blueprint {
+    pub hardware: Hardware,
+    pub image: VolumeRef,
+    pub full_clone: bool,
+    pub root_disk: DiskPlan,
+    pub data_disks: Vec<DiskPlan>,
+    pub payload: Payload,
+}
+
+impl Operator<'_> {
+    pub fn create(&self, blueprint: &Blueprint) -> JobResult {
+        let existing = self.own_domain()?;
+        if existing.as_ref().is_some_and(|domain| domain.state.power != Power::Off) {
+            return Ok(());
+        }
+        let mut disks = vec![self.root_disk(blueprint, existing.is_some())?];
+        for plan in &blueprint.data_disks {
+            let (volume, spec) = (
+                self.volume_ref(&plan.pool, VolumeRole::Data(&plan.name)),
+                VolumeSpec::Qcow2 { size: plan.size, backing: None },
+            );
+            let file = self.ensure("creating a data disk", &volume, &spec, |found| is_whole(found, plan.size))?;
+            disks.push(Disk {
+                serial: Some(plan.name.clone()),
+                chain: vec![DiskFile { format: "qcow2".into(), ..file }],
+            });
+        }
+        let file = |step, role, content: &[u8]| {
+            self.write_file(step, &self.volume_ref(&blueprint.root_disk.pool, role), content)
+        };
+        let ignition = blueprint.payload.ignition.as_ref();
+        let spec = DomainSpec {
+            id: self.claim.id.clone(),
+            management_cluster: self.claim.management_cluster.clone(),
+            hardware: blueprint.hardware.clone(),
+            disks,
+            console_path: file("creating the console log", VolumeRole::Console, &[])?,
+            ignition_path: ignition
+                .map(|config| file("writing the Ignition file", VolumeRole::Ignition, &config.0))
+                .transpose()?,
+            seed_path: file("writing the seed", VolumeRole::Seed, &blueprint.payload.seed.0)?,
+        };
+        self.change("defining the domain", |host| host.define(&spec))?;
+        self.command("starting the domain", &DomainCommand::StartPaused)
+    }
+
+    fn root_disk(&self, blueprint: &Blueprint, is_defined: bool) -> JobResult<Disk> {
+        const STEP: &str = "cloning the image";
+        let (image, plan) = (&blueprint.image, &blueprint.root_disk);
+        let (facts, golden) = self.read(STEP, |host| {
+            Ok((survey::image(host, image, &host.volume_names(&image.pool)?)?, host.volume(image)?))
+        })?;
+        let Some((facts, golden)) = facts.zip(golden) else {
+            return refused(STEP, format!("pool {} has no volume {}", image.pool, image.name));
+        };
+        if facts.size > plan.size {
+            return refused(STEP, format!("the image is {}, and the root disk only {}", facts.size, plan.size));
+        }
+        let volume = self.volume_ref(&plan.pool, VolumeRole::Root);
+        let mut chain = Vec::new();
+        let file = if blueprint.full_clone {
+            // libvirt converts from the format that it last probed, and a fresh copy was raw when it was made.
+            if is_copy(&image.name) && golden.file.format != facts.format && facts.format == "qcow2" {
+                self.read(STEP, |host| host.refresh_pool(&image.pool))?;
+            }
+            // A cut-off copy looks whole. Only the domain, defined after it, proves that it is.
+            self.ensure(STEP, &volume, &VolumeSpec::CopyOf { source: image.clone(), size: plan.size }, |_| is_defined)?
+        } else {
+            let base = DiskFile { format: facts.format, ..golden.file };
+            chain.push(base.clone());
+            chain.extend(golden.backing.into_iter().filter(|_| base.format != "raw"));
+            let spec = VolumeSpec::Qcow2 { size: plan.size, backing: Some(base.clone()) };
+            self.ensure(STEP, &volume, &spec, |found| {
+                is_whole(found, plan.size) && found.backing.first() == Some(&base)
+            })?
+        };
+        chain.insert(0, DiskFile { format: "qcow2".into(), ..file });
+        Ok(Disk { serial: None, chain })
+    }
+
+    /// Adopts a leftover that is sound, rather than deleting it: a delete that lands late could hit a disk in use.
+    fn ensure(
+        &self,
+        step: &'static str,
+        volume: &VolumeRef,
+        spec: &VolumeSpec,
+        is_sound: impl Fn(&Volume) -> bool,
+    ) -> JobResult<DiskFile> {
+        match self.read(step, |host| host.volume(volume))? {
+            Some(found) if is_sound(&found) => return Ok(found.file),
+            Some(_) => self.change(step, |host| host.delete_volume(volume))?,
+            None => {}
+        }
+        self.change(step, |host| host.create_volume(volume, spec))?;
+        self.read(step, |host| host.volume(volume))?
+            .map_or_else(|| refused(step, "the new volume is gone"), |found| Ok(found.file))
+    }
+
+    fn write_file(&self, step: &'static str, volume: &VolumeRef, content: &[u8]) -> JobResult<String> {
+        let file = self.ensure(step, volume, &VolumeSpec::File, |_| true)?;
+        if !content.is_empty() {
+            self.change(step, |host| host.write_volume(volume, 0, &mut &content[..]))?;
+            // libvirt reports success for a short upload too.
+            if self.read(step, |host| host.volume_length(volume))? < content.len() as u64 {
+                return refused(step, "it was cut short; the pool may be full");
+            }
+        }
+        Ok(file.path)
+    }
+}
+
+fn is_whole(disk: &Volume, size: Bytes) -> bool {
+    disk.file.format == "qcow2" && disk.capacity == size
+}

@@ -1,0 +1,195 @@
+//! One host's snapshot and queue.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, Semaphore, watch};
+use uuid::Uuid;
+
+use super::{HostConfig, Notice, Shared, on_thread};
+use crate::hypervisor::{HostError, HostResult, Hypervisor};
+use crate::model::{Domain, Inventory, Link, LinkProblem};
+
+/// With the survey's, that makes four calls at most: a fifth would starve the keepalive.
+const WORKERS: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    Normal,
+    /// For work that a guest can make slow. It takes one worker at most.
+    Background,
+}
+
+pub struct Session {
+    pub(super) name: String,
+    pub(super) shared: Arc<Shared>,
+    /// `None` ends the session.
+    pub(super) config: watch::Sender<Option<Arc<HostConfig>>>,
+    pub(super) state: Mutex<State>,
+    /// Wakes the supervisor when `state` has something for it.
+    pub(super) attention: Notify,
+    workers: Semaphore,
+    background: Semaphore,
+}
+
+pub(super) struct State {
+    pub link: Link,
+    pub connection: Option<Arc<dyn Hypervisor>>,
+    /// Domains to read again.
+    pub stale: BTreeSet<Uuid>,
+    pub storage_is_stale: bool,
+    /// How many jobs run on each domain.
+    pub busy: BTreeMap<Uuid, usize>,
+    /// Domains that a job has worked on since the running survey began: the job's own reading is the newer.
+    pub overtaken: BTreeSet<Uuid>,
+}
+
+impl State {
+    pub fn inventory_mut(&mut self) -> Option<&mut Inventory> {
+        match &mut self.link {
+            Link::Up(inventory) => Some(Arc::make_mut(inventory)),
+            _ => None,
+        }
+    }
+
+    /// Whether that changed the snapshot.
+    pub fn record_domain(&mut self, uuid: Uuid, domain: Option<Domain>) -> bool {
+        if self.link.inventory().is_none_or(|known| known.domains.get(&uuid).map(Arc::as_ref) == domain.as_ref()) {
+            return false;
+        }
+        match (self.inventory_mut(), domain) {
+            (Some(inventory), Some(domain)) => drop(inventory.domains.insert(uuid, Arc::new(domain))),
+            (Some(inventory), None) => drop(inventory.domains.remove(&uuid)),
+            (None, _) => {}
+        }
+        true
+    }
+}
+
+impl Session {
+    pub(super) fn new(name: &str, config: HostConfig, shared: Arc<Shared>) -> Self {
+        Self {
+            name: name.to_owned(),
+            shared,
+            config: watch::Sender::new(Some(Arc::new(config))),
+            state: Mutex::new(State {
+                link: Link::Connecting,
+                connection: None,
+                stale: BTreeSet::new(),
+                storage_is_stale: false,
+                busy: BTreeMap::new(),
+                overtaken: BTreeSet::new(),
+            }),
+            attention: Notify::new(),
+            workers: Semaphore::new(WORKERS),
+            background: Semaphore::new(1),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn link(&self) -> Link {
+        self.state.lock().link.clone()
+    }
+
+    pub(super) fn configure(&self, config: Option<HostConfig>) {
+        self.config.send_if_modified(|current| {
+            let differs = current.as_deref() != config.as_ref();
+            *current = config.map(Arc::new);
+            differs
+        });
+    }
+
+    pub(super) fn notify(&self, notice: Notice) {
+        if matches!(notice, Notice::Link | Notice::PoolsOrNetworks) {
+            self.shared.pools_changed.notify_one();
+        }
+        (self.shared.notify)(&self.name, notice);
+    }
+
+    /// Changes a part of the snapshot that no survey reads.
+    pub(super) fn amend(&self, notice: Notice, change: impl FnOnce(&mut Inventory) -> bool) {
+        if self.state.lock().inventory_mut().is_some_and(change) {
+            self.notify(notice);
+        }
+    }
+
+    pub(super) fn look_at_storage(&self) {
+        self.state.lock().storage_is_stale = true;
+        self.attention.notify_one();
+    }
+
+    pub(super) fn go_down(&self, problem: LinkProblem) {
+        let mut state = self.state.lock();
+        state.connection = None;
+        let since = match &state.link {
+            Link::Down { problem: known, .. } if *known == problem => return,
+            Link::Down { since, .. } => *since,
+            _ => Instant::now(),
+        };
+        tracing::warn!(host = self.name, cause = problem.message, "host is unreachable");
+        state.link = Link::Down { problem, since };
+        drop(state);
+        self.notify(Notice::Link);
+    }
+
+    /// Queues `work`, first come first served, and runs it only if the session still leads to `host_uuid`.
+    /// The snapshot shows the effect on the domain `subject` before this returns. Do not cancel it.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        host_uuid: Uuid,
+        lane: Lane,
+        subject: Option<Uuid>,
+        work: impl FnOnce(&dyn Hypervisor) -> T + Send + 'static,
+    ) -> HostResult<T> {
+        let _lane = if lane == Lane::Background { self.background.acquire().await.ok() } else { None };
+        let _worker = self.workers.acquire().await;
+        let connection = self
+            .begin(host_uuid, subject)
+            .ok_or_else(|| HostError::Disconnected("the host is not connected".into()))?;
+        let host = connection.clone();
+        let result = on_thread(move || (work(&*host), subject.and_then(|uuid| host.domain(uuid).ok()))).await;
+        let (output, reading) =
+            result.map_or_else(|error| (Err(error), None), |(output, reading)| (Ok(output), reading));
+        if let Some(uuid) = subject {
+            self.end(&connection, uuid, reading);
+        }
+        output
+    }
+
+    fn begin(&self, host_uuid: Uuid, subject: Option<Uuid>) -> Option<Arc<dyn Hypervisor>> {
+        let mut state = self.state.lock();
+        state.link.inventory().filter(|inventory| inventory.facts.uuid == host_uuid)?;
+        let connection = state.connection.clone()?;
+        if let Some(uuid) = subject {
+            *state.busy.entry(uuid).or_default() += 1;
+            state.overtaken.insert(uuid);
+        }
+        Some(connection)
+    }
+
+    fn end(&self, connection: &Arc<dyn Hypervisor>, uuid: Uuid, reading: Option<Option<Domain>>) {
+        let mut state = self.state.lock();
+        state.busy.retain(|each, jobs| {
+            *jobs -= usize::from(*each == uuid);
+            *jobs > 0
+        });
+        let is_current = state.connection.as_ref().is_some_and(|current| Arc::ptr_eq(current, connection));
+        let changed = match reading.filter(|_| is_current) {
+            Some(domain) => state.record_domain(uuid, domain),
+            None => {
+                state.stale.insert(uuid);
+                false
+            }
+        };
+        drop(state);
+        self.attention.notify_one();
+        if changed {
+            self.notify(Notice::Domain(uuid));
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! What the `virt` crate lacks or gets wrong: events, closing, and interface addresses.
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::sync::Once;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{mem, ptr, slice, thread};
+
+use parking_lot::Mutex;
+use uuid::Uuid;
+use virt::connect::Connect;
+use virt::domain::Domain;
+use virt::error::Error;
+use virt::sys;
+
+use crate::hypervisor::{EventSink, HostEvent, SeenAddress};
+
+/// Callbacks get a number, not a pointer, so one that fires late finds nothing rather than freed memory.
+static SINKS: Mutex<BTreeMap<usize, EventSink>> = Mutex::new(BTreeMap::new());
+static NEXT_SINK: AtomicUsize = AtomicUsize::new(1);
+
+/// Keepalive and events need this loop to run before any connection opens.
+pub fn start_event_loop() {
+    static START: Once = Once::new();
+    START.call_once(|| {
+        // SAFETY: takes no argument, and `Once` keeps it from running twice.
+        unsafe { sys::virInitialize() };
+        virt::error::clear_error_callback();
+        // SAFETY: as above.
+        unsafe { sys::virEventRegisterDefaultImpl() };
+        thread::spawn(|| {
+            loop {
+                // SAFETY: the default implementation is registered, and only this thread runs it.
+                unsafe { sys::virEventRunDefaultImpl() };
+            }
+        });
+    });
+}
+
+fn checked(result: c_int) -> Result<c_int, Error> {
+    if result < 0 { Err(Error::last_error()) } else { Ok(result) }
+}
+
+fn emit(sink: *mut c_void, event: HostEvent) {
+    let sink = SINKS.lock().get(&sink.addr()).cloned();
+    if let Some(sink) = sink {
+        sink(event);
+    }
+}
+
+/// # Safety
+/// `domain` must be valid.
+unsafe fn uuid_of(domain: sys::virDomainPtr) -> Uuid {
+    let mut bytes = [0; 16];
+    // SAFETY: the caller vouches for the domain, and the buffer has the VIR_UUID_BUFLEN bytes that are written.
+    unsafe { sys::virDomainGetUUID(domain, bytes.as_mut_ptr()) };
+    Uuid::from_bytes(bytes)
+}
+
+type Detailed<Object, Detail> = unsafe extern "C" fn(sys::virConnectPtr, Object, c_int, Detail, *mut c_void);
+type Generic<Object> = unsafe extern "C" fn(sys::virConnectPtr, Object, *mut c_void);
+
+unsafe extern "C" fn on_domain<Detail>(
+    _: sys::virConnectPtr,
+    domain: sys::virDomainPtr,
+    _: c_int,
+    _: Detail,
+    sink: *mut c_void,
+) {
+    // SAFETY: libvirt keeps the domain alive during a callback.
+    emit(sink, HostEvent::Domain(unsafe { uuid_of(domain) }));
+}
+
+unsafe extern "C" fn on_agent(_: sys::virConnectPtr, domain: sys::virDomainPtr, _: c_int, _: c_int, sink: *mut c_void) {
+    // SAFETY: libvirt keeps the domain alive during a callback.
+    emit(sink, HostEvent::Agent(unsafe { uuid_of(domain) }));
+}
+
+extern "C" fn on_lifecycle<Object>(_: sys::virConnectPtr, _: Object, _: c_int, _: c_int, sink: *mut c_void) {
+    emit(sink, HostEvent::PoolsOrNetworks);
+}
+
+extern "C" fn on_refresh(_: sys::virConnectPtr, _: sys::virStoragePoolPtr, sink: *mut c_void) {
+    emit(sink, HostEvent::PoolsOrNetworks);
+}
+
+extern "C" fn on_close(_: sys::virConnectPtr, _: c_int, sink: *mut c_void) {
+    emit(sink, HostEvent::Closed);
+}
+
+/// libvirt takes every callback as the generic type, and casts it back by the event's id.
+fn generic<Object, Detail>(callback: Detailed<Object, Detail>) -> Option<Generic<Object>> {
+    // SAFETY: both are function pointers, and the result is never called as the generic type.
+    Some(unsafe { mem::transmute::<Detailed<Object, Detail>, Generic<Object>>(callback) })
+}
+
+type Deregister = unsafe extern "C" fn(sys::virConnectPtr, c_int) -> c_int;
+
+/// A connection that is closed when dropped.
+pub struct Connection {
+    pub connect: Connect,
+    sink: Option<usize>,
+    callbacks: Vec<(Deregister, c_int)>,
+}
+
+impl Connection {
+    pub fn new(connect: Connect) -> Self {
+        Self { connect, sink: None, callbacks: Vec::new() }
+    }
+
+    pub fn subscribe(&mut self, events: EventSink) -> Result<(), Error> {
+        let id = NEXT_SINK.fetch_add(1, Ordering::Relaxed);
+        SINKS.lock().insert(id, events);
+        self.sink = Some(id);
+        let (connect, sink) = (self.connect.as_ptr(), ptr::without_provenance_mut(id));
+        let domain_callbacks = [
+            (sys::VIR_DOMAIN_EVENT_ID_LIFECYCLE, generic(on_domain::<c_int>)),
+            (sys::VIR_DOMAIN_EVENT_ID_METADATA_CHANGE, generic(on_domain::<*const c_char>)),
+            (sys::VIR_DOMAIN_EVENT_ID_AGENT_LIFECYCLE, generic(on_agent)),
+        ];
+        let pool_callbacks = [
+            (sys::VIR_STORAGE_POOL_EVENT_ID_LIFECYCLE, generic(on_lifecycle::<sys::virStoragePoolPtr>)),
+            (sys::VIR_STORAGE_POOL_EVENT_ID_REFRESH, Some(on_refresh as Generic<_>)),
+        ];
+        // SAFETY: the connection is open, a null object means "all", each callback has the signature
+        // of its event id, and `sink` is never dereferenced.
+        unsafe {
+            checked(sys::virConnectRegisterCloseCallback(connect, Some(on_close), sink, None))?;
+            for (event, callback) in domain_callbacks {
+                let id = sys::virConnectDomainEventRegisterAny(
+                    connect,
+                    ptr::null_mut(),
+                    event as c_int,
+                    callback,
+                    sink,
+                    None,
+                );
+                self.callbacks.push((sys::virConnectDomainEventDeregisterAny, checked(id)?));
+            }
+            for (event, callback) in pool_callbacks {
+                let id = sys::virConnectStoragePoolEventRegisterAny(
+                    connect,
+                    ptr::null_mut(),
+                    event as c_int,
+                    callback,
+                    sink,
+                    None,
+                );
+                self.callbacks.push((sys::virConnectStoragePoolEventDeregisterAny, checked(id)?));
+            }
+            let (event, callback) =
+                (sys::VIR_NETWORK_EVENT_ID_LIFECYCLE as c_int, generic(on_lifecycle::<sys::virNetworkPtr>));
+            // A host with only bridges may run no network daemon.
+            if let Ok(id) =
+                checked(sys::virConnectNetworkEventRegisterAny(connect, ptr::null_mut(), event, callback, sink, None))
+            {
+                self.callbacks.push((sys::virConnectNetworkEventDeregisterAny, id));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        let was_subscribed = self.sink.is_some_and(|id| SINKS.lock().remove(&id).is_some());
+        let callbacks = mem::take(&mut self.callbacks);
+        // `Connect` has no `Drop`, so this clone takes over the closing: the original's reference goes first.
+        let mut connect = self.connect.clone();
+        let _ = self.connect.close();
+        // These are remote calls, and whoever drops a connection must not wait on a sick host.
+        let _ = thread::Builder::new().name("libvirt-close".into()).spawn(move || {
+            // SAFETY: `connect` holds a reference, and each id came from the matching register call on it.
+            unsafe {
+                for (deregister, id) in callbacks {
+                    deregister(connect.as_ptr(), id);
+                }
+                if was_subscribed {
+                    sys::virConnectUnregisterCloseCallback(connect.as_ptr(), Some(on_close));
+                }
+            }
+            let _ = connect.close();
+        });
+    }
+}
+
+/// Without this, a guest whose agent takes a command and never answers holds the caller for ever.
+pub fn limit_agent_wait(domain: &Domain, seconds: c_int) -> Result<(), Error> {
+    // SAFETY: the domain is valid while it is borrowed.
+    checked(unsafe { sys::virDomainAgentSetResponseTimeout(domain.as_ptr(), seconds, 0) }).map(drop)
+}
+
+/// # Safety
+/// `items` must be null, or point to `count` initialized items that outlive the result.
+unsafe fn array<'a, T>(items: *const T, count: usize) -> &'a [T] {
+    // SAFETY: as the caller promises.
+    if items.is_null() { &[] } else { unsafe { slice::from_raw_parts(items, count) } }
+}
+
+/// # Safety
+/// `text` must be null or NUL-terminated.
+unsafe fn string(text: *const c_char) -> Option<String> {
+    // SAFETY: as the caller promises.
+    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned())
+}
+
+unsafe extern "C" {
+    fn free(allocation: *mut c_void);
+}
+
+/// The crate's own version leaks, and dereferences the null MAC that libvirt allows.
+pub fn interface_addresses(domain: &Domain, source: u32) -> Result<Vec<SeenAddress>, Error> {
+    let mut interfaces = ptr::null_mut();
+    let mut seen = Vec::new();
+    // SAFETY: on success libvirt hands over a malloc'd array of `count` interfaces, each with `naddrs`
+    // addresses. Everything is copied before it is freed, and freed once.
+    unsafe {
+        let count = checked(sys::virDomainInterfaceAddresses(domain.as_ptr(), &mut interfaces, source, 0))?;
+        for &interface in array(interfaces, count as usize) {
+            let mac = string((*interface).hwaddr).unwrap_or_default().to_lowercase();
+            for address in array((*interface).addrs, (*interface).naddrs as usize) {
+                let ip = string(address.addr).and_then(|text| text.parse().ok());
+                seen.extend(ip.map(|ip| SeenAddress { mac: mac.clone(), ip, prefix: address.prefix }));
+            }
+            sys::virDomainInterfaceFree(interface);
+        }
+        free(interfaces.cast());
+    }
+    Ok(seen)
+}

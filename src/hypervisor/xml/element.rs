@@ -1,0 +1,66 @@
+//! An XML tree in which names are constants and every value is escaped, so no input can change its structure.
+
+use std::fmt::{self, Display};
+
+use quick_xml::escape::escape;
+
+pub struct Element {
+    name: &'static str,
+    attributes: Vec<(&'static str, String)>,
+    text: String,
+    children: Vec<Element>,
+}
+
+impl Element {
+    pub fn new(name: &'static str) -> Self {
+        Self::text(name, "")
+    }
+
+    pub fn text(name: &'static str, text: impl Display) -> Self {
+        Self { name, attributes: Vec::new(), text: text.to_string(), children: Vec::new() }
+    }
+
+    pub fn attr(self, name: &'static str, value: impl Display) -> Self {
+        self.attr_if(name, Some(value))
+    }
+
+    pub fn attr_if(mut self, name: &'static str, value: Option<impl Display>) -> Self {
+        self.attributes.extend(value.map(|value| (name, value.to_string())));
+        self
+    }
+
+    pub fn child(self, child: Self) -> Self {
+        self.children([child])
+    }
+
+    pub fn children(mut self, children: impl IntoIterator<Item = Self>) -> Self {
+        self.children.extend(children);
+        self
+    }
+}
+
+impl Display for Element {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "<{}", self.name)?;
+        for (name, value) in &self.attributes {
+            write!(f, " {name}=\"{}\"", escape(value.as_str()))?;
+        }
+        if self.text.is_empty() && self.children.is_empty() {
+            return f.write_str("/>");
+        }
+        write!(f, ">{}", escape(self.text.as_str()))?;
+        self.children.iter().try_for_each(|child| child.fmt(f))?;
+        write!(f, "</{}>", self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_cannot_add_elements_or_attributes() {
+        let xml = Element::text("name", "</name><x/>").attr("a", "\" b=\"").to_string();
+        assert_eq!(xml, "<name a=\"&quot; b=&quot;\">&lt;/name&gt;&lt;x/&gt;</name>");
+    }
+}

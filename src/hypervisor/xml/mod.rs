@@ -1,0 +1,52 @@
+//! libvirt's XML: what we write, and the parts that we read.
+
+mod domain;
+mod element;
+pub(super) mod read;
+
+pub use domain::domain;
+use element::Element;
+
+use super::VolumeSpec;
+use crate::model::{Bytes, Owner};
+
+/// A stored format: the namespace of our element in a domain's metadata.
+pub const METADATA_URI: &str = "https://infrastructure.cluster.x-k8s.io/libvirt/v1";
+pub const METADATA_PREFIX: &str = "capi";
+
+fn owner_element(name: &'static str, owner: &Owner) -> Element {
+    Element::new(name)
+        .attr("namespace", &owner.machine.namespace)
+        .attr("name", &owner.machine.name)
+        .attr("managementCluster", &owner.management_cluster)
+        .attr_if("scrubbed", owner.scrubbed.then_some("true"))
+}
+
+/// For `virDomainSetMetadata`, which adds the namespace itself.
+pub fn owner(owner: &Owner) -> String {
+    owner_element("machine", owner).to_string()
+}
+
+pub fn volume(name: &str, spec: &VolumeSpec) -> String {
+    let (size, format, backing) = match spec {
+        VolumeSpec::File => (Bytes(0), "raw", None),
+        VolumeSpec::Qcow2 { size, backing } => (*size, "qcow2", backing.as_ref()),
+        VolumeSpec::CopyOf { size, .. } => (*size, "qcow2", None),
+    };
+    let target = Element::new("target")
+        .child(Element::new("format").attr("type", format))
+        .child(Element::new("permissions").child(Element::text("mode", "0600")))
+        // Older libvirt defaults to qcow2 version 2, which cannot discard over a backing file.
+        .children((format == "qcow2").then(|| Element::text("compat", "1.1")));
+    Element::new("volume")
+        .child(Element::text("name", name))
+        .child(Element::text("capacity", size.0).attr("unit", "bytes"))
+        .child(Element::text("allocation", 0))
+        .child(target)
+        .children(backing.map(|file| {
+            Element::new("backingStore")
+                .child(Element::text("path", &file.path))
+                .child(Element::new("format").attr("type", &file.format))
+        }))
+        .to_string()
+}

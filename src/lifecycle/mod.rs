@@ -1,0 +1,226 @@
+//! A machine's next step and its status, from what was observed. No I/O, and no clock of its own.
+
+mod delete;
+mod keep;
+mod progress;
+mod provision;
+mod status;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+pub use progress::{Outcome, Progress, Task};
+pub use status::status;
+
+use crate::api::capi::{self, Cluster, Machine};
+use crate::api::{Binding, Finding, LibvirtCluster, LibvirtMachine, Object, Reason, Verdict};
+use crate::model::{Claim, Domain, Inventory, Link, Standing};
+
+/// The Cluster API objects around a machine. Any of them may be gone.
+#[derive(Clone, Debug, Default)]
+pub struct Family {
+    pub owner: Option<Arc<Machine>>,
+    pub cluster: Option<Arc<Cluster>>,
+    pub infrastructure: Option<Arc<LibvirtCluster>>,
+}
+
+impl Family {
+    pub fn pauses(&self, machine: &LibvirtMachine) -> bool {
+        capi::is_paused(machine, self.cluster.as_deref())
+    }
+
+    /// The name of the bootstrap Secret, once Cluster API allows a VM.
+    pub fn bootstrap_secret(&self) -> Result<&str, Finding> {
+        let waiting = |message| Finding::not_ready(Reason::WaitingForClusterInfrastructure, message);
+        let owner = self.owner.as_ref().ok_or_else(|| waiting("no Machine owns this object yet"))?;
+        let cluster = self.cluster.as_ref().ok_or_else(|| waiting("the Machine's Cluster does not exist"))?;
+        // Without its LibvirtCluster, the cluster's host selector is unknown.
+        if !cluster.status.initialization.infrastructure_provisioned
+            || (cluster.libvirt_cluster().is_some() && self.infrastructure.is_none())
+        {
+            return Err(waiting("the Cluster's infrastructure is not provisioned yet"));
+        }
+        let name = owner.spec.bootstrap.data_secret_name.as_deref().filter(|name| !name.is_empty());
+        name.ok_or_else(|| {
+            Finding::not_ready(
+                Reason::WaitingForBootstrapData,
+                "the bootstrap provider has not given the Machine its data yet",
+            )
+        })
+    }
+
+    pub fn endpoint_host(&self) -> Option<String> {
+        let own = || self.infrastructure.as_ref()?.spec.control_plane_endpoint.clone();
+        self.cluster.as_ref().and_then(|cluster| cluster.endpoint()).or_else(own).map(|endpoint| endpoint.host)
+    }
+}
+
+/// The machine's IPAddressClaims.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Claims {
+    pub any_missing: bool,
+    /// A restore drops owner references, and the claim would then outlive the machine.
+    pub any_unowned: bool,
+    /// What the first claim that has no address waits for.
+    pub waiting_for: Option<String>,
+    /// For each interface.
+    pub addresses: Vec<Vec<IpAddr>>,
+}
+
+pub struct Observed<'a> {
+    pub machine: &'a LibvirtMachine,
+    pub family: &'a Family,
+    pub verdict: Option<&'a Verdict>,
+    /// To the binding's host; `None` if there is no such LibvirtHost.
+    pub link: Option<&'a Link>,
+    pub claims: &'a Claims,
+    /// The LibvirtImage still leads to the volume in the binding.
+    pub image_is_offered: bool,
+    pub has_tombstone: bool,
+    pub progress: &'a Progress,
+    pub management_cluster: &'a str,
+    pub now: Instant,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    AddFinalizer,
+    Bind(Arc<Binding>),
+    /// Makes the claims that are missing, and owns those that are not ours.
+    ClaimAddresses,
+    OwnClaims,
+    Run(Task),
+    /// Asks the scheduler for another host.
+    Shun,
+    /// Writes the provider ID.
+    Commit,
+    MarkAdopted,
+    /// Writes a tombstone. From then on the binding is never used for anything but removal.
+    Bury,
+    Unbind,
+    /// Lets go of the claims, then of the finalizer.
+    Release,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Plan {
+    pub step: Option<Step>,
+    /// `None` leaves `Ready` as it is.
+    pub ready: Option<Finding>,
+    /// Only for retries and slow looks. Everything else is woken by an event.
+    pub recheck: Option<Instant>,
+}
+
+impl Plan {
+    fn step(step: Step) -> Self {
+        Self { step: Some(step), ..Self::default() }
+    }
+
+    fn report(ready: Finding) -> Self {
+        Self { ready: Some(ready), ..Self::default() }
+    }
+
+    fn not_ready(reason: Reason, message: impl std::fmt::Display) -> Self {
+        Self::report(Finding::not_ready(reason, message))
+    }
+
+    /// Runs `task` once the machine's last job has ended, `not_before` has come and its back-off is over.
+    fn and_run(mut self, task: Task, not_before: Option<Instant>, seen: &Observed<'_>) -> Self {
+        if self.step.is_none() && seen.progress.running.is_none() {
+            match seen.progress.retry_at(task).max(not_before).filter(|due| *due > seen.now) {
+                Some(due) => self.recheck = Some(self.recheck.map_or(due, |other| other.min(due))),
+                None => self.step = Some(Step::Run(task)),
+            }
+        }
+        self
+    }
+}
+
+enum Host<'a> {
+    /// Too early to say.
+    Connecting,
+    Unreachable {
+        cause: String,
+        since: Option<Instant>,
+    },
+    Up {
+        inventory: &'a Inventory,
+        domain: Option<(&'a Domain, Standing)>,
+    },
+}
+
+impl<'a> Observed<'a> {
+    pub fn claim(&self) -> Option<Claim> {
+        Some(Claim {
+            id: self.machine.vm()?,
+            management_cluster: self.management_cluster.to_owned(),
+            may_adopt: !self.machine.has_adopted(),
+        })
+    }
+
+    fn host(&self, binding: &Binding) -> Host<'a> {
+        let unreachable = |cause: String| Host::Unreachable { cause, since: None };
+        let name = &binding.host;
+        match self.link {
+            None => unreachable(format!("LibvirtHost {name} does not exist")),
+            Some(Link::Connecting) => Host::Connecting,
+            // The cause can name addresses and accounts, which are not the tenant's to see.
+            Some(Link::Down { since, .. }) => Host::Unreachable {
+                cause: format!("LibvirtHost {name} does not answer; its Ready condition says why"),
+                since: Some(*since),
+            },
+            Some(Link::Up(inventory)) => {
+                let domain = inventory
+                    .domains
+                    .get(&binding.uuid)
+                    .zip(self.claim())
+                    .map(|(domain, claim)| (&**domain, claim.standing(domain)));
+                // Finding nothing on some other host says nothing of the domain.
+                if domain.is_none()
+                    && binding.resolved.as_ref().is_some_and(|resolved| resolved.host_uuid != inventory.facts.uuid)
+                {
+                    return unreachable(format!(
+                        "LibvirtHost {name} now leads to a host with another UUID than the machine was placed on"
+                    ));
+                }
+                Host::Up { inventory, domain }
+            }
+        }
+    }
+
+    fn domain(&self) -> Option<&'a Domain> {
+        self.link?.inventory()?.domains.get(&self.machine.spec.binding.as_ref()?.uuid).map(Arc::as_ref)
+    }
+}
+
+/// What to do about a domain that is not plainly ours.
+fn ownership(standing: Standing, seen: &Observed<'_>) -> Option<Plan> {
+    let conflict = |message: String| Some(Plan::not_ready(Reason::DomainConflict, message));
+    match standing {
+        Standing::Ours => (!seen.machine.has_adopted()).then(|| Plan::step(Step::MarkAdopted)),
+        Standing::Adoptable => Some(Plan::default().and_run(Task::Adopt, None, seen)),
+        Standing::AdoptedAway => conflict(format!(
+            "another management cluster has adopted the domain, so it is left alone; to take it back, remove the annotation {}",
+            crate::api::ADOPTED_ANNOTATION
+        )),
+        Standing::Foreign => {
+            conflict("the domain with this machine's UUID does not carry its metadata, so it is left alone".into())
+        }
+    }
+}
+
+pub fn plan(seen: &Observed<'_>) -> Plan {
+    let machine = seen.machine;
+    match (machine.is_deleting(), machine.has_finalizer()) {
+        (false, false) => Plan::step(Step::AddFinalizer),
+        (true, false) => Plan::default(),
+        _ if seen.family.pauses(machine) => Plan::default(),
+        (true, true) => delete::plan(seen),
+        (false, true) if machine.spec.provider_id.is_some() => keep::plan(seen),
+        (false, true) => provision::plan(seen),
+    }
+}
+
+#[cfg(test)]
+mod tests;

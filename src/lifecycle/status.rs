@@ -1,0 +1,54 @@
+//! A machine's status, derived in one place.
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::{Observed, keep};
+use crate::api::{AddressKind, Finding, Initialization, LibvirtMachineStatus, MachineAddress, PAUSED, READY};
+use crate::model::Standing;
+
+pub fn status(seen: &Observed<'_>, ready: Option<&Finding>, now: Timestamp) -> LibvirtMachineStatus {
+    let (machine, generation) = (seen.machine, seen.machine.metadata.generation);
+    let mut status = machine.status.clone().unwrap_or_default();
+    let is_paused = seen.family.pauses(machine);
+    // With nothing to report yet, a write would only be followed by another.
+    if ready.is_some() || is_paused || !status.conditions.is_empty() {
+        Finding::paused(is_paused).record(&mut status.conditions, PAUSED, generation, now);
+    }
+    let Some(ready) = ready else { return status };
+    ready.record(&mut status.conditions, READY, generation, now);
+    status.observed_generation = generation;
+    status.failure_domain = machine
+        .spec
+        .binding
+        .as_ref()
+        .and_then(|binding| binding.resolved.as_ref())
+        .map(|resolved| resolved.zone.clone());
+
+    let Some(claim) = seen.claim().filter(|_| machine.spec.provider_id.is_some()) else { return status };
+    let own_domain = seen.domain().filter(|domain| claim.standing(domain) == Standing::Ours);
+    if own_domain.is_some_and(|domain| !keep::is_launching(seen, domain)) {
+        status.initialization = Initialization::DONE;
+    }
+    if status.initialization == Initialization::DONE {
+        let hostname = MachineAddress { kind: AddressKind::Hostname, address: claim.id.hostname() };
+        let ips = ip_addresses(seen, &status.addresses)
+            .into_iter()
+            .map(|address| MachineAddress { kind: AddressKind::InternalIP, address });
+        status.addresses = std::iter::once(hostname).chain(ips).collect();
+    }
+    status
+}
+
+/// From IPAM where an interface has a pool, else as last seen. Until all are known, those reported before stand.
+fn ip_addresses(seen: &Observed<'_>, reported: &[MachineAddress]) -> Vec<String> {
+    let of_interface = |index: usize| {
+        let sources = [Some(&seen.claims.addresses), seen.progress.addresses.as_ref()];
+        sources.into_iter().flatten().filter_map(|source| source.get(index)).find(|addresses| !addresses.is_empty())
+    };
+    let known: Vec<_> = (0..seen.machine.spec.interfaces().len()).map(of_interface).collect();
+    let fresh: Vec<_> =
+        known.iter().flatten().flat_map(|addresses| addresses.iter().map(ToString::to_string)).collect();
+    let before: Vec<_> =
+        reported.iter().filter(|each| each.kind == AddressKind::InternalIP).map(|each| each.address.clone()).collect();
+    if known.contains(&None) && fresh.iter().all(|address| before.contains(address)) { before } else { fresh }
+}

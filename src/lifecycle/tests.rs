@@ -1,0 +1,240 @@
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{from_value, json};
+use uuid::Uuid;
+
+use super::*;
+use crate::api::{ADOPTED_ANNOTATION, DriftPolicy, FINALIZER, Initialization};
+use crate::model::*;
+
+const UUID: Uuid = Uuid::from_u128(7);
+
+/// A placed machine on a healthy host, which each test then disturbs.
+struct Case {
+    machine: LibvirtMachine,
+    family: Family,
+    verdict: Option<Verdict>,
+    link: Option<Link>,
+    claims: Claims,
+    has_tombstone: bool,
+    progress: Progress,
+    now: Instant,
+}
+
+impl Case {
+    fn placed() -> Self {
+        let resolved = json!({
+            "hostUUID": Uuid::nil(), "zone": "z", "cpu": 1, "memory": "1Gi", "rootDisk": {"name": "root", "pool": "p", "size": "2Gi"},
+            "image": {"pool": "p", "volume": "golden", "architecture": "amd64", "firmware": "BIOS"},
+        });
+        let machine: LibvirtMachine = from_value(json!({
+            "metadata": {"namespace": "a", "name": "m", "uid": "u", "finalizers": [FINALIZER], "annotations": {ADOPTED_ANNOTATION: "u"}},
+            "spec": {"instanceType": "t", "image": "i", "binding": {"host": "h", "uuid": UUID, "instanceType": "t", "resolved": resolved}},
+        }))
+        .unwrap();
+        let family = Family {
+            owner: from_value(json!({"spec": {"bootstrap": {"dataSecretName": "s"}}})).unwrap(),
+            cluster: from_value(json!({"status": {"initialization": {"infrastructureProvisioned": true}}})).unwrap(),
+            infrastructure: None,
+        };
+        let mut progress = Progress::default();
+        progress.follow(Some("u"), None);
+        progress.follow(Some("u"), Some(UUID));
+        let verdict = machine.spec.binding.clone().map(|binding| Verdict::Granted(Arc::new(binding)));
+        let link = Some(Link::Up(Arc::default()));
+        Self {
+            machine,
+            family,
+            verdict,
+            link,
+            claims: Claims::default(),
+            has_tombstone: false,
+            progress,
+            now: Instant::now(),
+        }
+    }
+
+    fn running() -> Self {
+        let mut case = Self::placed().with_domain(Power::Running, "here");
+        case.machine.spec.provider_id = Some(format!("libvirt://{UUID}"));
+        case.machine.status = Some(case.observe(|seen| status(seen, plan(seen).ready.as_ref(), Timestamp::UNIX_EPOCH)));
+        case.progress.finish(Task::FindAddresses, Outcome::Found(vec![vec![[192, 0, 2, 1].into()]]), case.now);
+        case.verdict = None;
+        case
+    }
+
+    fn with_domain(mut self, power: Power, management_cluster: &str) -> Self {
+        let owner =
+            Some(Owner { machine: Key::new("a", "m"), management_cluster: management_cluster.into(), scrubbed: false });
+        let state = DomainState { power, autostart: power != Power::Paused, persistent: true };
+        let (name, cause, cpu, memory, disks, files, pci_addresses) = Default::default();
+        let domain = Domain { name, state, cause, owner, cpu, memory, disks, files, pci_addresses };
+        self.link =
+            Some(Link::Up(Arc::new(Inventory { domains: [(UUID, Arc::new(domain))].into(), ..Inventory::default() })));
+        self.progress.observe(Some(power), self.now);
+        self
+    }
+
+    fn deleting(mut self) -> Self {
+        self.machine.metadata.deletion_timestamp = from_value(json!("2030-01-01T00:00:00Z")).unwrap();
+        self
+    }
+
+    fn host_down(mut self) -> Self {
+        self.link = Some(Link::Down { problem: LinkProblem::new(LinkProblemKind::Unreachable, "no"), since: self.now });
+        self
+    }
+
+    fn after(mut self, task: Task, outcome: Outcome) -> Self {
+        self.progress.finish(task, outcome, self.now);
+        self
+    }
+
+    fn later(mut self, seconds: u64) -> Self {
+        self.now += Duration::from_secs(seconds);
+        self
+    }
+
+    fn observe<T>(&self, read: impl FnOnce(&Observed<'_>) -> T) -> T {
+        let Self { machine, family, verdict, link, claims, has_tombstone, progress, now } = self;
+        let (verdict, link, has_tombstone, now) = (verdict.as_ref(), link.as_ref(), *has_tombstone, *now);
+        read(&Observed {
+            machine,
+            family,
+            verdict,
+            link,
+            claims,
+            image_is_offered: true,
+            has_tombstone,
+            progress,
+            management_cluster: "here",
+            now,
+        })
+    }
+
+    fn step(&self) -> Option<Step> {
+        self.observe(plan).step
+    }
+
+    fn outcome(&self) -> (Option<Step>, Option<Reason>) {
+        (self.step(), self.observe(plan).ready.map(|ready| ready.reason))
+    }
+}
+
+fn failed(leaves_doubt: bool) -> Outcome {
+    Outcome::Failed { cause: "starting the domain: no".into(), leaves_doubt }
+}
+
+#[test]
+fn nothing_is_created_for_a_binding_that_the_scheduler_has_not_granted() {
+    assert_eq!(Case::placed().step(), Some(Step::Run(Task::Create)));
+    assert_eq!(Case { verdict: None, ..Case::placed() }.step(), None);
+    let mut edited = Case::placed();
+    edited.machine.spec.binding.as_mut().unwrap().host = "other".into();
+    assert_eq!(edited.step(), None);
+}
+
+#[test]
+fn the_guest_starts_only_after_the_provider_id_is_written() {
+    let mut case = Case::placed().with_domain(Power::Paused, "here").after(Task::Create, Outcome::Done);
+    assert_eq!(case.step(), Some(Step::Commit));
+    case.machine.spec.provider_id = Some(format!("libvirt://{UUID}"));
+    assert_eq!(case.step(), Some(Step::Run(Task::Start)));
+    assert_eq!(
+        case.observe(|seen| status(seen, plan(seen).ready.as_ref(), Timestamp::UNIX_EPOCH)).initialization,
+        None
+    );
+}
+
+#[test]
+fn a_buried_binding_is_never_committed() {
+    let case = Case {
+        has_tombstone: true,
+        ..Case::placed().with_domain(Power::Paused, "here").after(Task::Create, Outcome::Done)
+    };
+    assert_eq!(case.step(), Some(Step::Unbind));
+}
+
+#[test]
+fn repeated_failures_back_off_and_then_ask_for_another_host() {
+    let case = Case::placed().after(Task::Create, failed(false));
+    assert_eq!(case.outcome(), (None, Some(Reason::ProvisioningFailed)));
+    let case = case.later(1);
+    assert_eq!(case.step(), Some(Step::Run(Task::Create)));
+    let case = case.after(Task::Create, failed(false)).after(Task::Create, failed(false));
+    assert_eq!(case.observe(plan).ready.unwrap().message, "ProvisioningFailed: starting the domain: no (3 attempts)");
+    assert_eq!(case.step(), Some(Step::Shun));
+}
+
+#[test]
+fn a_machine_that_ran_is_never_rebuilt() {
+    let case = Case { link: Case::placed().link, verdict: Case::placed().verdict, ..Case::running() };
+    assert_eq!(case.outcome(), (None, Some(Reason::DomainMissing)));
+}
+
+#[test]
+fn unknown_is_not_gone() {
+    let other_host =
+        Inventory { facts: HostFacts { uuid: Uuid::max(), ..HostFacts::default() }, ..Inventory::default() };
+    for link in [None, Case::running().host_down().link, Some(Link::Up(Arc::new(other_host)))] {
+        let case = Case { link, ..Case::running() };
+        assert_eq!(case.outcome(), (None, Some(Reason::HostUnreachable)));
+        assert_eq!(case.deleting().later(86_400).outcome(), (None, Some(Reason::Deleting)));
+    }
+    assert_eq!(Case::running().deleting().after(Task::TearDown, failed(true)).step(), None);
+}
+
+#[test]
+fn a_machine_that_never_ran_leaves_a_tombstone_unless_it_is_proven_gone() {
+    assert_eq!(Case::placed().deleting().after(Task::TearDown, Outcome::Done).step(), Some(Step::Release));
+    assert_eq!(Case::placed().deleting().host_down().step(), Some(Step::Bury));
+    assert_eq!(
+        Case::placed().after(Task::Create, failed(true)).deleting().after(Task::TearDown, Outcome::Done).step(),
+        Some(Step::Bury)
+    );
+    let after_restart = Case { progress: Progress::default(), ..Case::placed() };
+    assert_eq!(after_restart.deleting().after(Task::TearDown, Outcome::Done).step(), Some(Step::Bury));
+}
+
+#[test]
+fn a_pause_or_a_move_stops_deletion() {
+    assert_eq!(Case::running().deleting().step(), Some(Step::Run(Task::TearDown)));
+    for annotation in [capi::PAUSED_ANNOTATION, capi::DELETE_FOR_MOVE_ANNOTATION] {
+        let mut case = Case::running().deleting();
+        case.machine.metadata.annotations = Some([(annotation.into(), String::new())].into());
+        assert_eq!(case.step(), None);
+    }
+}
+
+#[test]
+fn a_copy_adopts_the_domain_and_the_original_then_leaves_it_alone() {
+    let mut case = Case::running().with_domain(Power::Running, "elsewhere");
+    assert_eq!(case.outcome(), (None, Some(Reason::DomainConflict)));
+    case.machine.metadata.uid = Some("copy".into());
+    assert_eq!(case.step(), Some(Step::Run(Task::Adopt)));
+    assert_eq!(case.with_domain(Power::Running, "here").step(), Some(Step::MarkAdopted));
+}
+
+#[test]
+fn a_stopped_domain_is_repaired_or_only_reported() {
+    let mut case = Case::running().with_domain(Power::Off, "here");
+    assert_eq!(case.outcome(), (None, Some(Reason::DomainNotRunning)));
+    case = case.later(3);
+    assert_eq!(case.step(), Some(Step::Run(Task::Start)));
+    case.machine.spec.drift_policy = Some(DriftPolicy::Report);
+    assert_eq!(case.step(), None);
+}
+
+#[test]
+fn at_rest_there_is_no_step_and_a_restart_changes_no_status() {
+    let mut case = Case::running();
+    let derive = |case: &Case| case.observe(|seen| status(seen, plan(seen).ready.as_ref(), Timestamp::MAX));
+    case.machine.status = Some(derive(&case));
+    assert_eq!(case.outcome(), (None, Some(Reason::Ready)));
+    assert_eq!((derive(&case).initialization, derive(&case).addresses.len()), (Initialization::DONE, 2));
+    case.progress = Progress::default();
+    assert_eq!(case.machine.status, Some(derive(&case)));
+    case.link = Some(Link::Connecting);
+    assert_eq!(case.machine.status, Some(derive(&case)));
+}

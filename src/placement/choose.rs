@@ -1,0 +1,236 @@
+//! One placement: the first instance type that fits, on the best host for it.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+
+use uuid::Uuid;
+
+use super::explain::{Obstacles, described, not_found};
+use super::filter::{Eligible, Filtered, Obstacle, WantedImage, eligible};
+use super::{Catalog, Demand, HostView, Tally};
+use crate::api::*;
+use crate::model::Bytes;
+
+pub enum Choice {
+    Bind(Binding),
+    Refuse(Finding),
+    /// A host that is still loading could change the answer.
+    Undecided,
+}
+
+pub struct Search<'a> {
+    pub catalog: &'a Catalog,
+    pub hosts: &'a BTreeMap<String, HostView>,
+    pub demand: &'a Demand,
+    /// What the namespace takes without this machine.
+    pub tally: Tally,
+    /// A binding to check: only its host and its type are tried.
+    pub claim: Option<&'a Binding>,
+    /// Hosts to use only when no other will do.
+    pub shunned: &'a [String],
+}
+
+impl<'a> Search<'a> {
+    pub fn run(&self) -> Choice {
+        self.try_types().unwrap_or_else(Choice::Refuse)
+    }
+
+    fn try_types(&self) -> Result<Choice, Finding> {
+        let (catalog, spec) = (self.catalog, &self.demand.spec);
+        let image = self.checked_image()?;
+        let (candidates, ruled_out) = self.candidates(image);
+        let is_loading = ruled_out.find(|obstacle| obstacle == Obstacle::Loading).is_some();
+        let quotas = catalog.quotas.get(&self.demand.tenant.namespace).map_or(&[][..], Vec::as_slice);
+
+        let mut refusals = Vec::new();
+        for type_name in
+            spec.instance_types().filter(|name| self.claim.is_none_or(|claim| claim.instance_type == **name))
+        {
+            let Some(size) = catalog.instance_types.get(type_name).map(|found| &found.spec) else {
+                refusals.push((Reason::InstanceTypeNotFound, format!("there is no LibvirtInstanceType {type_name}")));
+                continue;
+            };
+            let mut obstacles = ruled_out.clone();
+            let best = self.best(&candidates, type_name, size, &mut obstacles);
+            let root_size = best.map_or(spec.root_disk.size_for(Bytes(0)), |host| host.root_size(self.demand));
+            let storage = root_size + spec.data_disks.iter().map(|disk| disk.size.rounded_up_to_mib()).sum();
+            let more = Tally::of(
+                size.vcpus(),
+                size.ram(),
+                storage,
+                size.devices.iter().map(|device| (&device.name, device.units())),
+            );
+            match (self.tally.exceeded(&more, quotas), best) {
+                (Some(limit), _) => {
+                    refusals.push((Reason::QuotaExceeded, format!("{} {limit}", described(type_name, size))))
+                }
+                (None, Some(host)) => return Ok(Choice::Bind(self.bind(host, image, type_name, size))),
+                (None, None) if is_loading => return Ok(Choice::Undecided),
+                (None, None) => refusals.push(refusal(&obstacles, type_name, size)),
+            }
+        }
+        // The reason is the one that is nearest to letting the machine in.
+        let nearest_first = [
+            Reason::InvalidConfiguration,
+            Reason::InstanceTypeUnavailable,
+            Reason::QuotaExceeded,
+            Reason::NoEligibleHost,
+        ];
+        let reason = nearest_first.into_iter().find(|reason| refusals.iter().any(|(each, _)| each == reason));
+        let mut sentences: Vec<_> = refusals.into_iter().map(|(_, sentence)| sentence).collect();
+        sentences.dedup();
+        Err(Finding::not_ready(reason.unwrap_or(Reason::InstanceTypeNotFound), sentences.join("; ")))
+    }
+
+    /// Checks the names that the machine uses.
+    fn checked_image(&self) -> Result<WantedImage<'a>, Finding> {
+        let (catalog, spec) = (self.catalog, &self.demand.spec);
+        if !catalog.instance_types.contains_key(&spec.instance_type) {
+            return Err(not_found(
+                Reason::InstanceTypeNotFound,
+                "LibvirtInstanceType",
+                &spec.instance_type,
+                catalog.instance_types.keys(),
+            ));
+        }
+        if let Some(claim) = self.claim.filter(|claim| spec.instance_types().all(|name| *name != claim.instance_type)) {
+            let message =
+                format!("spec.binding.instanceType {} is not one of the machine's instance types", claim.instance_type);
+            return Err(Finding::not_ready(Reason::InvalidConfiguration, message));
+        }
+        let Some(image) = catalog.images.get(&spec.image) else {
+            return Err(not_found(Reason::ImageNotFound, "LibvirtImage", &spec.image, catalog.images.keys()));
+        };
+        if let (Some(has), Some(wants)) = (&image.spec.kubernetes_version, &self.demand.kubernetes_version)
+            && has.trim_start_matches('v') != wants.trim_start_matches('v')
+        {
+            let message = format!(
+                "LibvirtImage {} has Kubernetes {has}, but the Machine's version is {wants}; use an image of that version",
+                spec.image
+            );
+            return Err(Finding::not_ready(Reason::InvalidConfiguration, message));
+        }
+        Ok(WantedImage { spec: &image.spec, management_cluster: &catalog.management_cluster })
+    }
+
+    fn candidates(&self, image: WantedImage<'a>) -> (Vec<Eligible<'a>>, Obstacles<'a>) {
+        let (mut candidates, mut ruled_out) = (Vec::new(), Obstacles::default());
+        for (name, view) in self.hosts {
+            let is_other = self.claim.is_some_and(|claim| claim.host != *name);
+            match if is_other { Err(Obstacle::OtherHost) } else { eligible(view, self.demand, image) } {
+                Ok(host) => candidates.push(host),
+                Err(obstacle) => ruled_out.add(obstacle),
+            }
+        }
+        // A copy has the same name and size on every host, so one download tells the size for all.
+        let sizes: HashMap<_, _> =
+            candidates.iter().filter_map(|host| Some((host.image.name.clone(), host.image_size?))).collect();
+        for host in candidates.iter_mut().filter(|host| host.image_size.is_none()) {
+            host.image_size = sizes.get(&host.image.name).copied();
+        }
+        (candidates, ruled_out)
+    }
+
+    fn best<'b>(
+        &self,
+        candidates: &'b [Eligible<'a>],
+        type_name: &str,
+        size: &'a LibvirtInstanceTypeSpec,
+        obstacles: &mut Obstacles<'a>,
+    ) -> Option<&'b Eligible<'a>> {
+        let fitting = candidates.iter().filter(|host| {
+            host.takes(self.demand, type_name, size).map_err(|obstacle| obstacles.add(obstacle)).is_ok()
+        });
+        fitting.min_by_key(|host| {
+            let is_shunned = self.shunned.iter().any(|name| name == host.view.name());
+            (is_shunned, host.rivals, Reverse(host.view.room_for(type_name, size)), Reverse(host.view.free().1))
+        })
+    }
+
+    fn bind(
+        &self,
+        host: &Eligible<'a>,
+        image: WantedImage<'_>,
+        type_name: &str,
+        size: &LibvirtInstanceTypeSpec,
+    ) -> Binding {
+        let (spec, settings) = (&self.demand.spec, &host.view.host.spec);
+        let disk = |name: &str, alias: &str, size: Bytes| BoundDisk {
+            name: name.to_owned(),
+            pool: settings.pool(alias).map(|pool| pool.pool.clone()).unwrap_or_default(),
+            size: size.rounded_up_to_mib(),
+        };
+        let interface = |wanted: &Interface| {
+            let network = settings.network(wanted.network())?;
+            Some(BoundInterface {
+                name: wanted.name.clone(),
+                bridge: network.bridge.clone(),
+                network: network.network.clone(),
+                vlan: network.vlan,
+                addressing: wanted.addressing.or(&network.addressing),
+            })
+        };
+        let claimed_devices =
+            self.claim.and_then(|claim| claim.resolved.as_ref()).map_or(&[][..], |resolved| &resolved.devices);
+        let resolved = Resolved {
+            host_uuid: host.inventory.facts.uuid,
+            zone: settings.zone().to_owned(),
+            cpu: size.vcpus(),
+            memory: size.ram(),
+            image: BoundImage {
+                pool: host.image.pool.clone(),
+                volume: host.image.name.clone(),
+                architecture: image.spec.architecture.unwrap_or_default(),
+                firmware: image.spec.firmware(),
+            },
+            root_disk: disk("root", spec.root_disk.pool(), host.root_size(self.demand)),
+            data_disks: spec.data_disks.iter().map(|each| disk(&each.name, each.pool(), each.size)).collect(),
+            interfaces: spec.interfaces().iter().filter_map(interface).collect(),
+            devices: pick_devices(host.view, size, claimed_devices).unwrap_or_default(),
+        };
+        Binding {
+            host: host.view.name().to_owned(),
+            uuid: self.claim.map_or_else(Uuid::new_v4, |claim| claim.uuid),
+            instance_type: type_name.to_owned(),
+            resolved: Some(resolved),
+        }
+    }
+}
+
+fn refusal(obstacles: &Obstacles<'_>, type_name: &str, size: &LibvirtInstanceTypeSpec) -> (Reason, String) {
+    if obstacles.find(Obstacle::is_lack_of_room).is_some() {
+        (Reason::InstanceTypeUnavailable, obstacles.sentence(type_name, size))
+    } else if let Some(Obstacle::RootTooSmall(image)) =
+        obstacles.find(|obstacle| matches!(obstacle, Obstacle::RootTooSmall(_)))
+    {
+        (
+            Reason::InvalidConfiguration,
+            format!("rootDisk.size is smaller than the image, which is {}", image.rounded_up_to_mib()),
+        )
+    } else {
+        (Reason::NoEligibleHost, obstacles.sentence(type_name, size))
+    }
+}
+
+/// Free units for each device of the type, those in `preferred` first. No address is given twice, even if two devices list it.
+pub fn pick_devices<'a>(
+    view: &HostView,
+    size: &'a LibvirtInstanceTypeSpec,
+    preferred: &[BoundDevice],
+) -> Filtered<'a, Vec<BoundDevice>> {
+    let mut picked: Vec<BoundDevice> = Vec::new();
+    for wanted in &size.devices {
+        let free = view.device(&wanted.name).into_iter().flat_map(|device| view.usage.free_units(device));
+        let lowercase = |unit: &DeviceUnit| unit.pci_addresses.iter().map(|address| address.to_lowercase()).collect();
+        let mut units: Vec<_> =
+            free.map(|unit| BoundDevice { name: wanted.name.clone(), pci_addresses: lowercase(unit) }).collect();
+        units.sort_by_key(|unit| !preferred.contains(unit));
+        for _ in 0..wanted.units() {
+            let is_unpicked = |unit: &&BoundDevice| {
+                picked.iter().flat_map(|each| &each.pci_addresses).all(|address| !unit.pci_addresses.contains(address))
+            };
+            picked.push(units.iter().find(is_unpicked).ok_or(Obstacle::ShortOfDevice(&wanted.name))?.clone());
+        }
+    }
+    Ok(picked)
+}

@@ -1,0 +1,230 @@
+//! Why a host cannot take a machine.
+
+use std::fmt;
+
+use super::{Demand, HostView};
+use crate::api::{AntiAffinity, HostNetwork, LibvirtImageSpec, LibvirtInstanceTypeSpec, Object, selects};
+use crate::model::{Architecture, Bytes, Inventory, Link, NetworkKind, Virtualization, VolumeRef};
+
+/// A seed and a few qcow2 headers must fit, or the guest is paused at its first write.
+const LEAST_FREE_SPACE: Bytes = Bytes::mib(16);
+const LIBVIRT_WITH_BRIDGE_VLANS: u32 = 11_000_000;
+
+/// Reads after a count of hosts: "2 short of memory". Names are the tenant's own, never a path or a bridge.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Obstacle<'a> {
+    ShortOfMemory,
+    ShortOfCpu,
+    ShortOfStorage(&'a str),
+    PoolFull(&'a str),
+    ShortOfDevice(&'a str),
+
+    /// Not an answer yet: the host, or a part of it, has not been looked at.
+    Loading,
+    OtherHost,
+    OtherZone,
+    Selector,
+    Namespace,
+    Cordoned,
+    Deleting,
+    Unreachable,
+    Duplicate,
+    CannotRun(Virtualization, Architecture),
+    Missing(&'static str, &'a str),
+    Forbidden(&'static str, &'a str),
+    Inactive(&'static str, &'a str),
+    UntestedPool(&'a str, &'a str),
+    SharedPool(&'a str),
+    NoVlans(&'a str),
+    NoImage(&'a str),
+    UnknownFormat(&'a str),
+    RootTooSmall(Bytes),
+    AntiAffinity,
+    TypeNotAllowed,
+}
+
+impl Obstacle<'_> {
+    pub fn is_lack_of_room(self) -> bool {
+        self < Self::Loading
+    }
+}
+
+impl fmt::Display for Obstacle<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::ShortOfMemory => write!(f, "short of memory"),
+            Self::ShortOfCpu => write!(f, "short of vCPUs"),
+            Self::ShortOfStorage(pool) => write!(f, "short of storage in pool {pool}"),
+            Self::PoolFull(pool) => write!(f, "short of free space in pool {pool}"),
+            Self::ShortOfDevice(device) => write!(f, "short of device {device}"),
+            Self::Loading => write!(f, "still connecting"),
+            Self::OtherHost => write!(f, "not named by spec.binding"),
+            Self::OtherZone => write!(f, "in another zone"),
+            Self::Selector => write!(f, "not matching the host selector"),
+            Self::Namespace => write!(f, "closed to this namespace"),
+            Self::Cordoned => write!(f, "cordoned"),
+            Self::Deleting => write!(f, "being deleted"),
+            Self::Unreachable => write!(f, "unreachable"),
+            Self::Duplicate => write!(f, "a duplicate of another host"),
+            Self::CannotRun(Virtualization::Kvm, architecture) => write!(f, "without KVM for {architecture}"),
+            Self::CannotRun(Virtualization::Emulated, architecture) => {
+                write!(f, "without an emulator for {architecture}")
+            }
+            Self::Missing(kind, name) => write!(f, "without {kind} {name}"),
+            Self::Forbidden(kind, name) => write!(f, "with {kind} {name} closed to this namespace"),
+            Self::Inactive(kind, name) => write!(f, "with {kind} {name} inactive"),
+            Self::UntestedPool(name, kind) => {
+                write!(f, "with pool {name} of type {kind} (only dir pools are supported)")
+            }
+            Self::SharedPool(name) => {
+                write!(f, "with pool {name} shared with another host (a shared pool can only hold staged images)")
+            }
+            Self::NoVlans(name) => write!(
+                f,
+                "unable to tag a VLAN on network {name} (that needs Open vSwitch, or libvirt 11 on a Linux bridge)"
+            ),
+            Self::NoImage(volume) => write!(f, "without the staged image {volume}"),
+            Self::UnknownFormat(format) => write!(f, "with the image in format {format} (it must be qcow2 or raw)"),
+            Self::RootTooSmall(image) => write!(f, "with an image of {image}, larger than rootDisk.size"),
+            Self::AntiAffinity => write!(f, "ruled out by anti-affinity"),
+            Self::TypeNotAllowed => write!(f, "closed to this instance type"),
+        }
+    }
+}
+
+pub(super) type Filtered<'a, T = ()> = Result<T, Obstacle<'a>>;
+
+fn require(holds: bool, otherwise: Obstacle<'_>) -> Filtered<'_> {
+    if holds { Ok(()) } else { Err(otherwise) }
+}
+
+/// What keeps us from writing to the pool that libvirt calls `pool` and tenants call `alias`.
+pub fn pool_obstacle<'a>(inventory: &'a Inventory, alias: &'a str, pool: &str) -> Filtered<'a> {
+    let facts = inventory.pools.get(pool).ok_or(Obstacle::Loading)?.as_ref().ok_or(Obstacle::Missing("pool", alias))?;
+    require(facts.kind == "dir", Obstacle::UntestedPool(alias, &facts.kind))?;
+    require(facts.active, Obstacle::Inactive("pool", alias))?;
+    require(inventory.sharing.get(pool).ok_or(Obstacle::Loading)?.is_none(), Obstacle::SharedPool(alias))
+}
+
+/// libvirt cannot say whether a plain bridge exists; a missing one shows when a domain starts.
+pub fn network_obstacle<'a>(inventory: &Inventory, network: &'a HostNetwork) -> Filtered<'a> {
+    let mut kind = NetworkKind::HostBridge;
+    if let Some(name) = &network.network {
+        let facts = inventory.networks.get(name).ok_or(Obstacle::Missing("network", &network.name))?;
+        require(facts.active, Obstacle::Inactive("network", &network.name))?;
+        kind = facts.kind;
+    }
+    let can_tag = kind == NetworkKind::OpenVswitch
+        || (kind == NetworkKind::HostBridge && inventory.facts.libvirt_version >= LIBVIRT_WITH_BRIDGE_VLANS);
+    require(network.vlan.is_none() || can_tag, Obstacle::NoVlans(&network.name))
+}
+
+/// The image that a machine asks for.
+#[derive(Clone, Copy)]
+pub(super) struct WantedImage<'a> {
+    pub spec: &'a LibvirtImageSpec,
+    pub management_cluster: &'a str,
+}
+
+/// A host that would take the machine if it had room.
+pub(super) struct Eligible<'a> {
+    pub view: &'a HostView,
+    pub inventory: &'a Inventory,
+    pub image: VolumeRef,
+    /// `None` until the image has been downloaded there.
+    pub image_size: Option<Bytes>,
+    pub rivals: usize,
+}
+
+pub(super) fn eligible<'a>(
+    view: &'a HostView,
+    demand: &'a Demand,
+    image: WantedImage<'a>,
+) -> Filtered<'a, Eligible<'a>> {
+    let (host, spec, tenant) = (&view.host.spec, &demand.spec, &demand.tenant);
+    let labels = kube::ResourceExt::labels(&*view.host);
+    require(demand.zones.is_empty() || demand.zones.iter().any(|zone| zone == host.zone()), Obstacle::OtherZone)?;
+    require(
+        selects(&demand.cluster_selector, labels) && selects(&spec.placement.host_selector, labels),
+        Obstacle::Selector,
+    )?;
+    require(tenant.is_in(&host.allowed_namespaces), Obstacle::Namespace)?;
+    require(!view.host.is_deleting(), Obstacle::Deleting)?;
+    require(host.is_active(), Obstacle::Cordoned)?;
+    let inventory = match &view.link {
+        Link::Up(inventory) => &**inventory,
+        Link::Connecting => return Err(Obstacle::Loading),
+        Link::Down { .. } => return Err(Obstacle::Unreachable),
+    };
+    require(view.duplicate_of.is_none(), Obstacle::Duplicate)?;
+    let guest = (host.virtualization.unwrap_or_default(), image.spec.architecture.unwrap_or_default());
+    require(inventory.facts.guests.contains(&guest), Obstacle::CannotRun(guest.0, guest.1))?;
+
+    for alias in std::iter::once(spec.root_disk.pool()).chain(spec.data_disks.iter().map(|disk| disk.pool())) {
+        let pool = host.pool(alias).ok_or(Obstacle::Missing("pool", alias))?;
+        require(tenant.is_in(&pool.allowed_namespaces), Obstacle::Forbidden("pool", alias))?;
+        pool_obstacle(inventory, alias, &pool.pool)?;
+    }
+    for alias in spec.interfaces().iter().map(|interface| interface.network()) {
+        let network = host.network(alias).ok_or(Obstacle::Missing("network", alias))?;
+        require(tenant.is_in(&network.allowed_namespaces), Obstacle::Forbidden("network", alias))?;
+        network_obstacle(inventory, network)?;
+    }
+
+    let volume =
+        image.spec.volume_on(host, image.management_cluster).map_err(|alias| Obstacle::Missing("pool", alias))?;
+    let present = inventory.images.get(&volume).ok_or(Obstacle::Loading)?.as_ref();
+    match (present, &image.spec.source_in(host.zone()).volume, host.pools().first()) {
+        (Some(found), ..) => {
+            require(matches!(&*found.format, "qcow2" | "raw"), Obstacle::UnknownFormat(&found.format))?
+        }
+        (None, Some(staged), _) => return Err(Obstacle::NoImage(&staged.name)),
+        (None, None, first) => first.map_or(Ok(()), |pool| pool_obstacle(inventory, &pool.name, &pool.pool))?,
+    }
+
+    let anti_affinity = spec.placement.anti_affinity.unwrap_or_default();
+    let rivals = if anti_affinity == AntiAffinity::None { 0 } else { view.usage.rivals_of(demand.peer) };
+    require(rivals == 0 || anti_affinity != AntiAffinity::Required, Obstacle::AntiAffinity)?;
+    Ok(Eligible { view, inventory, image: volume, image_size: present.map(|image| image.size), rivals })
+}
+
+impl<'a> Eligible<'a> {
+    pub fn root_size(&self, demand: &Demand) -> Bytes {
+        demand.spec.root_disk.size_for(self.image_size.unwrap_or_default())
+    }
+
+    pub fn takes(&self, demand: &'a Demand, type_name: &str, size: &'a LibvirtInstanceTypeSpec) -> Filtered<'a> {
+        let (view, spec) = (self.view, &demand.spec);
+        let (root_size, image_size) = (self.root_size(demand), self.image_size.unwrap_or_default());
+        require(root_size >= image_size, Obstacle::RootTooSmall(image_size))?;
+        require(view.admits_type(type_name), Obstacle::TypeNotAllowed)?;
+        for wanted in &size.devices {
+            let device = view.device(&wanted.name).ok_or(Obstacle::Missing("device", &wanted.name))?;
+            require(demand.tenant.is_in(&device.allowed_namespaces), Obstacle::Forbidden("device", &wanted.name))?;
+        }
+
+        let (cpu, memory) = view.free();
+        require(memory >= size.ram(), Obstacle::ShortOfMemory)?;
+        require(cpu >= size.vcpus(), Obstacle::ShortOfCpu)?;
+        super::choose::pick_devices(view, size, &[])?;
+
+        let data_disks = spec.data_disks.iter().map(|disk| (disk.pool(), disk.size.rounded_up_to_mib()));
+        let disks = std::iter::once((spec.root_disk.pool(), root_size)).chain(data_disks);
+        let disks = disks.filter_map(|(alias, size)| Some((view.host.spec.pool(alias)?, size)));
+        for (pool, _) in disks.clone() {
+            // Two names may lead to one pool.
+            let needed: Bytes = disks.clone().filter(|(other, _)| other.pool == pool.pool).map(|(_, size)| size).sum();
+            let facts = self.inventory.pool(&pool.pool).ok_or(Obstacle::Loading)?;
+            require(
+                view.usage.in_pool(&pool.pool) + needed <= pool.allocatable(facts.capacity),
+                Obstacle::ShortOfStorage(&pool.name),
+            )?;
+            // Files that no running domain owns are in no sum, so the real free space must cover the new disks too.
+            require(
+                facts.available >= LEAST_FREE_SPACE && needed <= pool.allocatable(facts.available),
+                Obstacle::PoolFull(&pool.name),
+            )?;
+        }
+        Ok(())
+    }
+}

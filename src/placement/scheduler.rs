@@ -1,0 +1,359 @@
+//! The waiting set and the ledger, under one owner, so that no room is given twice.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::{BuildHasher, RandomState};
+use std::mem;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use uuid::Uuid;
+
+use super::choose::{Choice, Search};
+use super::ledger::{Holding, Ledger};
+use super::{Catalog, Demand, HostView, Peer, Tally, Usage};
+use crate::api::{Binding, Finding, LibvirtHost, Reason, Verdict};
+use crate::model::{Key, Link};
+
+/// How long room that a rollout frees is kept for its replacement.
+const ROLLOUT_HOLD: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct MachineFacts {
+    pub uid: String,
+    pub binding: Option<Arc<Binding>>,
+    /// It has a provider ID or is being deleted, so it will not be placed again.
+    pub is_settled: bool,
+    pub peer: Option<Peer>,
+    pub is_being_rolled: bool,
+    /// `None` while it waits for something other than room.
+    pub request: Option<Request>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Request {
+    pub demand: Arc<Demand>,
+    pub is_control_plane: bool,
+    /// Seconds since the epoch.
+    pub created: i64,
+    /// Hosts on which it has kept failing.
+    pub shunned: Vec<String>,
+}
+
+/// Control-plane machines first, then the oldest.
+type Rank = (bool, i64, Key);
+
+#[derive(Default)]
+struct Entry {
+    facts: MachineFacts,
+    verdict: Option<Verdict>,
+    /// Stands for the demand, so that a thousand alike are refused for the price of one.
+    fingerprint: u64,
+    rank: Option<Rank>,
+}
+
+struct Hold {
+    key: Key,
+    group: u64,
+    until: Instant,
+}
+
+/// What has changed since it was last taken.
+#[derive(Debug, Default)]
+pub struct Changes {
+    pub machines: BTreeSet<Key>,
+    pub hosts: BTreeSet<String>,
+    pub namespaces: BTreeSet<String>,
+}
+
+#[derive(Default)]
+pub struct Scheduler {
+    catalog: Catalog,
+    hosts: BTreeMap<String, HostView>,
+    machines: HashMap<Key, Entry>,
+    ledger: Ledger,
+    holds: Vec<Hold>,
+    waiting: BTreeSet<Rank>,
+    /// Something changed that could change a verdict.
+    is_due: bool,
+    changes: Changes,
+    hasher: RandomState,
+}
+
+impl Scheduler {
+    /// With the UID of the object that it is about.
+    pub fn verdict(&self, machine: &Key) -> Option<(&str, &Verdict)> {
+        self.machines.get(machine).and_then(|entry| Some((&*entry.facts.uid, entry.verdict.as_ref()?)))
+    }
+
+    pub fn host(&self, name: &str) -> Option<&HostView> {
+        self.hosts.get(name)
+    }
+
+    pub fn tally(&self, namespace: &str) -> Tally {
+        self.ledger.tally(namespace)
+    }
+
+    /// When [`Self::pass`] has work even if nothing else happens.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.holds.iter().map(|hold| hold.until).min()
+    }
+
+    pub fn set_catalog(&mut self, catalog: Catalog) {
+        self.catalog = catalog;
+        self.is_due = true;
+    }
+
+    pub fn set_host(&mut self, name: &str, host: Option<(Arc<LibvirtHost>, Link)>) {
+        let previous = self.hosts.remove(name);
+        if let Some((host, link)) = host {
+            let duplicate_of = previous.as_ref().and_then(|view| view.duplicate_of.clone());
+            self.hosts.insert(name.to_owned(), HostView { host, link, duplicate_of, usage: Usage::default() });
+        }
+        self.recount(name);
+        if previous.as_ref().and_then(identity) != self.hosts.get(name).and_then(identity) {
+            self.mark_duplicates();
+        }
+    }
+
+    fn mark_duplicates(&mut self) {
+        let mut oldest_first: Vec<_> = self.hosts.values_mut().collect();
+        oldest_first.sort_by_key(|view| {
+            (
+                view.host.metadata.creation_timestamp.clone(),
+                view.host.status.as_ref().and_then(|status| status.host_uuid).is_none(),
+            )
+        });
+        let mut first_names = HashMap::new();
+        for view in oldest_first {
+            let first =
+                identity(view).map(|uuid| first_names.entry(uuid).or_insert_with(|| view.name().to_owned()).clone());
+            let duplicate_of = first.filter(|first| first != view.name());
+            if mem::replace(&mut view.duplicate_of, duplicate_of) != view.duplicate_of {
+                self.changes.hosts.insert(view.name().to_owned());
+            }
+        }
+    }
+
+    pub fn set_machine(&mut self, key: &Key, facts: Option<MachineFacts>, now: Instant) {
+        let old = self.machines.remove(key).unwrap_or_default();
+        old.rank.as_ref().map(|rank| self.waiting.remove(rank));
+        let Some(mut facts) = facts else {
+            let freed = self.hold(key, None);
+            if let Some((holding, peer)) = freed.zip(old.facts.peer).filter(|_| old.facts.is_being_rolled) {
+                let key = key.sibling(&format!("{}/held", holding.binding.uuid));
+                self.hold(&key, Some(Holding { peer: None, is_machine: false, ..holding }));
+                self.holds.push(Hold { key, group: peer.group, until: now + ROLLOUT_HOLD });
+            }
+            self.changes.machines.insert(key.clone());
+            return;
+        };
+        let is_same_object = facts.uid == old.facts.uid;
+        // The Machine that told of the rollout may go first.
+        if is_same_object && facts.is_settled && facts.peer.is_none() {
+            (facts.peer, facts.is_being_rolled) = (old.facts.peer, old.facts.is_being_rolled);
+        }
+        let binding_is_unchanged = facts.binding == old.facts.binding;
+        let verdict = old.verdict.clone().filter(|verdict| {
+            let is_written = matches!(verdict, Verdict::Granted(granted) if Some(granted) == facts.binding.as_ref());
+            let is_moot = matches!(verdict, Verdict::Refused(_)) && facts.request.is_none();
+            is_same_object && !facts.is_settled && !is_moot && (is_written || binding_is_unchanged)
+        });
+        if verdict != old.verdict {
+            self.changes.machines.insert(key.clone());
+        }
+        let fingerprint = facts.request.as_ref().map_or(0, |request| self.hasher.hash_one(&request.demand));
+        self.is_due |= facts.request.is_some() && (facts.request != old.facts.request || verdict.is_none());
+        self.machines.insert(key.clone(), Entry { facts, verdict, fingerprint, rank: None });
+        self.settle(key);
+    }
+
+    /// Brings the ledger and the waiting set in line with a machine's facts and verdict.
+    fn settle(&mut self, key: &Key) {
+        let Some(entry) = self.machines.get_mut(key) else { return };
+        let Entry { facts, verdict, rank, .. } = entry;
+        let (binding, waits) = match (&*verdict, &facts.request) {
+            (Some(Verdict::Granted(granted)), request) => {
+                let has_failed_there =
+                    request.as_ref().is_some_and(|request| request.shunned.last() == Some(&granted.host));
+                (Some(granted.clone()), has_failed_there && facts.binding.as_ref() == Some(granted))
+            }
+            (Some(Verdict::Revoked(_)), _) => (facts.binding.clone(), false),
+            _ => (facts.binding.clone(), true),
+        };
+        rank.take().map(|rank| self.waiting.remove(&rank));
+        *rank = facts
+            .request
+            .as_ref()
+            .filter(|_| waits)
+            .map(|request| (!request.is_control_plane, request.created, key.clone()));
+        self.waiting.extend(rank.clone());
+        let holding = binding.filter(|binding| binding.resolved.is_some()).map(|binding| Holding {
+            binding,
+            peer: facts.peer,
+            is_machine: true,
+        });
+        if self.ledger.get(key) != holding.as_ref() {
+            self.hold(key, holding);
+        }
+    }
+
+    /// Replaces what `key` holds, and gives what it held.
+    fn hold(&mut self, key: &Key, holding: Option<Holding>) -> Option<Holding> {
+        let previous = self.swap(key, holding.clone());
+        for each in previous.iter().chain(&holding) {
+            self.changes.hosts.insert(each.binding.host.clone());
+            self.changes.namespaces.insert(key.namespace.clone());
+            self.is_due = true;
+        }
+        previous
+    }
+
+    /// As [`Self::hold`], for a trial that is undone before anyone can see it.
+    fn swap(&mut self, key: &Key, holding: Option<Holding>) -> Option<Holding> {
+        let previous = self.ledger.remove(key);
+        let hosts: Vec<_> = previous.iter().chain(&holding).map(|each| each.binding.host.clone()).collect();
+        holding.into_iter().for_each(|holding| self.ledger.insert(key, holding));
+        for name in hosts {
+            if let Some(view) = self.hosts.get_mut(&name) {
+                view.usage = Usage::of(self.ledger.on(&name), view.link.inventory());
+            }
+        }
+        previous
+    }
+
+    fn recount(&mut self, name: &str) {
+        if let Some(view) = self.hosts.get_mut(name) {
+            view.usage = Usage::of(self.ledger.on(name), view.link.inventory());
+        }
+        self.changes.hosts.insert(name.to_owned());
+        self.is_due = true;
+    }
+
+    /// Gives a verdict to every waiting machine that can have one. One that does not fit blocks nobody.
+    pub fn pass(&mut self, now: Instant) -> Changes {
+        for hold in self.holds.extract_if(.., |hold| hold.until <= now).collect::<Vec<_>>() {
+            self.hold(&hold.key, None);
+        }
+        // A grant changes the figures in the refusals before it, so those are looked at again.
+        while mem::take(&mut self.is_due) {
+            let mut refusals = HashMap::new();
+            for (.., key) in self.waiting.clone() {
+                let verdict = self.judge(&key, &mut refusals);
+                let Some(entry) =
+                    self.machines.get_mut(&key).filter(|entry| verdict.is_some() && entry.verdict != verdict)
+                else {
+                    continue;
+                };
+                entry.verdict = verdict;
+                self.settle(&key);
+                self.changes.machines.insert(key);
+            }
+        }
+        mem::take(&mut self.changes)
+    }
+
+    /// `None` leaves the verdict as it is.
+    fn judge(&mut self, key: &Key, refusals: &mut HashMap<u64, Option<Verdict>>) -> Option<Verdict> {
+        let entry = self.machines.get(key)?;
+        let (fingerprint, is_granted) = (entry.fingerprint, matches!(entry.verdict, Some(Verdict::Granted(_))));
+        if let Some(known) = refusals.get(&fingerprint).filter(|_| entry.facts.binding.is_none()) {
+            return known.clone();
+        }
+        let request = entry.facts.request.clone()?;
+        let Some(binding) = entry.facts.binding.clone() else {
+            let verdict = self.place(key, &request);
+            if !matches!(verdict, Some(Verdict::Granted(_))) {
+                refusals.insert(fingerprint, verdict.clone());
+            }
+            return verdict;
+        };
+        let own = self.swap(key, None);
+        let verdict = self
+            .relocate(&request, &binding)
+            .or_else(|| (!is_granted).then(|| self.admit(key, &request, &binding)).flatten());
+        self.swap(key, own);
+        verdict
+    }
+
+    fn search(&self, request: &Request, claim: Option<&Binding>) -> Choice {
+        let (demand, shunned) = (&*request.demand, &request.shunned);
+        Search {
+            catalog: &self.catalog,
+            hosts: &self.hosts,
+            demand,
+            tally: self.tally(&demand.tenant.namespace),
+            claim,
+            shunned,
+        }
+        .run()
+    }
+
+    fn place(&mut self, key: &Key, request: &Request) -> Option<Verdict> {
+        let group = request.demand.peer.map(|peer| peer.group);
+        let ours: Vec<_> =
+            self.holds.iter().filter(|hold| Some(hold.group) == group).map(|hold| hold.key.clone()).collect();
+        let lifted: Vec<_> = ours.into_iter().filter_map(|key| Some((self.swap(&key, None)?, key))).collect();
+        let choice = self.search(request, None);
+        for (holding, key) in &lifted {
+            self.swap(key, Some(holding.clone()));
+        }
+        match choice {
+            Choice::Bind(binding) => {
+                if let Some((_, used)) = lifted.iter().min_by_key(|(holding, _)| holding.binding.host != binding.host) {
+                    self.holds.retain(|hold| hold.key != *used);
+                    self.hold(used, None);
+                }
+                tracing::debug!(machine = %key, host = binding.host, instance_type = binding.instance_type, "reserved room");
+                Some(Verdict::Granted(Arc::new(binding)))
+            }
+            Choice::Refuse(finding) => Some(Verdict::Refused(Arc::new(finding))),
+            Choice::Undecided => None,
+        }
+    }
+
+    /// A machine leaves a host on which it keeps failing only if another would take it.
+    fn relocate(&self, request: &Request, binding: &Binding) -> Option<Verdict> {
+        let has_better =
+            || matches!(self.search(request, None), Choice::Bind(other) if !request.shunned.contains(&other.host));
+        (request.shunned.last() == Some(&binding.host) && has_better()).then_some(Verdict::Revoked(binding.uuid))
+    }
+
+    /// A binding that this process did not grant, whoever wrote it, must be one that it would grant now.
+    fn admit(&self, key: &Key, request: &Request, claim: &Binding) -> Option<Verdict> {
+        let link = self.hosts.get(&claim.host).map(|view| &view.link);
+        if claim.resolved.is_some() && matches!(link, Some(Link::Down { .. })) {
+            return None;
+        }
+        let domain = link.and_then(Link::inventory).and_then(|inventory| inventory.domains.get(&claim.uuid));
+        let mut neighbours = self.ledger.on(&claim.host).into_iter().flatten();
+        let is_taken = domain.map_or_else(
+            || neighbours.any(|(_, other)| other.binding.uuid == claim.uuid),
+            |domain| !domain.is_for(key),
+        );
+        let choice = if is_taken {
+            Choice::Refuse(Finding::not_ready(
+                Reason::DomainConflict,
+                "spec.binding.uuid belongs to another VM; remove spec.binding",
+            ))
+        } else {
+            self.search(request, Some(claim))
+        };
+        match choice {
+            Choice::Undecided => None,
+            Choice::Bind(binding) if claim.resolved.is_none() || binding == *claim => {
+                Some(Verdict::Granted(Arc::new(binding)))
+            }
+            Choice::Refuse(finding) if claim.resolved.is_none() => Some(Verdict::Refused(Arc::new(finding))),
+            _ => Some(Verdict::Revoked(claim.uuid)),
+        }
+    }
+}
+
+/// The libvirt host behind a LibvirtHost, as last known.
+fn identity(view: &HostView) -> Option<Uuid> {
+    view.link.inventory().map(|inventory| inventory.facts.uuid).or(view
+        .host
+        .status
+        .as_ref()
+        .and_then(|status| status.host_uuid))
+}

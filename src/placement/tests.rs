@@ -1,0 +1,382 @@
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, from_value, json};
+use uuid::Uuid;
+
+use super::*;
+use crate::api::{Binding, LibvirtHost, Reason, Verdict};
+use crate::model::*;
+
+fn merged(mut base: Value, extra: Value) -> Value {
+    base.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
+    base
+}
+
+fn inventory(name: &str, memory_gib: u64) -> Inventory {
+    let uuid = Uuid::from_u128(name.bytes().fold(0, |sum, byte| sum * 256 + u128::from(byte)));
+    let guests = [(Virtualization::Kvm, Architecture::Amd64)].into();
+    let pool = Pool {
+        kind: "dir".into(),
+        active: true,
+        autostart: true,
+        capacity: Bytes::gib(1000),
+        available: Bytes::gib(1000),
+    };
+    let golden = VolumeRef { pool: "default".into(), name: "golden".into() };
+    Inventory {
+        facts: HostFacts { uuid, libvirt_version: 9_000_000, cpu: 8, memory: Bytes::gib(memory_gib + 1), guests },
+        pools: [("default".into(), Some(pool))].into(),
+        sharing: [("default".into(), None)].into(),
+        images: [(golden, Some(Image { format: "qcow2".into(), size: Bytes::gib(2) }))].into(),
+        networks: [("default".into(), Network { active: true, ..Network::default() })].into(),
+        ..Inventory::default()
+    }
+}
+
+fn foreign_domain(memory_gib: u64, power: Power, autostart: bool) -> Arc<Domain> {
+    let state = DomainState { power, autostart, persistent: true };
+    let (disks, files, pci_addresses) = Default::default();
+    Arc::new(Domain {
+        name: "theirs".into(),
+        state,
+        cause: None,
+        owner: None,
+        cpu: 1,
+        memory: Bytes::gib(memory_gib),
+        disks,
+        files,
+        pci_addresses,
+    })
+}
+
+fn key(name: &str) -> Key {
+    Key::new("team", name)
+}
+
+fn wants(spec: Value) -> MachineFacts {
+    let spec = from_value(merged(json!({"instanceType": "small", "image": "os"}), spec)).unwrap();
+    let demand = Demand { spec, tenant: Tenant { namespace: "team".into(), labels: None }, ..Demand::default() };
+    let request = Request { demand: Arc::new(demand), is_control_plane: false, created: 0, shunned: Vec::new() };
+    MachineFacts { request: Some(request), ..MachineFacts::default() }
+}
+
+fn in_group(mut facts: MachineFacts, revision: u64) -> MachineFacts {
+    facts.peer = Some(Peer { group: 1, revision, outgoing: false });
+    Arc::make_mut(&mut facts.request.as_mut().unwrap().demand).peer = facts.peer;
+    facts
+}
+
+struct World {
+    scheduler: Scheduler,
+    catalog: Catalog,
+    now: Instant,
+}
+
+impl World {
+    fn new(hosts: &[(&str, u64)]) -> Self {
+        let types = [
+            ("small", json!({"cpu": 1, "memory": "2Gi"})),
+            ("large", json!({"cpu": 8, "memory": "16Gi"})),
+            ("gpu", json!({"cpu": 1, "memory": "1Gi", "devices": [{"name": "l4"}]})),
+        ];
+        let image = json!({"source": {"volume": {"name": "golden"}}, "kubernetesVersion": "v1.34.3"});
+        let catalog = Catalog {
+            instance_types: types
+                .map(|(name, spec)| (name.into(), Arc::new(LibvirtInstanceType::new(name, from_value(spec).unwrap()))))
+                .into(),
+            images: [("os".into(), Arc::new(LibvirtImage::new("os", from_value(image).unwrap())))].into(),
+            ..Catalog::default()
+        };
+        let mut world = Self { scheduler: Scheduler::default(), catalog, now: Instant::now() };
+        world.scheduler.set_catalog(world.catalog.clone());
+        hosts.iter().for_each(|(name, memory)| world.host(name, json!({}), inventory(name, *memory)));
+        world
+    }
+
+    fn host(&mut self, name: &str, spec: Value, inventory: Inventory) {
+        self.link(name, spec, Link::Up(Arc::new(inventory)));
+    }
+
+    fn link(&mut self, name: &str, spec: Value, link: Link) {
+        let host = LibvirtHost::new(name, from_value(merged(json!({"uri": ""}), spec)).unwrap());
+        self.scheduler.set_host(name, Some((Arc::new(host), link)));
+    }
+
+    fn quota(&mut self, hard: Value) {
+        let quota = LibvirtQuota::new("q", from_value(json!({"hard": hard})).unwrap());
+        self.catalog.quotas.insert("team".into(), vec![Arc::new(quota)]);
+        self.scheduler.set_catalog(self.catalog.clone());
+    }
+
+    fn set(&mut self, name: &str, facts: impl Into<Option<MachineFacts>>) -> &mut Self {
+        self.scheduler.set_machine(&key(name), facts.into(), self.now);
+        self
+    }
+
+    fn verdict(&mut self, name: &str) -> Option<Verdict> {
+        self.scheduler.pass(self.now);
+        self.scheduler.verdict(&key(name)).map(|(_, verdict)| verdict.clone())
+    }
+
+    fn binding(&mut self, name: &str) -> Arc<Binding> {
+        match self.verdict(name) {
+            Some(Verdict::Granted(binding)) => binding,
+            other => panic!("{name} is not placed: {other:?}"),
+        }
+    }
+
+    fn refusal(&mut self, name: &str) -> String {
+        match self.verdict(name) {
+            Some(Verdict::Refused(finding)) => finding.message.clone(),
+            other => panic!("{name} is not refused: {other:?}"),
+        }
+    }
+}
+
+#[test]
+fn a_refusal_reads_like_the_kubernetes_schedulers() {
+    let mut world = World::new(&[("a", 8), ("b", 8)]);
+    world.host("c", json!({"mode": "Cordoned"}), inventory("c", 64));
+    assert_eq!(
+        world.set("m", wants(json!({"instanceType": "large"}))).refusal("m"),
+        "InstanceTypeUnavailable: large (8 vCPU, 16Gi) fits 0/3 hosts: 2 short of memory, 1 cordoned"
+    );
+}
+
+#[test]
+fn each_cause_is_named() {
+    let cases = [
+        (
+            json!({}),
+            json!({"instanceType": "smal"}),
+            "InstanceTypeNotFound: there is no LibvirtInstanceType smal; the nearest names are small,",
+        ),
+        (json!({}), json!({"image": "so"}), "ImageNotFound: there is no LibvirtImage so; the nearest names are os"),
+        (
+            json!({}),
+            json!({"rootDisk": {"size": "1Gi"}}),
+            "InvalidConfiguration: rootDisk.size is smaller than the image, which is 2Gi",
+        ),
+        (json!({}), json!({"rootDisk": {"size": "1001Gi"}}), "1 short of storage in pool default"),
+        (
+            json!({}),
+            json!({"rootDisk": {"size": "600Gi"}, "dataDisks": [{"name": "d", "size": "600Gi"}]}),
+            "1 short of storage in pool default",
+        ),
+        (
+            json!({}),
+            json!({"rootDisk": {"storagePool": "fast"}}),
+            "NoEligibleHost: small (1 vCPU, 2Gi) fits 0/1 hosts: 1 without pool fast",
+        ),
+        (json!({}), json!({"interfaces": [{"name": "eth0", "network": "dmz"}]}), "1 without network dmz"),
+        (
+            json!({}),
+            json!({"placement": {"hostSelector": {"matchLabels": {"a": "b"}}}}),
+            "1 not matching the host selector",
+        ),
+        (json!({}), json!({"instanceType": "gpu"}), "1 without device l4"),
+        (
+            json!({"instanceTypes": ["large"]}),
+            json!({}),
+            "NoEligibleHost: small (1 vCPU, 2Gi) fits 0/1 hosts: 1 closed to this instance type",
+        ),
+        (json!({"allowedNamespaces": {}}), json!({}), "1 closed to this namespace"),
+        (json!({"virtualization": "Emulated"}), json!({}), "1 without an emulator for amd64"),
+        (json!({"reserved": {"cpu": 8}}), json!({}), "1 short of vCPUs"),
+        (json!({"networks": [{"name": "default", "bridge": "br0", "vlan": 7}]}), json!({}), "1 unable to tag a VLAN"),
+    ];
+    for (host, machine, wanted) in cases {
+        let mut world = World::new(&[]);
+        world.host("a", host, inventory("a", 8));
+        let message = world.set("m", wants(machine)).refusal("m");
+        assert!(message.contains(wanted), "{message:?} lacks {wanted:?}");
+    }
+}
+
+#[test]
+fn a_fallback_is_used_only_once_the_first_type_is_known_not_to_fit() {
+    let mut world = World::new(&[("a", 8)]);
+    world.link("b", json!({}), Link::Connecting);
+    assert_eq!(
+        world.set("m", wants(json!({"instanceType": "large", "instanceTypePreference": ["small"]}))).verdict("m"),
+        None
+    );
+    world.host("b", json!({}), inventory("b", 4));
+    assert_eq!(world.binding("m").instance_type, "small");
+}
+
+#[test]
+fn foreign_domains_count_while_they_run_or_autostart() {
+    for (power, autostart, fits) in [
+        (Power::Running, false, false),
+        (Power::Paused, false, false),
+        (Power::Off, true, false),
+        (Power::Off, false, true),
+    ] {
+        let (mut world, mut host) = (World::new(&[]), inventory("a", 8));
+        host.domains.insert(Uuid::nil(), foreign_domain(7, power, autostart));
+        world.host("a", json!({}), host);
+        assert_eq!(matches!(world.set("m", wants(json!({}))).verdict("m"), Some(Verdict::Granted(_))), fits);
+    }
+}
+
+#[test]
+fn the_control_plane_goes_first_then_the_oldest_and_a_misfit_blocks_nobody() {
+    let mut world = World::new(&[("a", 4)]);
+    for (name, instance_type, created, is_control_plane) in
+        [("big", "large", 0, true), ("young", "small", 2, false), ("old", "small", 1, false), ("cp", "small", 3, true)]
+    {
+        let mut facts = wants(json!({"instanceType": instance_type}));
+        facts.request = facts.request.map(|request| Request { created, is_control_plane, ..request });
+        world.set(name, facts);
+    }
+    let placed = ["big", "young", "old", "cp"].map(|name| matches!(world.verdict(name), Some(Verdict::Granted(_))));
+    assert_eq!(placed, [false, false, true, true]);
+}
+
+#[test]
+fn peers_spread_before_room_decides_and_a_new_revision_ignores_the_old() {
+    let mut world = World::new(&[("a", 64), ("b", 4)]);
+    let required = |revision| in_group(wants(json!({"placement": {"antiAffinity": "Required"}})), revision);
+    assert_eq!(world.set("m1", required(1)).binding("m1").host, "a");
+    assert_eq!(world.set("m2", required(1)).binding("m2").host, "b");
+    assert!(world.set("m3", required(1)).refusal("m3").contains("2 ruled out by anti-affinity"));
+    assert_eq!(world.set("n1", required(2)).binding("n1").host, "a");
+}
+
+#[test]
+fn room_that_a_rollout_frees_is_held_for_its_replacement_for_a_while() {
+    for replacement_comes in [true, false] {
+        let mut world = World::new(&[("a", 2)]);
+        let binding = Some(world.set("old", in_group(wants(json!({})), 1)).binding("old"));
+        world.set(
+            "old",
+            MachineFacts {
+                binding,
+                is_settled: true,
+                is_being_rolled: true,
+                request: None,
+                ..in_group(wants(json!({})), 1)
+            },
+        );
+        world.set("other", wants(json!({}))).set("old", None).refusal("other");
+        if replacement_comes {
+            world.set("new", in_group(wants(json!({})), 2)).binding("new");
+        }
+        world.now += Duration::from_secs(31);
+        assert_eq!(matches!(world.verdict("other"), Some(Verdict::Granted(_))), !replacement_comes);
+    }
+}
+
+#[test]
+fn a_binding_written_by_hand_passes_the_checks_of_a_placement() {
+    let mut world = World::new(&[("a", 2), ("b", 64)]);
+    world.host("c", json!({"allowedNamespaces": {}}), inventory("c", 64));
+    let claiming = |binding: Binding| MachineFacts { binding: Some(Arc::new(binding)), ..wants(json!({})) };
+    let pin = |host: &str, uuid| {
+        claiming(Binding {
+            host: host.into(),
+            uuid: Uuid::from_u128(uuid),
+            instance_type: "small".into(),
+            resolved: None,
+        })
+    };
+    let granted = world.set("m1", pin("a", 1)).binding("m1");
+    assert_eq!((&*granted.host, granted.uuid), ("a", Uuid::from_u128(1)));
+    assert!(world.set("m2", pin("a", 2)).refusal("m2").contains("1 short of memory"));
+    assert!(world.set("m3", pin("c", 3)).refusal("m3").contains("1 closed to this namespace"));
+    assert!(world.set("m4", pin("a", 1)).refusal("m4").starts_with(Reason::DomainConflict.as_str()));
+
+    let honest = (*world.set("m5", wants(json!({}))).binding("m5")).clone();
+    assert_eq!(*world.set("m5", None).set("m5", claiming(honest.clone())).binding("m5"), honest);
+    let mut forged = honest;
+    forged.resolved.as_mut().unwrap().memory = Bytes::gib(32);
+    assert_eq!(world.set("m5", claiming(forged.clone())).verdict("m5"), Some(Verdict::Revoked(forged.uuid)));
+}
+
+#[test]
+fn a_failing_machine_moves_only_if_another_host_would_take_it() {
+    let mut world = World::new(&[("a", 8)]);
+    let binding = world.set("m", wants(json!({}))).binding("m");
+    let mut failing = MachineFacts { binding: Some(binding.clone()), ..wants(json!({})) };
+    failing.request.as_mut().unwrap().shunned = vec!["a".into()];
+    assert_eq!(world.set("m", failing.clone()).binding("m"), binding);
+    world.host("b", json!({}), inventory("b", 2));
+    assert_eq!(world.verdict("m"), Some(Verdict::Revoked(binding.uuid)));
+    assert_eq!(world.set("m", MachineFacts { binding: None, ..failing }).binding("m").host, "b");
+}
+
+#[test]
+fn one_libvirt_host_under_two_names_offers_its_room_once() {
+    let mut world = World::new(&[("a", 2)]);
+    world.host("b", json!({}), inventory("a", 2));
+    world.set("m1", wants(json!({}))).binding("m1");
+    assert!(
+        world.set("m2", wants(json!({}))).refusal("m2").ends_with("1 short of memory, 1 a duplicate of another host")
+    );
+}
+
+#[test]
+fn a_device_goes_to_one_machine_at_a_time() {
+    let (mut world, mut host) = (World::new(&[]), inventory("a", 64));
+    let units = ["0000:65:00.0", "0000:B3:00.0"].map(|address| json!({"pciAddresses": [address]}));
+    let mut theirs = foreign_domain(1, Power::Running, false);
+    Arc::make_mut(&mut theirs).pci_addresses = vec!["0000:65:00.0".into()];
+    host.domains.insert(Uuid::nil(), theirs);
+    world.host("a", json!({"devices": [{"name": "l4", "units": units}]}), host);
+    let gpu = || wants(json!({"instanceType": "gpu"}));
+    assert_eq!(
+        world.set("m1", gpu()).binding("m1").resolved.as_ref().unwrap().devices[0].pci_addresses,
+        ["0000:b3:00.0"]
+    );
+    assert!(world.set("m2", gpu()).refusal("m2").ends_with("1 short of device l4"));
+    world.set("m1", None).binding("m2");
+}
+
+#[test]
+fn a_quota_is_exact_and_lets_a_smaller_fallback_in() {
+    let mut world = World::new(&[("a", 64)]);
+    world.quota(json!({"memory": "4Gi"}));
+    let flexible = || wants(json!({"instanceType": "large", "instanceTypePreference": ["small"]}));
+    assert_eq!(world.set("m1", flexible()).set("m2", flexible()).binding("m2").instance_type, "small");
+    assert_eq!(
+        world.set("m3", wants(json!({}))).refusal("m3"),
+        "QuotaExceeded: small (1 vCPU, 2Gi) would pass LibvirtQuota q's limit on memory (4Gi)"
+    );
+}
+
+#[test]
+fn no_history_overfills_a_host_or_leaves_a_machine_waiting_beside_room() {
+    for seed in 0..200 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let sizes = [("a", random.u64(0..24)), ("b", random.u64(0..24)), ("c", random.u64(0..24))];
+        let (mut world, mut alive) = (World::new(&sizes), BTreeMap::new());
+        for _ in 0..40 {
+            let name = format!("m{}", random.u8(..16));
+            if alive.remove(&name).is_some() {
+                world.set(&name, None);
+            } else {
+                let (instance_type, memory) = if random.u8(..4) == 0 { ("large", 16) } else { ("small", 2) };
+                world.set(&name, wants(json!({"instanceType": instance_type})));
+                alive.insert(name, memory);
+            }
+            let mut free: BTreeMap<String, u64> = sizes.map(|(name, size)| (name.to_owned(), size)).into();
+            let mut waiting = Vec::new();
+            for (name, memory) in &alive {
+                match world.verdict(name) {
+                    Some(Verdict::Granted(binding)) => {
+                        let left = free.get_mut(&binding.host).unwrap();
+                        *left = left
+                            .checked_sub(*memory)
+                            .unwrap_or_else(|| panic!("seed {seed}: {} is overfull", binding.host));
+                    }
+                    _ => waiting.push(*memory),
+                }
+            }
+            assert!(
+                waiting.iter().all(|memory| free.values().all(|left| left < memory)),
+                "seed {seed}: {waiting:?} wait beside {free:?}"
+            );
+        }
+    }
+}
