@@ -44,6 +44,10 @@ release: ## Write a clusterctl repository to dist/; IMAGE=name sets the manager'
 	$(KUSTOMIZE) config/default | sed 's|image: example.com/capi-libvirt:.*|image: $(IMAGE)|' \
 		> "$(RELEASE)/infrastructure-components.yaml"
 	cp metadata.yaml config/instance-types.yaml templates/*.yaml "$(RELEASE)"
+	for flavor in templates/*/; do \
+		$(KUSTOMIZE) --load-restrictor LoadRestrictionsNone "$$flavor" \
+			> "$(RELEASE)/cluster-template-$$(basename "$$flavor").yaml"; \
+	done
 
 tools: ## Install the lab's pinned tools and the libraries that the build needs
 	@$(LAB) tools

@@ -82,7 +82,7 @@ spec:
                 image: ${KUBE_VIP_IMAGE:=ghcr.io/kube-vip/kube-vip:v0.8.10}
                 args: [manager]
                 env:
-                  - {name: address, value: "${CONTROL_PLANE_ENDPOINT_HOST}"}
+                  - {name: address, value: "{{ ds.meta_data.control_plane_endpoint_host }}"}
                   - {name: port, value: "6443"}
                   - {name: cp_enable, value: "true"}
                   - {name: cp_namespace, value: kube-system}

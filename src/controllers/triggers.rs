@@ -183,7 +183,7 @@ impl Context {
     }
 
     fn on_host(&self, delta: &Delta<LibvirtHost>) {
-        if differs_beyond_status(delta) {
+        if differs_beyond_status(delta) || differs(delta, |host| host.status.as_ref().map(|status| status.host_uuid)) {
             let name = key_of(delta).name;
             self.queues.hosts.wake(key_of(delta));
             let secrets = versions(delta).filter_map(|host| host.spec.credentials_ref.as_ref());

@@ -109,7 +109,7 @@ impl Context {
             return Ok(());
         }
         // The UID keeps the status off a new object of the same name, and lets others write labels meanwhile.
-        let operations = json!([{"op": "replace", "path": "/metadata/uid", "value": object.uid()}, {"op": "add", "path": "/status", "value": pruned(new)}]);
+        let operations = json!([{"op": "test", "path": "/metadata/uid", "value": object.uid()}, {"op": "add", "path": "/status", "value": pruned(new)}]);
         let patch = Patch::<()>::Json(serde_json::from_value(operations)?);
         let request = self.collection::<K>(object.meta().namespace.as_deref())?.patch_subresource(
             "status",

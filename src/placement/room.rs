@@ -81,7 +81,7 @@ impl Usage {
 pub struct HostView {
     pub host: Arc<LibvirtHost>,
     pub link: Link,
-    /// An older LibvirtHost for the same libvirt host.
+    /// The LibvirtHost that was first to stand for the same libvirt host.
     pub duplicate_of: Option<String>,
     pub usage: Usage,
 }

@@ -116,15 +116,11 @@ impl Scheduler {
     }
 
     fn mark_duplicates(&mut self) {
-        let mut oldest_first: Vec<_> = self.hosts.values_mut().collect();
-        oldest_first.sort_by_key(|view| {
-            (
-                view.host.metadata.creation_timestamp.clone(),
-                view.host.status.as_ref().and_then(|status| status.host_uuid).is_none(),
-            )
-        });
+        // The name that already reports the UUID keeps it; else the oldest.
+        let mut by_right: Vec<_> = self.hosts.values_mut().collect();
+        by_right.sort_by_key(|view| (reported(view) != identity(view), view.host.metadata.creation_timestamp.clone()));
         let mut first_names = HashMap::new();
-        for view in oldest_first {
+        for view in by_right {
             let first =
                 identity(view).map(|uuid| first_names.entry(uuid).or_insert_with(|| view.name().to_owned()).clone());
             let duplicate_of = first.filter(|first| first != view.name());
@@ -351,9 +347,9 @@ impl Scheduler {
 
 /// The libvirt host behind a LibvirtHost, as last known.
 fn identity(view: &HostView) -> Option<Uuid> {
-    view.link.inventory().map(|inventory| inventory.facts.uuid).or(view
-        .host
-        .status
-        .as_ref()
-        .and_then(|status| status.host_uuid))
+    view.link.inventory().map(|inventory| inventory.facts.uuid).or(reported(view))
+}
+
+fn reported(view: &HostView) -> Option<Uuid> {
+    view.host.status.as_ref()?.host_uuid
 }

@@ -54,7 +54,7 @@ fn measure(status: &mut LibvirtHostStatus, cache: &Cache, view: &HostView, inven
     let types = cache.instance_types.all().into_iter().take(1024);
     let room = |name: String, count: u64| Room { instance_type: name, count: count.min(i32::MAX as u64) as i64 };
     status.available = types.map(|each| room(each.name_any(), view.room_for(&each.name_any(), &each.spec))).collect();
-    status.host_uuid = Some(inventory.facts.uuid);
+    status.host_uuid = view.duplicate_of.is_none().then_some(inventory.facts.uuid);
     status.libvirt_version = Some(inventory.facts.version_text());
 }
 

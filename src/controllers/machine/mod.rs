@@ -83,10 +83,10 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
     let ready = match (&result, plan.ready) {
         // The step was a write, whose answer brings another pass at once.
         (Ok(()), None) if plan.step.is_some() => return Ok(None),
-        (Err(error), None) if !is_stale(error) && machine.is_deleting() => {
+        (Err(error), _) if !is_stale(error) && machine.is_deleting() => {
             Some(Finding::not_ready(Reason::Deleting, format!("{error:#}")))
         }
-        (Err(error), None) if !is_stale(error) && machine.spec.provider_id.is_none() => {
+        (Err(error), _) if !is_stale(error) && machine.spec.provider_id.is_none() => {
             Some(Finding::not_ready(Reason::ProvisioningFailed, format!("{error:#}")))
         }
         (_, ready) => ready,

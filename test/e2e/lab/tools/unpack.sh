@@ -1,18 +1,18 @@
 #!/usr/bin/env bash
-# unpack.sh DIR: programs whose Debian packages would start services if installed.
+# unpack.sh DIR: programs whose Debian packages would start services or change the boot if installed.
 source "$(dirname "$0")/../common.sh"
 dir=$1
 
 mkdir -p "$dir/bin"
 cd "$dir"
 as_root apt-get update -qq
-apt-get download -qq -o APT::Sandbox::User=root cloud-init openssh-server
+apt-get download -qq -o APT::Sandbox::User=root busybox-static cloud-init docker-registry ignition nginx openssh-server
 for package in ./*.deb; do
   dpkg-deb --extract "$package" root
   rm "$package"
 done
 
-ln -s ../root/usr/sbin/sshd bin/sshd
+ln -s ../root/{bin/busybox,usr/bin/docker-registry,usr/sbin/{nginx,sshd},usr/lib/dracut/modules.d/30ignition/ignition} bin/
 # Debian's own Python is the one that has PyYAML and cloud-init's libraries.
 ln -s /usr/bin/python3 bin/python3
 cat >bin/cloud-init <<'WRAPPER'

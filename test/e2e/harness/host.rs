@@ -1,0 +1,183 @@
+//! A real libvirtd, looked at from outside the provider: through virsh and through its files.
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::*;
+
+pub struct Host {
+    pub name: String,
+}
+
+impl Lab {
+    pub fn boot_host(&self, name: &str) -> Host {
+        self.hosts.borrow_mut().push(name.to_owned());
+        let host = Host { name: name.to_owned() };
+        host.lab("start");
+        host
+    }
+
+    /// With room for `tiny_machines`, unless `spec` says otherwise.
+    pub fn register(&self, name: &str, host: &Host, tiny_machines: u32, spec: Value) {
+        let base = json!({
+            "uri": format!("qemu+unix:///system?socket={}", host.socket().display()),
+            "virtualization": env("LAB_VIRTUALIZATION"),
+            "capacity": {"cpu": 16, "memory": format!("{}Mi", 1024 + 64 * tiny_machines)},
+            "networks": [{"name": "default", "bridge": "br0"}],
+        });
+        self.create(HOST, name, json!({"spec": merged(base, spec)}));
+    }
+
+    #[track_caller]
+    pub fn add_host(&self, name: &str, tiny_machines: u32, spec: Value) -> Host {
+        let host = self.boot_host(name);
+        self.register(name, &host, tiny_machines, spec);
+        self.wait_ready(HOST, name);
+        host
+    }
+
+    /// As the README does it.
+    pub fn add_ssh_host(&self, name: &str, spec: Value) -> Host {
+        let host = self.boot_host(name);
+        self.create(CREDENTIALS, name, json!({"stringData": host.ssh_credentials()}));
+        let connection = json!({"uri": host.uri("ssh"), "credentialsRef": {"name": name}});
+        self.register(name, &host, 4, merged(connection, spec));
+        self.wait_ready(HOST, name);
+        host
+    }
+}
+
+pub fn credential(name: &str) -> String {
+    fs::read_to_string(lab_path("credentials").join(name)).unwrap()
+}
+
+#[track_caller]
+pub fn assert_valid_domain(xml: &str) {
+    pipe("xmllint", &["--noout", "--relaxng", "/usr/share/libvirt/schemas/domain.rng", "-"], xml);
+}
+
+impl Host {
+    pub fn lab(&self, verb: &str) {
+        run(&env("LAB"), &["host", verb, &self.name]);
+    }
+
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        run(&env("LAB"), &["host", "exec", &self.name, "bash", "-euo", "pipefail", "-c", script]).trim().to_owned()
+    }
+
+    pub fn path(&self, path: &str) -> PathBuf {
+        lab_path("hosts").join(&self.name).join(path)
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.path("run/libvirt/libvirt-sock")
+    }
+
+    pub fn uri(&self, transport: &str) -> String {
+        let user = if transport == "ssh" { "root@" } else { "" };
+        format!("qemu+{transport}://{user}{}/system", fs::read_to_string(self.path("address")).unwrap().trim())
+    }
+
+    pub fn ssh_credentials(&self) -> Value {
+        json!({"ssh-privatekey": credential("ssh-privatekey"), "known_hosts": fs::read_to_string(self.path("known_hosts")).unwrap()})
+    }
+
+    fn try_virsh(&self, arguments: &[&str], input: &str) -> Result<String, String> {
+        let uri = format!("qemu+unix:///system?socket={}", self.socket().display());
+        try_run("virsh", &[&["--quiet", "--connect", &uri], arguments].concat(), input)
+            .map(|output| output.trim().to_owned())
+    }
+
+    #[track_caller]
+    pub fn virsh(&self, command: &str) -> String {
+        self.try_virsh(&[command], "").unwrap()
+    }
+
+    pub fn define(&self, verb: &str, xml: &str) {
+        self.try_virsh(&[verb, "/dev/stdin"], xml).unwrap();
+    }
+
+    fn uuids(&self, flag: &str) -> Vec<String> {
+        self.virsh(&format!("list --uuid {flag}")).split_whitespace().map(str::to_owned).collect()
+    }
+
+    pub fn domains(&self) -> Vec<String> {
+        self.uuids("--all")
+    }
+
+    pub fn running(&self) -> Vec<String> {
+        self.uuids("--state-running")
+    }
+
+    pub fn xml(&self, machine: &Value) -> String {
+        self.virsh(&format!("dumpxml {}", uuid_of(machine)))
+    }
+
+    /// The files in the default pool, less the two that the lab put there.
+    pub fn volumes(&self) -> Vec<String> {
+        let names =
+            fs::read_dir(self.path("pool")).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+        let mut names: Vec<_> = names.filter(|name| name != "empty.qcow2" && name != "golden.qcow2").collect();
+        names.sort();
+        names
+    }
+
+    #[track_caller]
+    pub fn assert_clean(&self) {
+        assert_eq!((self.domains(), self.volumes()), (vec![], vec![]), "left on {}", self.name);
+    }
+
+    /// The path of the machine's volume whose name ends so.
+    pub fn volume(&self, machine: &Value, ending: &str) -> String {
+        let prefix = format!("capi-{}-", uuid_of(machine));
+        let name = self.volumes().into_iter().find(|name| name.starts_with(&prefix) && name.ends_with(ending)).unwrap();
+        self.path("pool").join(name).display().to_string()
+    }
+
+    pub fn seed_file(&self, machine: &Value, name: &str) -> String {
+        run("isoinfo", &["-R", "-i", &self.volume(machine, "seed.iso"), "-x", &format!("/{name}")])
+    }
+
+    /// As cloud-init's own YAML reader sees it.
+    pub fn seed_yaml(&self, machine: &Value, name: &str) -> Value {
+        let script = "import json, sys, yaml; json.dump(yaml.safe_load(sys.stdin), sys.stdout)";
+        serde_json::from_str(&pipe("/usr/bin/python3", &["-c", script], &self.seed_file(machine, name))).unwrap()
+    }
+
+    /// A pool on a file system of its own.
+    pub fn add_pool(&self, name: &str, size: &str) {
+        self.sh(&format!("mount --mkdir -t tmpfs -o size={size} {name} /run/{name}"));
+        self.virsh(&format!(
+            "pool-define-as {name} dir --target /run/{name}; pool-start {name}; pool-autostart {name}"
+        ));
+    }
+
+    /// Defines a domain that is not the provider's.
+    pub fn add_foreign_domain(&self, name: &str, memory_mib: u32) {
+        self.define("define", &format!("<domain type='qemu'><name>{name}</name><memory unit='MiB'>{memory_mib}</memory><os><type>hvm</type></os></domain>"));
+    }
+
+    /// Runs a script in a booted guest, through its agent.
+    pub fn in_guest(&self, machine: &Value, script: &str) -> Result<String, String> {
+        let ask = |request: Value| -> Result<Value, String> {
+            let answer = self
+                .try_virsh(&["qemu-agent-command", "--timeout", "60", &uuid_of(machine), &request.to_string()], "")?;
+            Ok(serde_json::from_str::<Value>(&answer).unwrap()["return"].take())
+        };
+        let started = ask(
+            json!({"execute": "guest-exec", "arguments": {"path": "/bin/sh", "arg": ["-ec", script], "capture-output": true}}),
+        )?;
+        let ended = wait_up_to(Duration::from_secs(300), script, || {
+            match ask(json!({"execute": "guest-exec-status", "arguments": started})) {
+                Ok(status) if status["exited"] == false => Err("still running".into()),
+                other => Ok(other),
+            }
+        })?;
+        let stream = |name: &str| String::from_utf8(BASE64_STANDARD.decode(text(&ended[name])).unwrap()).unwrap();
+        if ended["exitcode"] == 0 { Ok(stream("out-data")) } else { Err(stream("out-data") + &stream("err-data")) }
+    }
+}

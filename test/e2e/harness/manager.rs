@@ -1,0 +1,65 @@
+//! The provider's binary, run as the installed ServiceAccount.
+
+use std::fs::{self, File};
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::process::Command;
+
+use super::*;
+
+pub struct Manager {
+    process: Daemon,
+    log: PathBuf,
+    health: String,
+    metrics: String,
+}
+
+pub fn free_address() -> String {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
+}
+
+impl Manager {
+    pub fn start(log_name: &str, flags: &[&str], environment: &[(&str, &str)]) -> Self {
+        let (log, health, metrics) =
+            (lab_path(&format!("logs/manager-{log_name}.log")), free_address(), free_address());
+        let child = Command::new(env!("CARGO_BIN_EXE_capi-libvirt"))
+            .args(["manager", "--log-level", "trace", "--health-addr", &health, "--metrics-addr", &metrics])
+            .args(flags)
+            .env("KUBECONFIG", env("LAB_MANAGER_KUBECONFIG"))
+            .envs(environment.iter().copied())
+            .stderr(File::options().create(true).append(true).open(&log).unwrap())
+            .spawn();
+        Self { process: Daemon(child.unwrap()), log, health, metrics }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.0.id()
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap()
+    }
+
+    pub fn exit_code(&mut self) -> Option<i32> {
+        self.process.0.try_wait().unwrap().and_then(|status| status.code())
+    }
+
+    pub fn is_ready(&self) -> bool {
+        ["healthz", "readyz"]
+            .iter()
+            .all(|probe| try_run("curl", &["-fsS", &format!("http://{}/{probe}", self.health)], "").is_ok())
+    }
+
+    pub fn metrics(&self) -> String {
+        try_run("curl", &["-fsS", &format!("http://{}/metrics", self.metrics)], "").unwrap_or_default()
+    }
+
+    pub fn leads(&self) -> bool {
+        self.metrics().contains("capi_libvirt_leader 1")
+    }
+
+    /// The most memory that it has had resident, in KiB.
+    pub fn peak_memory(&self) -> u64 {
+        sh(&format!("awk '/VmHWM/ {{print $2}}' /proc/{}/status", self.pid())).parse().unwrap()
+    }
+}

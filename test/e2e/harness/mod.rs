@@ -1,0 +1,142 @@
+//! What a scenario works with: a namespace of its own, hosts, and the manager under its ServiceAccount.
+
+mod cluster;
+mod host;
+mod manager;
+mod objects;
+mod process;
+pub mod proxy;
+pub mod web;
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+pub use cluster::*;
+pub use host::{Host, assert_valid_domain, credential};
+pub use manager::{Manager, free_address};
+pub use objects::*;
+pub use process::*;
+pub use serde_json::{Value, json};
+
+pub const SYSTEM: &str = "capi-libvirt-system";
+const PATIENCE: Duration = Duration::from_secs(35);
+
+pub fn env(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: scenarios run in the lab, with `make e2e`"))
+}
+
+pub fn lab_path(path: &str) -> PathBuf {
+    PathBuf::from(env("LAB_DIR")).join(path)
+}
+
+/// Polls until `look` gives `Ok`. Its last `Err` says what was seen instead.
+#[track_caller]
+pub fn wait_up_to<T>(patience: Duration, what: &str, mut look: impl FnMut() -> Result<T, String>) -> T {
+    let began = Instant::now();
+    loop {
+        match look() {
+            Ok(found) => return found,
+            Err(seen) => assert!(began.elapsed() < patience, "timed out waiting for {what}; last seen: {seen}"),
+        }
+        std::thread::sleep((began.elapsed() / 20).clamp(Duration::from_millis(30), Duration::from_secs(3)));
+    }
+}
+
+#[track_caller]
+pub fn wait_for<T>(what: &str, look: impl FnMut() -> Result<T, String>) -> T {
+    wait_up_to(PATIENCE, what, look)
+}
+
+#[track_caller]
+pub fn wait_until_eq<T: PartialEq<U> + std::fmt::Debug, U: std::fmt::Debug>(mut look: impl FnMut() -> T, wanted: U) {
+    wait_for(&format!("{wanted:?}"), || {
+        let seen = look();
+        if seen == wanted { Ok(()) } else { Err(format!("{seen:?}")) }
+    });
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
+
+/// `base` with the fields of `extra` laid over it.
+pub fn merged(mut base: Value, extra: Value) -> Value {
+    base.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
+    base
+}
+
+pub struct Lab {
+    pub namespace: String,
+    api: objects::Api,
+    manager: RefCell<Option<Manager>>,
+    hosts: RefCell<Vec<String>>,
+}
+
+impl Lab {
+    pub fn without_manager() -> Self {
+        let namespace = format!("s{}", &uuid::Uuid::new_v4().simple().to_string()[..8]);
+        let lab =
+            Self { namespace, api: objects::Api::connect(), manager: RefCell::default(), hosts: RefCell::default() };
+        lab.create(NAMESPACE, &lab.namespace, json!({}));
+        lab
+    }
+
+    pub fn start() -> Self {
+        let lab = Self::without_manager();
+        lab.start_manager(&[]);
+        lab
+    }
+
+    /// With the instance types, the image `empty` and the Cluster `c`, ready for machines.
+    pub fn with_cluster() -> Self {
+        let lab = Self::start();
+        lab.add_catalog();
+        lab.add_cluster(json!({}));
+        lab
+    }
+
+    /// Kills the manager that runs, if any.
+    pub fn start_manager(&self, flags: &[&str]) {
+        self.run_manager(flags, &[]);
+    }
+
+    pub fn run_manager(&self, flags: &[&str], environment: &[(&str, &str)]) {
+        self.kill_manager();
+        self.manager.replace(Some(Manager::start(&self.namespace, flags, environment)));
+    }
+
+    pub fn kill_manager(&self) {
+        self.manager.take();
+    }
+
+    pub fn manager<T>(&self, ask: impl FnOnce(&mut Manager) -> T) -> T {
+        ask(self.manager.borrow_mut().as_mut().unwrap())
+    }
+
+    /// The write requests of the manager's ServiceAccount so far, the Lease's aside.
+    pub fn api_writes(&self) -> Vec<String> {
+        let log = std::fs::read_to_string(lab_path("logs/audit.log")).unwrap_or_default();
+        let entries = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let writes =
+            entries.filter(|entry| entry["stage"] == "ResponseComplete" && entry["objectRef"]["resource"] != "leases");
+        writes.map(|entry| format!("{} {}", entry["verb"], entry["requestURI"])).collect()
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        let log = self.manager.take().map(|manager| manager.log());
+        if let Some(log) = log.filter(|_| std::thread::panicking()) {
+            eprintln!(
+                "--- the manager's last words\n{}",
+                log.lines().rev().take(25).collect::<Vec<_>>().into_iter().rev().collect::<Vec<_>>().join("\n")
+            );
+        }
+        for host in self.hosts.take() {
+            let _ = try_run(&env("LAB"), &["host", "remove", &host], "");
+        }
+        self.remove_all_objects();
+    }
+}

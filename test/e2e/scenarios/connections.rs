@@ -1,0 +1,119 @@
+//! Transports, credentials, and hosts that come and go.
+
+use crate::harness::*;
+
+fn tls_credentials() -> Value {
+    json!({"tls.crt": credential("tls.crt"), "tls.key": credential("tls.key"), "ca.crt": credential("ca.crt")})
+}
+
+#[test]
+fn a_machine_is_made_and_followed_over_every_transport() {
+    let lab = Lab::with_cluster();
+    let host = lab.boot_host("a");
+    lab.create(CREDENTIALS, "ssh", json!({"stringData": host.ssh_credentials()}));
+    lab.create(CREDENTIALS, "tls", json!({"stringData": tls_credentials()}));
+    for transport in ["unix", "tcp", "ssh", "tls"] {
+        let spec = match transport {
+            "unix" => json!({}),
+            "tcp" => json!({"uri": host.uri(transport)}),
+            _ => json!({"uri": host.uri(transport), "credentialsRef": {"name": transport}}),
+        };
+        lab.register(transport, &host, 1, spec);
+        let machine = lab.provision(transport, json!({"driftPolicy": "Report"}));
+        assert_has(&host.seed_file(&machine, "user-data"), MARKER);
+        host.virsh(&format!("suspend {}", uuid_of(&machine)));
+        lab.wait_reason(MACHINE, transport, "DomainNotRunning", "paused");
+        lab.delete_machine(transport);
+        host.assert_clean();
+        lab.delete(HOST, transport);
+        lab.wait_gone(HOST, transport);
+    }
+}
+
+#[test]
+fn bad_ssh_credentials_are_named_and_a_changed_secret_takes_effect() {
+    let lab = Lab::start();
+    let (host, other) = (lab.boot_host("a"), lab.boot_host("other"));
+    lab.register("a", &host, 1, json!({"uri": host.uri("ssh"), "credentialsRef": {"name": "a"}}));
+    lab.wait_reason(HOST, "a", "CredentialsNotFound", "Secret a is not in the namespace capi-libvirt-system");
+    lab.create(CREDENTIALS, "a", json!({"stringData": {"ssh-privatekey": credential("ssh-privatekey")}}));
+    lab.wait_reason(HOST, "a", "InvalidCredentials", "known_hosts is missing");
+
+    let good = host.ssh_credentials();
+    let pinned = text(&good["known_hosts"]);
+    let address = pinned.split(' ').next().unwrap();
+    let others = text(&other.ssh_credentials()["known_hosts"]);
+    let host_key = |host: &Host| std::fs::read_to_string(host.path("etc/ssh/ssh_host_ed25519_key")).unwrap();
+    let mut cases = vec![
+        (json!({"known_hosts": others.replace(others.split(' ').next().unwrap(), address)}), "HostIdentityRejected"),
+        (json!({"ssh-privatekey": host_key(&other)}), "AuthenticationFailed"),
+        (json!({"known_hosts": others}), "HostIdentityRejected"),
+        (
+            json!({"ssh-privatekey": credential("ssh-privatekey").replace('\n', "\r\n"), "known_hosts": format!("# pinned\r\n{}", pinned.trim())}),
+            "Ready",
+        ),
+    ];
+    // Any one of the host's three key types is enough.
+    cases.extend(pinned.lines().flat_map(|line| {
+        [(json!({"ssh-privatekey": "x"}), "InvalidCredentials"), (json!({"known_hosts": line}), "Ready")]
+    }));
+    for (change, reason) in cases {
+        lab.patch(CREDENTIALS, "a", json!({"stringData": merged(good.clone(), change)}));
+        lab.wait_reason(HOST, "a", reason, "");
+    }
+    assert!(!lab.manager(|manager| manager.log()).contains(credential("ssh-privatekey").lines().nth(2).unwrap()));
+}
+
+#[test]
+fn bad_tls_credentials_are_named() {
+    let lab = Lab::start();
+    let host = lab.boot_host("a");
+    let stranger =
+        sh("openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=stranger -keyout - -out -");
+    let (key, certificate) = stranger.split_at(stranger.find("-----BEGIN CERTIFICATE").unwrap());
+    lab.create(CREDENTIALS, "a", json!({"stringData": tls_credentials()}));
+    lab.register("a", &host, 1, json!({"uri": host.uri("tls"), "credentialsRef": {"name": "a"}}));
+    for (change, words) in [(json!({"ca.crt": certificate}), "certificate"), (json!({"tls.key": key}), "key")] {
+        lab.wait_ready(HOST, "a");
+        lab.patch(CREDENTIALS, "a", json!({"stringData": change}));
+        lab.wait_reason(HOST, "a", "InvalidCredentials", words);
+        lab.patch(CREDENTIALS, "a", json!({"stringData": tls_credentials()}));
+    }
+    // The host's certificate is for its own address, and not for this second one.
+    host.sh("ip address add 198.51.100.250/24 dev br0");
+    lab.patch(HOST, "a", json!({"spec": {"uri": "qemu+tls://198.51.100.250/system"}}));
+    lab.wait_reason(HOST, "a", "HostIdentityRejected", "certificate");
+}
+
+#[test]
+fn events_flow_again_after_libvirtd_restarts() {
+    let lab = Lab::with_cluster();
+    let host = lab.add_host("a", 2, json!({}));
+    let uuid = uuid_of(&lab.provision("before", json!({"driftPolicy": "Report"})));
+    host.lab("restart-libvirtd");
+    lab.provision("after", json!({}));
+    // Metadata changes no state, so only an event can bring this news.
+    host.virsh(&format!("metadata {uuid} https://infrastructure.cluster.x-k8s.io/libvirt/v1 --live --config --remove"));
+    lab.wait_reason(MACHINE, "before", "DomainConflict", "does not carry its metadata");
+    assert_eq!(host.running().len(), 2);
+}
+
+#[test]
+fn a_frozen_host_hurts_only_its_own_machines() {
+    let lab = Lab::with_cluster();
+    lab.start_manager(&["--max-concurrent-reconciles", "1"]);
+    let frozen = lab.add_host("frozen", 8, json!({"zone": "cold"}));
+    lab.add_host("well", 2, json!({"zone": "warm"}));
+    lab.provision("old", json!({}));
+    frozen.lab("freeze");
+    (0..5).for_each(|index| lab.add_machine_with(&format!("cold{index}"), json!({}), json!({"failureDomain": "cold"})));
+    lab.add_machine_with("warm", json!({}), json!({"failureDomain": "warm"}));
+    lab.wait_ready(MACHINE, "warm");
+    lab.wait_reason(HOST, "frozen", "HostUnreachable", "");
+    lab.wait_reason(MACHINE, "old", "HostUnreachable", "");
+    let domains = || lab.get(CLUSTER, "c")["status"]["failureDomains"].clone();
+    wait_until_eq(domains, json!([{"name": "cold", "controlPlane": false}, {"name": "warm", "controlPlane": true}]));
+    frozen.lab("thaw");
+    wait_until_eq(|| lab.count_with_reason("Ready"), 7);
+    assert_eq!(frozen.domains().len(), 6);
+}
