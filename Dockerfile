@@ -1,6 +1,7 @@
 # Both must be of one Debian release: the binary links to the system's libvirt.
-ARG BUILD_IMAGE=rust:1.95-bookworm
-ARG RUNTIME_IMAGE=debian:bookworm-slim
+# Debian 12's client can crash when a keepalive meets a call, so this is 13.
+ARG BUILD_IMAGE=rust:1.95-trixie
+ARG RUNTIME_IMAGE=debian:trixie-slim
 
 FROM ${BUILD_IMAGE} AS build
 RUN apt-get update \
@@ -10,9 +11,9 @@ COPY . .
 RUN cargo build --locked --release --bin capi-libvirt
 
 FROM ${RUNTIME_IMAGE}
-# libvirt and libssh look the user up, and fail if it has no entry.
+# libvirt and ssh look the user up, and fail if it has no entry.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates libvirt0 \
+    && apt-get install -y --no-install-recommends ca-certificates libvirt0 openssh-client \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 65532 --user-group --no-create-home --home-dir /tmp --shell /usr/sbin/nologin capi-libvirt
 COPY --from=build /src/target/release/capi-libvirt /usr/local/bin/

@@ -12,7 +12,7 @@ use super::{HostConfig, Notice, Shared, on_thread};
 use crate::hypervisor::{HostError, HostResult, Hypervisor};
 use crate::model::{Domain, Inventory, Link, LinkProblem};
 
-/// With the survey's, that makes four calls at most: a fifth would starve the keepalive.
+/// With the survey's, that makes four calls at most: libvirtd starts with five workers for all of its clients.
 const WORKERS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,15 +1,30 @@
 //! From a LibvirtHost's URI and Secret to the URI that libvirt is given.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::{fs, io};
 
+use percent_encoding::percent_decode_str;
 use url::Url;
 
 use crate::model::{LinkProblem, LinkProblemKind, Sensitive};
 
 /// Other options can run a command or switch off verification.
 const ALLOWED_OPTIONS: [&str; 3] = ["socket", "mode", "proxy"];
+
+const SSH_OPTIONS: [&str; 9] = [
+    "BatchMode=yes",
+    "StrictHostKeyChecking=yes",
+    "GlobalKnownHostsFile=/dev/null",
+    "UpdateHostKeys=no",
+    "IdentitiesOnly=yes",
+    "IdentityAgent=none",
+    "PreferredAuthentications=publickey",
+    "ConnectTimeout=10",
+    "ServerAliveInterval=5",
+];
 
 /// A Secret's data.
 pub type Credentials = BTreeMap<String, Sensitive>;
@@ -37,8 +52,7 @@ impl Endpoint {
         let mut url = Url::parse(uri).map_err(|error| invalid(error.to_string()))?;
         let is_remote = url.host_str().is_some_and(|host| !host.is_empty());
         let (scheme, needs) = match (url.scheme(), is_remote) {
-            // libvirt's own `ssh` transport ignores known_hosts and needs an ssh program.
-            ("qemu+ssh" | "qemu+libssh", true) => ("qemu+libssh", SSH),
+            ("qemu+ssh" | "qemu+libssh", true) => ("qemu+ssh", SSH),
             ("qemu" | "qemu+tls", true) => ("qemu+tls", TLS),
             ("qemu+tcp", true) => ("qemu+tcp", &[][..]),
             ("qemu" | "qemu+unix", false) => ("qemu+unix", &[][..]),
@@ -52,6 +66,9 @@ impl Endpoint {
         {
             return Err(invalid(format!("the option {name:?} is not allowed, or not with that value")));
         }
+        if !matches!(url.path(), "/system" | "/session") {
+            return Err(invalid("the path must be /system or /session".into()));
+        }
         url.set_scheme(scheme).map_err(|()| invalid("the transport cannot be used with this URI".into()))?;
         let files =
             needs.iter().map(|need| Ok((need.1, need.read(credentials)?))).collect::<Result<_, LinkProblem>>()?;
@@ -62,26 +79,47 @@ impl Endpoint {
         &self.url
     }
 
+    pub fn is_ssh(&self) -> bool {
+        self.url.scheme() == "qemu+ssh"
+    }
+
     pub fn needs_files(&self) -> bool {
         !self.files.is_empty()
     }
 
-    /// Writes the credentials to a private folder, since libvirt reads them only from files, and gives the URI that names them.
-    pub fn materialize(&self, folder: &Path) -> io::Result<String> {
-        for (name, content) in &self.files {
-            fs::write(folder.join(name), &content.0)?;
+    /// libvirt and ssh read credentials only from files.
+    pub fn write_files(&self, folder: &Path) -> io::Result<()> {
+        self.files.iter().try_for_each(|(name, content)| {
+            File::options().write(true).create_new(true).mode(0o600).open(folder.join(name))?.write_all(&content.0)
+        })
+    }
+
+    /// For an `ssh` that reads no configuration, asks nothing, and trusts only the files in `folder`.
+    pub fn ssh_arguments(&self, folder: &Path) -> Vec<String> {
+        let path = |name: &str| folder.join(name).display().to_string();
+        let mut arguments = ["-F", "none", "-T", "-i", &path("key")].map(str::to_owned).to_vec();
+        let known_hosts = format!("UserKnownHostsFile={}", path("known_hosts"));
+        arguments.extend(SSH_OPTIONS.into_iter().chain([&*known_hosts]).map(|option| format!("-o{option}")));
+        arguments.extend(self.url.port().map(|port| format!("-p{port}")));
+        let user = percent_decode_str(self.url.username()).decode_utf8_lossy();
+        arguments.extend((!user.is_empty()).then(|| format!("-l{user}")));
+        let host = self.url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        arguments.extend(["--".to_owned(), host.to_owned(), self.remote_command()]);
+        arguments
+    }
+
+    /// virt-ssh-helper finds the daemon, modular or not. Every value in here was checked to be plain.
+    fn remote_command(&self) -> String {
+        let option = |name: &str| self.url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value);
+        match (option("socket"), option("proxy").as_deref()) {
+            (Some(socket), _) => format!("nc -U -- {socket}"),
+            (None, Some("netcat")) => "nc -U /run/libvirt/libvirt-sock".to_owned(),
+            _ => format!(
+                "virt-ssh-helper 'qemu://{}?mode={}'",
+                self.url.path(),
+                option("mode").as_deref().unwrap_or("auto")
+            ),
         }
-        let mut url = self.url.clone();
-        if url.scheme() == "qemu+libssh" {
-            url.query_pairs_mut()
-                .append_pair("keyfile", &folder.join("key").to_string_lossy())
-                .append_pair("known_hosts", &folder.join("known_hosts").to_string_lossy())
-                .append_pair("known_hosts_verify", "normal")
-                .append_pair("sshauth", "privkey");
-        } else {
-            url.query_pairs_mut().append_pair("pkipath", &folder.to_string_lossy());
-        }
-        Ok(url.into())
     }
 }
 
@@ -99,7 +137,7 @@ impl Need {
             let wanted = if *key == "known_hosts" { "lines as ssh-keyscan prints them" } else { "PEM" };
             return Err(invalid(&format!("does not hold {wanted}")));
         }
-        // libssh takes neither CRLF nor a key without its last newline.
+        // ssh takes neither CRLF nor a key without its last newline.
         let lines = text.trim_start_matches('\u{feff}').trim().lines().map(|line| format!("{}\n", line.trim()));
         Ok(Sensitive(lines.collect::<String>().into_bytes()))
     }
@@ -116,13 +154,12 @@ mod tests {
     const KEY: &str = "-----BEGIN OPENSSH PRIVATE KEY-----\nabc\n-----END OPENSSH PRIVATE KEY-----\n";
 
     #[test]
-    fn ssh_goes_through_libssh_with_the_host_key_checked() {
-        let endpoint = Endpoint::new("qemu+ssh://capi@a.example:2222/system", Some(&ssh(KEY, "a AAAA"))).unwrap();
-        let folder = tempfile::tempdir().unwrap();
-        let uri = endpoint.materialize(folder.path()).unwrap();
-        assert!(uri.starts_with("qemu+libssh://capi@a.example:2222/system?keyfile="), "{uri}");
-        assert!(uri.contains("known_hosts_verify=normal"));
-        assert_eq!(fs::read_to_string(folder.path().join("known_hosts")).unwrap(), "a AAAA\n");
+    fn ssh_is_told_the_user_the_port_and_the_only_keys_to_trust() {
+        let endpoint =
+            Endpoint::new("qemu+ssh://capi%40ad@[2001:db8::1]:2222/system", Some(&ssh(KEY, "a AAAA"))).unwrap();
+        let line = endpoint.ssh_arguments(Path::new("/f")).join(" ");
+        let end = "-oUserKnownHostsFile=/f/known_hosts -p2222 -lcapi@ad -- 2001:db8::1 virt-ssh-helper 'qemu:///system?mode=auto'";
+        assert!(line.ends_with(end) && line.contains("-oStrictHostKeyChecking=yes"), "{line}");
     }
 
     #[test]
@@ -139,6 +176,7 @@ mod tests {
             "qemu+tls://a/system?no_verify=1",
             "qemu+ssh://a/system?known_hosts_verify=ignore",
             "qemu+ssh://a/system?socket=/x;true",
+            "qemu+ssh://a/system';true'",
             "test:///default",
         ] {
             assert_eq!(Endpoint::new(uri, None).unwrap_err().kind, LinkProblemKind::InvalidUri, "{uri}");

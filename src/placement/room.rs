@@ -24,12 +24,12 @@ impl Usage {
         let mut usage = Self::default();
         let mut counted = BTreeSet::new();
         for (key, holding) in holdings.into_iter().flatten() {
-            let Some(resolved) = &holding.binding.resolved else { continue };
             // A binding that merely copies a domain's UUID must not hide that domain.
             let domain = inventory
                 .and_then(|inventory| inventory.domains.get(&holding.binding.uuid))
                 .filter(|domain| domain.is_for(key));
             counted.extend(domain.map(|_| holding.binding.uuid));
+            let Some(resolved) = &holding.binding.resolved else { continue };
             let (cpu, memory) = domain.map_or((0, Bytes(0)), |domain| (domain.cpu, domain.memory));
             usage.add(
                 resolved.cpu.max(cpu),

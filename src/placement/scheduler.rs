@@ -263,7 +263,9 @@ impl Scheduler {
             }
             return verdict;
         };
-        let own = self.swap(key, None);
+        // While it is judged, a machine takes no room from itself, through its binding or through its paused domain.
+        let weightless = Arc::new(Binding { resolved: None, ..(*binding).clone() });
+        let own = self.swap(key, Some(Holding { binding: weightless, peer: None, is_machine: false }));
         let verdict = self
             .relocate(&request, &binding)
             .or_else(|| (!is_granted).then(|| self.admit(key, &request, &binding)).flatten());
@@ -323,7 +325,7 @@ impl Scheduler {
         let domain = link.and_then(Link::inventory).and_then(|inventory| inventory.domains.get(&claim.uuid));
         let mut neighbours = self.ledger.on(&claim.host).into_iter().flatten();
         let is_taken = domain.map_or_else(
-            || neighbours.any(|(_, other)| other.binding.uuid == claim.uuid),
+            || neighbours.any(|(other, holding)| other != key && holding.binding.uuid == claim.uuid),
             |domain| !domain.is_for(key),
         );
         let choice = if is_taken {

@@ -295,6 +295,20 @@ fn a_binding_written_by_hand_passes_the_checks_of_a_placement() {
 }
 
 #[test]
+fn after_a_restart_a_half_made_machine_keeps_the_room_that_its_own_domain_fills() {
+    let binding = World::new(&[("a", 2)]).set("m", wants(json!({}))).binding("m");
+    let (mut world, mut host, mut own) = (World::new(&[]), inventory("a", 2), foreign_domain(2, Power::Paused, false));
+    Arc::make_mut(&mut own).owner =
+        Some(Owner { machine: key("m"), management_cluster: String::new(), scrubbed: false });
+    host.domains.insert(binding.uuid, own);
+    world.host("a", json!({}), host);
+    assert_eq!(
+        world.set("m", MachineFacts { binding: Some(binding.clone()), ..wants(json!({})) }).binding("m"),
+        binding
+    );
+}
+
+#[test]
 fn a_failing_machine_moves_only_if_another_host_would_take_it() {
     let mut world = World::new(&[("a", 8)]);
     let binding = world.set("m", wants(json!({}))).binding("m");

@@ -80,7 +80,7 @@ fn copy_of(volume: &VolumeRef) -> VolumeRef {
     VolumeRef { pool: volume.pool.clone(), name: name.to_owned() }
 }
 
-/// Long work gets a connection of its own, so that it starves neither the keepalive nor the machines' jobs.
+/// Long work gets a connection of its own, so that it does not hold up the machines' jobs.
 async fn on_own_connection(
     session: &Arc<Session>,
     work: impl FnOnce(&dyn Hypervisor) -> anyhow::Result<()> + Send + 'static,

@@ -28,7 +28,7 @@ pub fn start_event_loop() {
         virt::error::clear_error_callback();
         // SAFETY: as above.
         unsafe { sys::virEventRegisterDefaultImpl() };
-        thread::spawn(|| {
+        let _ = thread::Builder::new().name("libvirt-events".into()).spawn(|| {
             loop {
                 // SAFETY: the default implementation is registered, and only this thread runs it.
                 unsafe { sys::virEventRunDefaultImpl() };

@@ -114,10 +114,25 @@ impl Lab {
         self.apply(&sh("cat \"$LAB_DIR\"/repository/infrastructure-libvirt/*/instance-types.yaml"));
     }
 
-    /// Lets the management API server stand in for the workload cluster's.
-    pub fn add_stand_in_kubeconfig(&self) {
+    /// Registers a Node with no provider ID in the stand-in, and waits until its Machine has found it.
+    pub fn join_node(&self, machine: &Value) {
+        let (name, node) = (name_of(machine), format!("node-{}", name_of(machine)));
+        self.create(NODE, &node, json!({"status": {"nodeInfo": {"systemUUID": uuid_of(machine).to_uppercase()}}}));
+        wait_until_eq(|| self.get(NODE, &node)["spec"]["providerID"].clone(), machine["spec"]["providerID"].clone());
+        // Without a control plane, Cluster API watches no Nodes.
+        self.patch(CAPI_MACHINE, &name, json!({"metadata": {"annotations": {"look": "again"}}}));
+        wait_until_eq(|| self.get(CAPI_MACHINE, &name)["status"]["nodeRef"]["name"].clone(), json!(node));
+    }
+
+    /// As [`Self::with_cluster`], with the management API server standing in for the workload cluster's.
+    pub fn with_stand_in() -> Self {
+        let lab = Self::start();
         let value = run("kubectl", &["config", "view", "--flatten"]);
         let metadata = json!({"labels": {"cluster.x-k8s.io/cluster-name": "c"}});
-        self.create(SECRET, "c-kubeconfig", json!({"metadata": metadata, "stringData": {"value": value}}));
+        // First, or Cluster API tries again only after 30 s.
+        lab.create(SECRET, "c-kubeconfig", json!({"metadata": metadata, "stringData": {"value": value}}));
+        lab.add_catalog();
+        lab.add_cluster(json!({}));
+        lab
     }
 }

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::net::TcpListener;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 
 use super::*;
 
@@ -40,8 +40,12 @@ impl Manager {
         fs::read_to_string(&self.log).unwrap()
     }
 
+    pub fn exit_status(&mut self) -> Option<ExitStatus> {
+        self.process.0.try_wait().unwrap()
+    }
+
     pub fn exit_code(&mut self) -> Option<i32> {
-        self.process.0.try_wait().unwrap().and_then(|status| status.code())
+        self.exit_status()?.code()
     }
 
     pub fn is_ready(&self) -> bool {
@@ -55,7 +59,12 @@ impl Manager {
     }
 
     pub fn leads(&self) -> bool {
-        self.metrics().contains("capi_libvirt_leader 1")
+        self.metrics().lines().any(|line| line == "capi_libvirt_leader 1")
+    }
+
+    pub fn threads_in_libvirt(&self) -> usize {
+        let tasks = fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().flatten();
+        tasks.filter(|task| fs::read_to_string(task.path().join("comm")).is_ok_and(|name| name == "libvirt\n")).count()
     }
 
     /// The most memory that it has had resident, in KiB.

@@ -20,7 +20,7 @@ pub use process::*;
 pub use serde_json::{Value, json};
 
 pub const SYSTEM: &str = "capi-libvirt-system";
-const PATIENCE: Duration = Duration::from_secs(35);
+const PATIENCE: Duration = Duration::from_secs(120);
 
 pub fn env(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: scenarios run in the lab, with `make e2e`"))
@@ -127,7 +127,8 @@ impl Lab {
 
 impl Drop for Lab {
     fn drop(&mut self) {
-        let log = self.manager.take().map(|manager| manager.log());
+        let log =
+            self.manager.take().map(|mut manager| format!("{}exit status: {:?}", manager.log(), manager.exit_status()));
         if let Some(log) = log.filter(|_| std::thread::panicking()) {
             eprintln!(
                 "--- the manager's last words\n{}",

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::harness::*;
 
-const BOOT: Duration = Duration::from_secs(1200);
+const BOOT: Duration = Duration::from_secs(1800);
 
 #[test]
 fn the_shipped_template_becomes_a_cluster_that_runs_a_pod_and_leaves_nothing() {

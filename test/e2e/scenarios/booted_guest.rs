@@ -21,7 +21,7 @@ const REPORT: &str = r#"
 
 #[test]
 fn a_guest_from_a_url_has_its_addresses_disks_and_firmware_before_and_after_a_reboot() {
-    let (lab, web) = (Lab::with_cluster(), WebServer::start());
+    let (lab, web) = (Lab::with_stand_in(), WebServer::start());
     let host = lab.boot_host("a");
     host.virsh("net-start default");
     host.add_pool("ssd", "10G");
@@ -39,7 +39,6 @@ fn a_guest_from_a_url_has_its_addresses_disks_and_firmware_before_and_after_a_re
     lab.create(TYPE, "guest", json!({"spec": {"cpu": 2, "memory": "1Gi"}}));
     lab.add_ip_pool("v4", "198.51.100.210", 24, Some("198.51.100.1"));
     lab.add_ip_pool("v6", "2001:db8::210", 64, Some("2001:db8::1"));
-    lab.add_stand_in_kubeconfig();
     lab.patch(
         SECRET,
         "bootstrap",
@@ -81,7 +80,7 @@ fn a_guest_from_a_url_has_its_addresses_disks_and_firmware_before_and_after_a_re
     };
     check("true");
 
-    lab.create(NODE, "guest", json!({"status": {"nodeInfo": {"systemUUID": uuid_of(&machine)}}}));
+    lab.join_node(&machine);
     wait_until_eq(|| host.seed_file(&machine, "user-data").contains(MARKER), false);
     let first_boot = host.in_guest(&machine, "cat /proc/sys/kernel/random/boot_id").unwrap();
     host.virsh(&format!("reboot {} --mode agent", uuid_of(&machine)));

@@ -16,10 +16,6 @@ fn provision_with(lab: &Lab, name: &str, format: &str, value: &[u8], spec: Value
     lab.wait_ready(MACHINE, name)
 }
 
-fn register_node(lab: &Lab, name: &str, system_uuid: &str) {
-    lab.create(NODE, name, json!({"status": {"nodeInfo": {"systemUUID": system_uuid}}}));
-}
-
 #[test]
 fn user_data_is_passed_on_byte_for_byte() {
     let lab = Lab::with_cluster();
@@ -67,8 +63,10 @@ fn ignition_data_goes_through_fw_cfg_and_the_real_ignition_reads_it() {
         json!({"interfaces": [{"name": "eth0", "addressesFromPools": [pool_ref("nodes")]}]}),
     );
     let work = tempfile::TempDir::new_in(env("LAB_DIR")).unwrap();
+    // Ignition ends by relabelling for SELinux, which is not here.
     let written = host.sh(&format!(
-        "cd {}; mkdir -p root/etc; export IGNITION_CONFIG_FILE={} IGNITION_SYSTEM_CONFIG_DIR=$PWD/none
+        "cd {}; export IGNITION_CONFIG_FILE={} IGNITION_SYSTEM_CONFIG_DIR=$PWD/none
+         mkdir -p root/etc/selinux tools; echo SELINUXTYPE=none >root/etc/selinux/config; ln -s /bin/true tools/setfiles; PATH=$PWD/tools:$PATH
          for stage in fetch files; do ignition -platform file -stage $stage -root $PWD/root -config-cache $PWD/cache -state-file $PWD/state -neednet $PWD/net -log-to-stdout >&2; done
          cat root/marker root/etc/hostname root/etc/systemd/network/10-eth0.network",
         work.path().display(),
@@ -82,17 +80,16 @@ fn ignition_data_goes_through_fw_cfg_and_the_real_ignition_reads_it() {
 
 #[test]
 fn a_node_gets_its_provider_id_by_system_uuid_and_then_the_host_forgets_the_bootstrap_data() {
-    let lab = Lab::with_cluster();
+    let lab = Lab::with_stand_in();
     let host = lab.add_host("a", 2, json!({}));
-    lab.add_stand_in_kubeconfig();
     let ignition = format!(r#"{{"ignition": {{"version": "3.3.0"}}, "x": "{MARKER}"}}"#);
     let machines = [
         (lab.provision("m", json!({})), "seed.iso"),
         (provision_with(&lab, "i", "ignition", ignition.as_bytes(), json!({})), "ignition.json"),
     ];
-    register_node(&lab, "stranger", "00000000-0000-4000-8000-000000000000");
+    lab.create(NODE, "stranger", json!({"status": {"nodeInfo": {"systemUUID": uuid::Uuid::new_v4()}}}));
     for (machine, file) in &machines {
-        let (name, path) = (name_of(machine), host.volume(machine, file));
+        let path = host.volume(machine, file);
         let holds_secret = || String::from_utf8_lossy(&fs::read(&path).unwrap()).contains(MARKER);
         let kept = || {
             (
@@ -103,11 +100,7 @@ fn a_node_gets_its_provider_id_by_system_uuid_and_then_the_host_forgets_the_boot
         };
         let before = kept();
         assert!(holds_secret());
-        register_node(&lab, &format!("node-{name}"), &uuid_of(machine).to_uppercase());
-        wait_until_eq(
-            || lab.get(CAPI_MACHINE, &name)["status"]["nodeRef"]["name"].clone(),
-            json!(format!("node-{name}")),
-        );
+        lab.join_node(machine);
         wait_until_eq(holds_secret, false);
         assert_eq!(kept(), before);
     }

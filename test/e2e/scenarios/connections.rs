@@ -111,6 +111,8 @@ fn a_frozen_host_hurts_only_its_own_machines() {
     lab.wait_ready(MACHINE, "warm");
     lab.wait_reason(HOST, "frozen", "HostUnreachable", "");
     lab.wait_reason(MACHINE, "old", "HostUnreachable", "");
+    // Several calls were in flight, and all must come back but the one attempt to reconnect.
+    wait_until_eq(|| lab.manager(|manager| manager.threads_in_libvirt()) <= 1, true);
     let domains = || lab.get(CLUSTER, "c")["status"]["failureDomains"].clone();
     wait_until_eq(domains, json!([{"name": "cold", "controlPlane": false}, {"name": "warm", "controlPlane": true}]));
     frozen.lab("thaw");

@@ -22,7 +22,8 @@ kubectl get -o json customresourcedefinitions,mutatingwebhookconfigurations,vali
   jq -c --argjson ports "$ports" --rawfile ca "$LAB_DIR/pki/ca.crt" -f "$LAB_SOURCE/run/webhooks.jq" |
   kubectl replace --validate=false -f - >"$LAB_DIR/logs/webhooks.log"
 
-manager capi --health-addr --feature-gates=ClusterTopology=true
+# The rate limit would make every machine wait a second for each of its steps.
+manager capi --health-addr --feature-gates=ClusterTopology=true,ReconcilerRateLimiting=false
 manager capi-kubeadm-bootstrap --health-addr --feature-gates=KubeadmBootstrapFormatIgnition=true
 manager capi-kubeadm-control-plane --health-addr \
   --feature-gates=ClusterTopology=true,KubeadmBootstrapFormatIgnition=true

@@ -1,0 +1,359 @@
+//! [`Hypervisor`] on one connection to a real libvirt daemon.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
+
+use uuid::Uuid;
+use virt::connect::Connect;
+use virt::error::{Error, ErrorNumber};
+use virt::storage_pool::StoragePool;
+use virt::storage_vol::StorageVol;
+use virt::stream::Stream;
+use virt::sys;
+
+use super::ffi;
+use super::tunnel::Tunnel;
+use crate::hypervisor::xml::read::{self, parse};
+use crate::hypervisor::{
+    AddressSource, DomainCommand, HostError, HostResult, Hypervisor, SeenAddress, Volume, VolumeSpec, xml,
+};
+use crate::model::{
+    Bytes, DiskFile, DiskUse, Domain, DomainSpec, DomainState, HostFacts, Network, Pool, Power, VolumeRef,
+};
+
+type VirtDomain = virt::domain::Domain;
+
+/// libvirt's largest stream message for old clients; larger sends are split anyway.
+const CHUNK: usize = 256 * 1024 - 24;
+const LONGEST_BACKING_CHAIN: usize = 16;
+const AGENT_TIMEOUT_SECONDS: i32 = 5;
+
+pub struct Daemon {
+    pub connection: ffi::Connection,
+    pub _tunnel: Option<Tunnel>,
+}
+
+/// The `virt` crate panics on a NUL.
+fn c_safe(text: &str) -> HostResult<&str> {
+    if text.contains('\0') { Err(HostError::Refused("a name holds a NUL character".into())) } else { Ok(text) }
+}
+
+/// Turns "there is no such thing", and no other error, into `None`.
+fn found<T>(result: Result<T, Error>, absent: ErrorNumber) -> Result<Option<T>, Error> {
+    match result {
+        Err(error) if error.code() == absent => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+impl Daemon {
+    fn connect(&self) -> &Connect {
+        &self.connection.connect
+    }
+
+    /// Runs libvirt calls, and sorts their failure by remedy.
+    fn call<T>(&self, calls: impl FnOnce(&Connect) -> Result<T, Error>) -> HostResult<T> {
+        calls(self.connect()).map_err(|error| {
+            let message = error.message().trim().to_owned();
+            if self.connect().is_alive().unwrap_or(false) {
+                HostError::Refused(message)
+            } else {
+                HostError::Disconnected(message)
+            }
+        })
+    }
+
+    fn lookup_pool(&self, name: &str) -> HostResult<StoragePool> {
+        let name = c_safe(name)?;
+        self.call(|connect| StoragePool::lookup_by_name(connect, name))
+    }
+
+    fn lookup_volume(&self, volume: &VolumeRef) -> HostResult<Option<StorageVol>> {
+        let (pool, name) = (self.lookup_pool(&volume.pool)?, c_safe(&volume.name)?);
+        self.call(|_| found(StorageVol::lookup_by_name(&pool, name), ErrorNumber::NoStorageVolume))
+    }
+
+    fn existing_volume(&self, volume: &VolumeRef) -> HostResult<StorageVol> {
+        self.lookup_volume(volume)?
+            .ok_or_else(|| HostError::Refused(format!("pool {} has no volume {}", volume.pool, volume.name)))
+    }
+
+    fn volume_at(&self, path: &str) -> HostResult<Option<StorageVol>> {
+        let path = c_safe(path)?;
+        self.call(|connect| found(StorageVol::lookup_by_path(connect, path), ErrorNumber::NoStorageVolume))
+    }
+
+    fn describe(&self, volume: &StorageVol) -> HostResult<read::VolumeXml> {
+        parse(&self.call(|_| volume.get_xml_desc(0))?)
+    }
+
+    /// A disk that is in no active pool takes no room that we count.
+    fn disk_use(&self, source: &read::Source) -> HostResult<Option<DiskUse>> {
+        let measure = || {
+            let volume = match (&source.file, &source.pool, &source.volume) {
+                (Some(path), ..) => self.volume_at(path)?,
+                (_, Some(pool), Some(name)) => {
+                    self.lookup_volume(&VolumeRef { pool: pool.clone(), name: name.clone() })?
+                }
+                _ => None,
+            };
+            let Some(volume) = volume else { return Ok(None) };
+            self.call(|_| {
+                Ok(Some(DiskUse {
+                    pool: StoragePool::lookup_by_volume(&volume)?.get_name()?,
+                    size: Bytes(volume.get_info()?.capacity),
+                }))
+            })
+        };
+        match measure() {
+            Err(HostError::Refused(_)) => Ok(None),
+            other => other,
+        }
+    }
+
+    fn uuids(&self, flags: u32) -> HostResult<BTreeSet<Uuid>> {
+        self.call(|connect| connect.list_all_domains(flags)?.iter().map(VirtDomain::get_uuid).collect())
+    }
+}
+
+fn power(state: u32, reason: i32) -> (Power, Option<&'static str>) {
+    match (state, reason as u32) {
+        (sys::VIR_DOMAIN_PAUSED, sys::VIR_DOMAIN_PAUSED_IOERROR) => {
+            (Power::Paused, Some("a disk error, most often a full pool"))
+        }
+        (sys::VIR_DOMAIN_PAUSED, _) => (Power::Paused, None),
+        (sys::VIR_DOMAIN_SHUTOFF, sys::VIR_DOMAIN_SHUTOFF_CRASHED) => (Power::Off, Some("it crashed")),
+        (sys::VIR_DOMAIN_SHUTOFF, sys::VIR_DOMAIN_SHUTOFF_DESTROYED) => (Power::Off, Some("it was forced off")),
+        (sys::VIR_DOMAIN_SHUTOFF, sys::VIR_DOMAIN_SHUTOFF_SHUTDOWN) => (Power::Off, Some("it was shut down")),
+        (sys::VIR_DOMAIN_SHUTOFF, _) => (Power::Off, None),
+        _ => (Power::Running, None),
+    }
+}
+
+impl Hypervisor for Daemon {
+    fn facts(&self) -> HostResult<HostFacts> {
+        let (capabilities, node, libvirt_version) = self
+            .call(|connect| Ok((connect.get_capabilities()?, connect.get_node_info()?, connect.get_lib_version()?)))?;
+        let capabilities: read::Capabilities = parse(&capabilities)?;
+        let (uuid, guests) = (capabilities.host_uuid(), capabilities.guests());
+        Ok(HostFacts { uuid, libvirt_version, cpu: node.cpus.into(), memory: Bytes::kib(node.memory), guests })
+    }
+
+    fn domain_states(&self) -> HostResult<BTreeMap<Uuid, DomainState>> {
+        let all = self.uuids(0)?;
+        let off = self.uuids(sys::VIR_CONNECT_LIST_DOMAINS_SHUTOFF)?;
+        let paused = self.uuids(sys::VIR_CONNECT_LIST_DOMAINS_PAUSED)?;
+        let autostart = self.uuids(sys::VIR_CONNECT_LIST_DOMAINS_AUTOSTART)?;
+        let transient = self.uuids(sys::VIR_CONNECT_LIST_DOMAINS_TRANSIENT)?;
+        let state = |uuid: &Uuid| DomainState {
+            power: match (off.contains(uuid), paused.contains(uuid)) {
+                (true, _) => Power::Off,
+                (_, true) => Power::Paused,
+                _ => Power::Running,
+            },
+            autostart: autostart.contains(uuid),
+            persistent: !transient.contains(uuid),
+        };
+        Ok(all.iter().map(|uuid| (*uuid, state(uuid))).collect())
+    }
+
+    fn domain(&self, uuid: Uuid) -> HostResult<Option<Domain>> {
+        let read_all = |connect: &Connect| {
+            let domain = VirtDomain::lookup_by_uuid(connect, uuid)?;
+            let (state, reason) = domain.get_state()?;
+            let (power, cause) = power(state, reason);
+            let state = DomainState { power, autostart: domain.get_autostart()?, persistent: domain.is_persistent()? };
+            let metadata = domain.get_metadata(sys::VIR_DOMAIN_METADATA_ELEMENT as i32, Some(xml::METADATA_URI), 0);
+            Ok((state, cause, found(metadata, ErrorNumber::NoDomainMetadata)?, domain.get_xml_desc(0)?))
+        };
+        let Some((state, cause, metadata, definition)) =
+            self.call(|connect| found(read_all(connect), ErrorNumber::NoDomain))?
+        else {
+            return Ok(None);
+        };
+        let definition: read::DomainXml = parse(&definition)?;
+        let disks = definition.writable_disks().filter_map(|source| self.disk_use(source).transpose());
+        Ok(Some(Domain {
+            state,
+            cause,
+            // Metadata that cannot be read proves nothing, so the domain is not ours.
+            owner: metadata.and_then(|xml| parse::<read::OwnerXml>(&xml).ok()).map(Into::into),
+            cpu: definition.cpu(),
+            memory: definition.memory(),
+            disks: disks.collect::<HostResult<_>>()?,
+            files: definition.files(),
+            pci_addresses: definition.pci_addresses(),
+            name: definition.name,
+        }))
+    }
+
+    fn define(&self, spec: &DomainSpec) -> HostResult<()> {
+        let xml = xml::domain(spec);
+        let xml = c_safe(&xml)?;
+        self.call(|connect| VirtDomain::define_xml(connect, xml).map(drop))
+    }
+
+    fn command(&self, uuid: Uuid, command: &DomainCommand) -> HostResult<()> {
+        self.call(|connect| {
+            let domain = VirtDomain::lookup_by_uuid(connect, uuid)?;
+            match command {
+                DomainCommand::StartPaused => domain.create_with_flags(sys::VIR_DOMAIN_START_PAUSED).map(drop),
+                DomainCommand::Resume => domain.resume().map(drop),
+                DomainCommand::SetAutostart => domain.set_autostart(true).map(drop),
+                DomainCommand::Stamp(owner) => {
+                    let live = if domain.is_active()? { sys::VIR_DOMAIN_AFFECT_LIVE } else { 0 };
+                    let (kind, flags) = (sys::VIR_DOMAIN_METADATA_ELEMENT as i32, sys::VIR_DOMAIN_AFFECT_CONFIG | live);
+                    domain
+                        .set_metadata(
+                            kind,
+                            Some(&xml::owner(owner)),
+                            Some(xml::METADATA_PREFIX),
+                            Some(xml::METADATA_URI),
+                            flags,
+                        )
+                        .map(drop)
+                }
+                DomainCommand::Destroy => domain.destroy(),
+                // TPM state goes by default, and older daemons refuse the flag for it.
+                DomainCommand::Undefine => domain.undefine_flags(
+                    sys::VIR_DOMAIN_UNDEFINE_MANAGED_SAVE
+                        | sys::VIR_DOMAIN_UNDEFINE_SNAPSHOTS_METADATA
+                        | sys::VIR_DOMAIN_UNDEFINE_CHECKPOINTS_METADATA
+                        | sys::VIR_DOMAIN_UNDEFINE_NVRAM,
+                ),
+            }
+        })
+    }
+
+    fn addresses(&self, uuid: Uuid, source: AddressSource) -> HostResult<Vec<SeenAddress>> {
+        self.call(|connect| {
+            let domain = VirtDomain::lookup_by_uuid(connect, uuid)?;
+            let source = match source {
+                AddressSource::Agent => {
+                    ffi::limit_agent_wait(&domain, AGENT_TIMEOUT_SECONDS)?;
+                    sys::VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_AGENT
+                }
+                AddressSource::Lease => sys::VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_LEASE,
+                AddressSource::Arp => sys::VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_ARP,
+            };
+            ffi::interface_addresses(&domain, source)
+        })
+    }
+
+    fn networks(&self) -> HostResult<BTreeMap<String, Network>> {
+        let mut networks = BTreeMap::new();
+        for network in self.call(|connect| connect.list_all_networks(0))? {
+            let read_all =
+                || Ok((network.get_name()?, network.is_active()?, network.get_autostart()?, network.get_xml_desc(0)?));
+            if let Some((name, active, autostart, xml)) = self.call(|_| found(read_all(), ErrorNumber::NoNetwork))? {
+                networks.insert(name, Network { active, autostart, kind: parse::<read::NetworkXml>(&xml)?.kind() });
+            }
+        }
+        Ok(networks)
+    }
+
+    fn pool_names(&self) -> HostResult<Vec<String>> {
+        self.call(|connect| connect.list_all_storage_pools(0)?.iter().map(StoragePool::get_name).collect())
+    }
+
+    fn pool(&self, name: &str) -> HostResult<Option<Pool>> {
+        let name = c_safe(name)?;
+        let read_all = |connect: &Connect| {
+            let pool = StoragePool::lookup_by_name(connect, name)?;
+            Ok((pool.is_active()?, pool.get_autostart()?, pool.get_xml_desc(0)?))
+        };
+        let Some((active, autostart, xml)) =
+            self.call(|connect| found(read_all(connect), ErrorNumber::NoStoragePool))?
+        else {
+            return Ok(None);
+        };
+        let read::PoolXml { kind, capacity, available } = parse(&xml)?;
+        Ok(Some(Pool { kind, active, autostart, capacity: Bytes(capacity.value), available: Bytes(available.value) }))
+    }
+
+    fn refresh_pool(&self, name: &str) -> HostResult<()> {
+        let pool = self.lookup_pool(name)?;
+        self.call(|_| pool.refresh(0).map(drop))
+    }
+
+    fn volume_names(&self, pool: &str) -> HostResult<Vec<String>> {
+        let pool = self.lookup_pool(pool)?;
+        self.call(|_| pool.list_all_volumes(0)?.iter().map(StorageVol::get_name).collect())
+    }
+
+    fn volume(&self, volume: &VolumeRef) -> HostResult<Option<Volume>> {
+        let Some(volume) = self.lookup_volume(volume)? else { return Ok(None) };
+        let xml = self.describe(&volume)?;
+        let mut backing: Vec<DiskFile> = Vec::new();
+        let mut next = xml.backing_store;
+        while let Some(file) = next.filter(|_| backing.len() < LONGEST_BACKING_CHAIN).map(DiskFile::from) {
+            // A raw file has no backing file, whatever a probe makes of its bytes.
+            let known = if file.format == "raw" { None } else { self.volume_at(&file.path)? };
+            next = known.map(|volume| self.describe(&volume)).transpose()?.and_then(|xml| xml.backing_store);
+            backing.push(file);
+        }
+        Ok(Some(Volume { file: xml.target.into(), capacity: Bytes(xml.capacity.value), backing }))
+    }
+
+    fn create_volume(&self, volume: &VolumeRef, spec: &VolumeSpec) -> HostResult<()> {
+        let (pool, xml) = (self.lookup_pool(&volume.pool)?, xml::volume(&volume.name, spec));
+        let xml = c_safe(&xml)?;
+        let VolumeSpec::CopyOf { source, size } = spec else {
+            return self.call(|_| StorageVol::create_xml(&pool, xml, 0).map(drop));
+        };
+        let source = self.existing_volume(source)?;
+        self.call(|_| {
+            // qemu-img gives the copy its source's size, whatever was asked for.
+            let copy = StorageVol::create_xml_from(&pool, xml, &source, 0)?;
+            if copy.get_info()?.capacity < size.0 { copy.resize(size.0, 0).map(drop) } else { Ok(()) }
+        })
+    }
+
+    fn write_volume(&self, volume: &VolumeRef, offset: u64, data: &mut dyn Read) -> HostResult<()> {
+        let volume = self.existing_volume(volume)?;
+        let stream = self.call(|connect| Stream::new(connect, 0))?;
+        self.call(|_| volume.upload(&stream, offset, 0, 0))?;
+        let mut chunk = Vec::with_capacity(CHUNK);
+        let mut send_all = || loop {
+            chunk.clear();
+            data.take(CHUNK as u64).read_to_end(&mut chunk).map_err(|error| HostError::Refused(error.to_string()))?;
+            if chunk.is_empty() {
+                return Ok(());
+            }
+            let mut rest = &chunk[..];
+            while !rest.is_empty() {
+                rest = &rest[self.call(|_| stream.send(rest))?..];
+            }
+        };
+        match send_all() {
+            Ok(()) => self.call(|_| stream.finish()),
+            Err(error) => {
+                let _ = stream.abort();
+                Err(error)
+            }
+        }
+    }
+
+    fn read_volume(&self, volume: &VolumeRef, offset: u64, limit: u64) -> HostResult<Vec<u8>> {
+        let volume = self.existing_volume(volume)?;
+        self.call(|connect| {
+            let stream = Stream::new(connect, 0)?;
+            volume.download(&stream, offset, limit, 0)?;
+            let (mut content, mut chunk) = (Vec::new(), vec![0; CHUNK]);
+            while let length @ 1.. = stream.recv(&mut chunk)? {
+                content.extend_from_slice(&chunk[..length]);
+            }
+            stream.finish().map(|()| content)
+        })
+    }
+
+    fn volume_length(&self, volume: &VolumeRef) -> HostResult<u64> {
+        let volume = self.existing_volume(volume)?;
+        self.call(|_| Ok(volume.get_info_flags(sys::VIR_STORAGE_VOL_GET_PHYSICAL)?.allocation))
+    }
+
+    fn delete_volume(&self, volume: &VolumeRef) -> HostResult<()> {
+        let Some(volume) = self.lookup_volume(volume)? else { return Ok(()) };
+        self.call(|_| found(volume.delete(0), ErrorNumber::NoStorageVolume).map(drop))
+    }
+}
