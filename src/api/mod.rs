@@ -3,6 +3,9 @@
 //! Doc comments on these types become the descriptions that `kubectl explain` prints. Defaults are
 //! applied by accessors and never by the schema, so that a GitOps tool sees no drift.
 
+// Clippy takes two printer columns of one type for a repeated attribute.
+#![allow(clippy::duplicated_attributes)]
+
 mod binding;
 pub mod capi;
 mod cluster;

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use uuid::Uuid;
 
@@ -12,7 +13,7 @@ use crate::api::*;
 use crate::model::Bytes;
 
 pub enum Choice {
-    Bind(Binding),
+    Bind(Arc<Binding>),
     Refuse(Finding),
     /// A host that is still loading could change the answer.
     Undecided,
@@ -64,7 +65,7 @@ impl<'a> Search<'a> {
                 (Some(limit), _) => {
                     refusals.push((Reason::QuotaExceeded, format!("{} {limit}", described(type_name, size))))
                 }
-                (None, Some(host)) => return Ok(Choice::Bind(self.bind(host, image, type_name, size))),
+                (None, Some(host)) => return Ok(Choice::Bind(Arc::new(self.bind(host, image, type_name, size)))),
                 (None, None) if is_loading => return Ok(Choice::Undecided),
                 (None, None) => refusals.push(refusal(&obstacles, type_name, size)),
             }

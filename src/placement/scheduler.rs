@@ -302,7 +302,7 @@ impl Scheduler {
                     self.hold(used, None);
                 }
                 tracing::debug!(machine = %key, host = binding.host, instance_type = binding.instance_type, "reserved room");
-                Some(Verdict::Granted(Arc::new(binding)))
+                Some(Verdict::Granted(binding))
             }
             Choice::Refuse(finding) => Some(Verdict::Refused(Arc::new(finding))),
             Choice::Undecided => None,
@@ -338,9 +338,7 @@ impl Scheduler {
         };
         match choice {
             Choice::Undecided => None,
-            Choice::Bind(binding) if claim.resolved.is_none() || binding == *claim => {
-                Some(Verdict::Granted(Arc::new(binding)))
-            }
+            Choice::Bind(binding) if claim.resolved.is_none() || *binding == *claim => Some(Verdict::Granted(binding)),
             Choice::Refuse(finding) if claim.resolved.is_none() => Some(Verdict::Refused(Arc::new(finding))),
             _ => Some(Verdict::Revoked(claim.uuid)),
         }

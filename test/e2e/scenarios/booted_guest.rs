@@ -83,6 +83,7 @@ fn a_guest_from_a_url_has_its_addresses_disks_and_firmware_before_and_after_a_re
     lab.join_node(&machine);
     wait_until_eq(|| host.seed_file(&machine, "user-data").contains(MARKER), false);
     let first_boot = host.in_guest(&machine, "cat /proc/sys/kernel/random/boot_id").unwrap();
-    host.virsh(&format!("reboot {} --mode agent", uuid_of(&machine)));
+    // The agent may go down before it can answer.
+    let _ = host.in_guest(&machine, "systemctl reboot");
     check(&format!("test $(cat /proc/sys/kernel/random/boot_id) != {}", first_boot.trim()));
 }
