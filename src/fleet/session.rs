@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -30,6 +31,8 @@ pub struct Session {
     pub(super) state: Mutex<State>,
     /// Wakes the supervisor when `state` has something for it.
     pub(super) attention: Notify,
+    /// Attempts to connect that have not returned.
+    pub(super) opening: AtomicU32,
     workers: Semaphore,
     background: Semaphore,
 }
@@ -83,6 +86,7 @@ impl Session {
                 overtaken: BTreeSet::new(),
             }),
             attention: Notify::new(),
+            opening: AtomicU32::new(0),
             workers: Semaphore::new(WORKERS),
             background: Semaphore::new(1),
         }

@@ -14,7 +14,7 @@ use super::images::Copies;
 use super::survey::{Depth, Findings, Request, survey};
 use super::{HostConfig, Notice, Session, on_thread};
 use crate::hypervisor::{Endpoint, EventSink, HostError, HostEvent, Hypervisor};
-use crate::model::{Inventory, Link, LinkProblem, LinkProblemKind, VolumeRef, backoff};
+use crate::model::{HostFacts, Inventory, Link, LinkProblem, LinkProblemKind, VolumeRef, backoff};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 /// Keepalive catches a dead daemon sooner. This is for a live one that is stuck, as on a hung mount.
@@ -74,7 +74,7 @@ async fn patiently<T>(session: &Session, deadline: Duration, call: impl Future<O
     if let Ok(output) = timeout(deadline, &mut call).await {
         return output;
     }
-    session.go_down(unreachable(format!("libvirt has not answered for {} s", deadline.as_secs())));
+    session.go_down(silent_for(deadline));
     call.await
 }
 
@@ -99,12 +99,7 @@ async fn connect_and_serve(
 ) -> Result<(), LinkProblem> {
     let closed = Arc::new(AtomicBool::new(false));
     let events = event_sink(Arc::downgrade(session), closed.clone());
-    let (connector, endpoint) = (session.shared.connector.clone(), endpoint.clone());
-    let connect = on_thread(move || {
-        let host = connector.connect(&endpoint, Some(events))?;
-        Ok::<_, LinkProblem>((host.facts()?, host))
-    });
-    let (facts, host) = patiently(session, CONNECT_DEADLINE, connect).await??;
+    let (facts, host) = connect(session, endpoint, events).await?;
 
     let mut configs = session.config.subscribe();
     let Some(mut config) = configs.borrow_and_update().clone() else { return Ok(()) };
@@ -133,6 +128,30 @@ async fn connect_and_serve(
             copies.converge(&config, &found, depth == Depth::Refresh);
         }
     }
+}
+
+/// An open has no keepalive, and never ends if its host hangs and is then reset. So it is given up, each
+/// time after twice as long as the last, which keeps the threads that are left behind few.
+async fn connect(
+    session: &Arc<Session>,
+    endpoint: &Endpoint,
+    events: EventSink,
+) -> Result<(HostFacts, Arc<dyn Hypervisor>), LinkProblem> {
+    let (this, endpoint) = (session.clone(), endpoint.clone());
+    let unfinished = session.opening.fetch_add(1, Ordering::Relaxed);
+    let open = on_thread(move || {
+        let opened = this.shared.connector.connect(&endpoint, Some(events));
+        this.opening.fetch_sub(1, Ordering::Relaxed);
+        opened.and_then(|host| Ok((host.facts()?, host)))
+    });
+    let give_up_after = CONNECT_DEADLINE * (2 << unfinished.min(12));
+    timeout(give_up_after, patiently(session, CONNECT_DEADLINE, open))
+        .await
+        .map_err(|_| silent_for(CONNECT_DEADLINE))??
+}
+
+fn silent_for(deadline: Duration) -> LinkProblem {
+    unreachable(format!("libvirt has not answered for {} s", deadline.as_secs()))
 }
 
 async fn look(session: &Session, host: &Arc<dyn Hypervisor>, request: Request) -> Result<Findings, LinkProblem> {

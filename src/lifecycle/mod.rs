@@ -8,7 +8,7 @@ mod status;
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub use progress::{Outcome, Progress, Task};
 pub use status::status;
@@ -16,6 +16,8 @@ pub use status::status;
 use crate::api::capi::{self, Cluster, Machine};
 use crate::api::{Binding, Finding, LibvirtCluster, LibvirtMachine, Object, Reason, Verdict};
 use crate::model::{Claim, Domain, Inventory, Link, Standing};
+
+const SLOW_JOB: Duration = Duration::from_secs(120);
 
 /// The Cluster API objects around a machine. Any of them may be gone.
 #[derive(Clone, Debug, Default)]
@@ -211,6 +213,20 @@ fn ownership(standing: Standing, seen: &Observed<'_>) -> Option<Plan> {
 }
 
 pub fn plan(seen: &Observed<'_>) -> Plan {
+    let mut plan = next(seen);
+    // A call that hangs in a live daemon cannot be cancelled, only told of.
+    if let Some((since, ready)) = seen.progress.running.zip(plan.ready.as_mut().filter(|ready| !ready.holds)) {
+        let overdue = since + SLOW_JOB;
+        if seen.now < overdue {
+            plan.recheck = Some(plan.recheck.map_or(overdue, |other| other.min(overdue)));
+        } else {
+            ready.message += "; the host has taken over 2 minutes, so it has a long queue, is copying a large image, or hangs on its storage";
+        }
+    }
+    plan
+}
+
+fn next(seen: &Observed<'_>) -> Plan {
     let machine = seen.machine;
     match (machine.is_deleting(), machine.has_finalizer()) {
         (false, false) => Plan::step(Step::AddFinalizer),

@@ -51,7 +51,8 @@ struct Setback {
 pub struct Progress {
     uid: Option<String>,
     binding: Option<Uuid>,
-    pub running: Option<Task>,
+    /// Since when a job has been queued or running.
+    pub running: Option<Instant>,
     pub(super) is_created: bool,
     pub(super) is_torn_down: bool,
     /// No call for this binding can still land: this process has seen its whole life, and every answer.

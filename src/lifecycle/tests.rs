@@ -168,6 +168,15 @@ fn repeated_failures_back_off_and_then_ask_for_another_host() {
 }
 
 #[test]
+fn a_job_that_does_not_end_is_told_of_and_not_doubled() {
+    let mut case = Case::placed();
+    case.progress.running = Some(case.now);
+    assert_eq!(case.observe(plan).recheck, Some(case.now + SLOW_JOB));
+    let late = case.later(121).observe(plan);
+    assert!(late.step.is_none() && late.ready.unwrap().message.contains("over 2 minutes"));
+}
+
+#[test]
 fn a_machine_that_ran_is_never_rebuilt() {
     let case = Case { link: Case::placed().link, verdict: Case::placed().verdict, ..Case::running() };
     assert_eq!(case.outcome(), (None, Some(Reason::DomainMissing)));

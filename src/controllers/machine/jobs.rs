@@ -62,7 +62,7 @@ pub async fn submit(context: &Arc<Context>, seen: &Observed<'_>, task: Task) -> 
         }
     };
     if let Some(progress) = context.progress.lock().get_mut(&ticket.key) {
-        progress.running = Some(task);
+        progress.running = Some(seen.now);
     }
     let (lane, subject) =
         if task == Task::FindAddresses { (Lane::Background, None) } else { (Lane::Normal, Some(binding.uuid)) };

@@ -55,12 +55,11 @@ impl Copies {
         });
 
         let prefix = copy_prefix(&self.session.shared.management_cluster);
-        let is_wanted = |copy: &VolumeRef| config.downloads.contains_key(copy) || inventory.image(copy).is_some();
         let unwanted: BTreeSet<_> = found
             .iter()
             .filter(|volume| volume.name.starts_with(&prefix))
             .map(copy_of)
-            .filter(|copy| !is_wanted(copy))
+            .filter(|copy| !config.images.contains(copy))
             .collect();
         if !unwanted.is_empty() && (insist || unwanted != self.last_unwanted) {
             let Ok(turn) = self.turn.clone().try_lock_owned() else { return };

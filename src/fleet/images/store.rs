@@ -101,12 +101,8 @@ pub fn remove_unused(
     }
     // By name alone: a path may be relative, or lead through a link.
     let is_used = |copy: &VolumeRef| files.iter().any(|path| path.ends_with(&copy.name));
-    let is_half =
-        |copy: &VolumeRef| host.volume_names(&copy.pool).map(|names| Image::whole_copy(&copy.name, &names).is_none());
-    for copy in copies.iter().filter(|copy| !is_used(copy)) {
-        if is_still_unwanted(copy) || is_half(copy)? {
-            delete(host, copy, permit)?;
-        }
+    for copy in copies.iter().filter(|copy| !is_used(copy) && is_still_unwanted(copy)) {
+        delete(host, copy, permit)?;
     }
     Ok(())
 }

@@ -99,6 +99,18 @@ fn events_flow_again_after_libvirtd_restarts() {
 }
 
 #[test]
+fn a_host_that_hangs_and_is_then_reset_is_reached_again() {
+    let lab = Lab::start();
+    let host = lab.boot_host("a");
+    host.lab("freeze");
+    lab.register("a", &host, 1, json!({"uri": host.uri("tcp")}));
+    lab.wait_reason(HOST, "a", "HostUnreachable", "has not answered");
+    host.lab("stop");
+    host.lab("start");
+    lab.wait_ready(HOST, "a");
+}
+
+#[test]
 fn a_frozen_host_hurts_only_its_own_machines() {
     let lab = Lab::with_cluster();
     lab.start_manager(&["--max-concurrent-reconciles", "1"]);
