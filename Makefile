@@ -28,7 +28,7 @@ unit: cargo tools ## Run the tests that need no lab
 # Built first, since nothing can be downloaded inside the lab.
 e2e: cargo image ## Run the scenarios in the lab; SCENARIO=name picks some
 	cargo test --locked --test e2e --no-run
-	$(LAB) run cargo test --locked --offline --test e2e -- --test-threads=1 $(SCENARIO)
+	test/e2e/lab/scenarios.sh $(SCENARIO)
 
 lint: cargo tools ## Check formatting, clippy and shellcheck
 	cargo fmt --check

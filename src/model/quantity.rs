@@ -52,6 +52,7 @@ impl FromStr for Quantity {
     }
 }
 
+/// Saturates, so that no value which the schema admits makes its whole object unreadable.
 fn thousandths(text: &str) -> Option<u128> {
     let text = text.strip_prefix('+').unwrap_or(text);
     let digits_end = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
@@ -59,7 +60,7 @@ fn thousandths(text: &str) -> Option<u128> {
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
     let divisor = 10u128.checked_pow(u32::try_from(fraction.len()).ok()?)?;
-    Some(digits.checked_mul(thousandths_per_unit(suffix)?)?.div_ceil(divisor))
+    Some(digits.saturating_mul(thousandths_per_unit(suffix)?).div_ceil(divisor))
 }
 
 fn thousandths_per_unit(suffix: &str) -> Option<u128> {
@@ -70,9 +71,9 @@ fn thousandths_per_unit(suffix: &str) -> Option<u128> {
         ("", ..) => 1,
         (_, Some(power), _) => 1024u128.pow(power),
         (_, _, Some(power)) => 1000u128.pow(power),
-        _ => 10u128.checked_pow(suffix.strip_prefix(['e', 'E'])?.parse().ok()?)?,
+        _ => 10u128.saturating_pow(suffix.strip_prefix(['e', 'E'])?.parse().ok()?),
     };
-    unit.checked_mul(1000)
+    Some(unit.saturating_mul(1000))
 }
 
 impl fmt::Display for Quantity {
@@ -208,6 +209,7 @@ mod tests {
         assert_eq!(bytes("1Ei"), 1 << 60);
         assert_eq!(bytes("1E"), 1_000_000_000_000_000_000);
         assert_eq!(bytes("1500m"), 2);
+        assert_eq!(bytes("1e99"), u64::MAX);
     }
 
     #[test]
@@ -219,7 +221,7 @@ mod tests {
 
     #[test]
     fn refuses_what_is_no_quantity() {
-        for text in ["", "banana", "8GB", "8 Gi", "-1", "1.2.3", ".", "Gi", "1e99", "8gi"] {
+        for text in ["", "banana", "8GB", "8 Gi", "-1", "1.2.3", ".", "Gi", "1e", "8gi"] {
             assert_eq!(text.parse::<Quantity>(), Err(InvalidQuantity(text.into())));
         }
     }

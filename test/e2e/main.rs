@@ -1,4 +1,4 @@
-//! Scenarios on real servers. They run one at a time, inside the lab: `make e2e`.
+//! Scenarios on real servers. They run inside a lab, one at a time: `make e2e`.
 
 #![cfg(test)]
 

@@ -113,6 +113,7 @@ impl Connection {
         SINKS.lock().insert(id, events);
         self.sink = Some(id);
         let (connect, sink) = (self.connect.as_ptr(), ptr::without_provenance_mut(id));
+        let (all_domains, all_pools) = (ptr::null_mut(), ptr::null_mut());
         let domain_callbacks = [
             (sys::VIR_DOMAIN_EVENT_ID_LIFECYCLE, generic(on_domain::<c_int>)),
             (sys::VIR_DOMAIN_EVENT_ID_METADATA_CHANGE, generic(on_domain::<*const c_char>)),
@@ -127,25 +128,12 @@ impl Connection {
         unsafe {
             checked(sys::virConnectRegisterCloseCallback(connect, Some(on_close), sink, None))?;
             for (event, callback) in domain_callbacks {
-                let id = sys::virConnectDomainEventRegisterAny(
-                    connect,
-                    ptr::null_mut(),
-                    event as c_int,
-                    callback,
-                    sink,
-                    None,
-                );
+                let id = sys::virConnectDomainEventRegisterAny(connect, all_domains, event as _, callback, sink, None);
                 self.callbacks.push((sys::virConnectDomainEventDeregisterAny, checked(id)?));
             }
             for (event, callback) in pool_callbacks {
-                let id = sys::virConnectStoragePoolEventRegisterAny(
-                    connect,
-                    ptr::null_mut(),
-                    event as c_int,
-                    callback,
-                    sink,
-                    None,
-                );
+                let id =
+                    sys::virConnectStoragePoolEventRegisterAny(connect, all_pools, event as _, callback, sink, None);
                 self.callbacks.push((sys::virConnectStoragePoolEventDeregisterAny, checked(id)?));
             }
             let (event, callback) =
