@@ -197,6 +197,8 @@ fn at_rest_and_over_a_restart_nothing_is_written_and_no_machine_is_polled() {
     });
     wait_until_eq(|| (lab.count_with_reason("Ready"), lab.count_with_reason("InstanceTypeUnavailable")), (2, 1));
     lab.wait_reason(CLUSTER, "c", "Ready", "1 machine waits");
+    wait_until_eq(|| lab.get(HOST, "a")["status"]["machines"].clone(), 2);
+    wait_until_eq(|| lab.get(IMAGE, "empty")["status"]["readyHosts"].clone(), "1/1");
     let one_resync = || {
         let before = proxy.count(LIST_DOMAINS);
         wait_until_eq(|| proxy.count(LIST_DOMAINS) >= before + 5, true);
