@@ -5,3 +5,4 @@ resources:
   - cluster-role.yaml
   - role.yaml
   - tenant-role.yaml
+  - autoscaler-role.yaml

@@ -1,0 +1,16 @@
+# The default template behind a load balancer or a DNS name of your own, with no kube-vip.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../cluster-template.yaml
+patches:
+  - target: {kind: LibvirtCluster}
+    patch: |
+      - op: replace
+        path: /spec/controlPlaneEndpoint/port
+        value: ${CONTROL_PLANE_ENDPOINT_PORT:=6443}
+  - target: {kind: KubeadmControlPlane}
+    patch: |
+      - {op: remove, path: /spec/kubeadmConfigSpec/files}
+      - {op: remove, path: /spec/kubeadmConfigSpec/preKubeadmCommands}
+      - {op: remove, path: /spec/kubeadmConfigSpec/postKubeadmCommands}
