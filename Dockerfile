@@ -7,7 +7,10 @@ FROM ${BUILD_IMAGE} AS build
 RUN apt-get update \
     && apt-get install -y --no-install-recommends libvirt-dev pkg-config
 WORKDIR /src
-COPY . .
+COPY Cargo.toml Cargo.lock ./
+COPY config config
+COPY src src
+COPY test/e2e/main.rs test/e2e/
 RUN cargo build --locked --release --bin capi-libvirt
 
 FROM ${RUNTIME_IMAGE}

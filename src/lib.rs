@@ -2,6 +2,7 @@
 
 pub mod api;
 pub mod cache;
+pub mod cli;
 pub mod controllers;
 pub mod fleet;
 pub mod guest;

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use capi_libvirt::hypervisor::Libvirt;
-use capi_libvirt::manager;
+use capi_libvirt::{cli, manager};
 use clap::Parser;
 
 /// The Cluster API infrastructure provider for libvirt.
@@ -13,14 +13,19 @@ use clap::Parser;
 enum Command {
     /// Run the controllers
     Manager(manager::Options),
+    /// Print the install
+    Manifests(cli::manifests::Options),
 }
 
 fn main() -> ExitCode {
     // Before anything builds a TLS client. kube brings ring already; the successor would add a second crypto library.
     #[allow(deprecated)]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let Command::Manager(options) = Command::parse();
-    match run(manager::run(options, Arc::new(Libvirt))) {
+    let result = match Command::parse() {
+        Command::Manager(options) => run(manager::run(options, Arc::new(Libvirt))),
+        Command::Manifests(options) => cli::manifests::render(&options).map(|yaml| print!("{yaml}")),
+    };
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("capi-libvirt: {error:#}");

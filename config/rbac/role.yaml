@@ -4,10 +4,11 @@ metadata:
   name: capi-libvirt-manager
   namespace: capi-libvirt-system
 rules:
-  # Hosts' credentials: watched for changes, and held while a host uses them.
+  # Hosts' credentials: watched for changes, and held while a host uses them. So that they
+  # follow `clusterctl move`, the manager makes one empty Secret and sets owners, which takes delete.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, update]

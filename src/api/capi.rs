@@ -18,6 +18,9 @@ pub const SET_NAME_LABEL: &str = "cluster.x-k8s.io/set-name";
 pub const WATCH_FILTER_LABEL: &str = "cluster.x-k8s.io/watch-filter";
 pub const PAUSED_ANNOTATION: &str = "cluster.x-k8s.io/paused";
 pub const MANAGED_BY_ANNOTATION: &str = "cluster.x-k8s.io/managed-by";
+/// How `clusterctl move` finds objects that no Cluster owns.
+pub const MOVE_LABEL: &str = "clusterctl.cluster.x-k8s.io/move";
+pub const MOVE_HIERARCHY_LABEL: &str = "clusterctl.cluster.x-k8s.io/move-hierarchy";
 pub const DELETE_FOR_MOVE_ANNOTATION: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
 
 /// Declares a view in which every field is optional.

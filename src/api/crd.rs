@@ -9,10 +9,6 @@ use super::*;
 const IMMUTABLE_MACHINE_FIELDS: &[&str] =
     &["instanceType", "instanceTypePreference", "image", "rootDisk", "dataDisks", "interfaces", "placement", "tpm"];
 
-/// How `clusterctl move` finds the objects of a kind that no Cluster owns.
-const MOVE: &str = "clusterctl.cluster.x-k8s.io/move";
-const MOVE_WITH_CHILDREN: &str = "clusterctl.cluster.x-k8s.io/move-hierarchy";
-
 pub fn all() -> Vec<Value> {
     // Transition rules go on here, not on the types: templates share those, and must accept a ClusterClass's dry run.
     let mut cluster = definition::<LibvirtCluster>(None);
@@ -31,12 +27,12 @@ pub fn all() -> Vec<Value> {
     vec![
         cluster,
         definition::<LibvirtClusterTemplate>(None),
-        definition::<LibvirtHost>(Some(MOVE_WITH_CHILDREN)),
-        definition::<LibvirtImage>(Some(MOVE_WITH_CHILDREN)),
-        definition::<LibvirtInstanceType>(Some(MOVE)),
+        definition::<LibvirtHost>(Some(capi::MOVE_HIERARCHY_LABEL)),
+        definition::<LibvirtImage>(Some(capi::MOVE_HIERARCHY_LABEL)),
+        definition::<LibvirtInstanceType>(Some(capi::MOVE_LABEL)),
         machine,
         definition::<LibvirtMachineTemplate>(None),
-        definition::<LibvirtQuota>(Some(MOVE)),
+        definition::<LibvirtQuota>(Some(capi::MOVE_LABEL)),
         definition::<LibvirtTombstone>(None),
     ]
 }

@@ -114,6 +114,17 @@ impl LibvirtImageSpec {
         self.zones.iter().find(|entry| entry.zone == zone).map_or(&self.source, |entry| &entry.source)
     }
 
+    pub fn secrets(&self) -> impl Iterator<Item = &SecretRef> {
+        std::iter::once(&self.source).chain(self.zones.iter().map(|entry| &entry.source)).filter_map(|source| {
+            source
+                .http
+                .as_ref()
+                .map(|http| &http.credentials_ref)
+                .or(source.oci.as_ref().map(|oci| &oci.credentials_ref))?
+                .as_ref()
+        })
+    }
+
     pub fn firmware(&self) -> Firmware {
         self.firmware.unwrap_or(if self.architecture == Some(Architecture::Arm64) {
             Firmware::Uefi

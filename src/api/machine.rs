@@ -6,7 +6,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Addressing, Binding, Condition, DEFAULT, Initialization, LabelSelector, Object, schema};
+use super::{Addressing, Binding, Condition, DEFAULT, Initialization, LabelSelector, Object, Resolved, schema};
 use crate::model::{Bytes, VmId};
 
 /// Holds the UID of the object that last claimed the domain. An object with another UID is a copy,
@@ -186,6 +186,10 @@ impl LibvirtMachineSpec {
 impl LibvirtMachine {
     pub fn vm(&self) -> Option<VmId> {
         Some(VmId { uuid: self.spec.binding.as_ref()?.uuid, machine: self.key() })
+    }
+
+    pub fn resolved(&self) -> Option<&Resolved> {
+        self.spec.binding.as_ref()?.resolved.as_ref()
     }
 
     pub fn has_adopted(&self) -> bool {

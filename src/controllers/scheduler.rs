@@ -213,5 +213,6 @@ fn peer(owner: &Machine) -> Option<Peer> {
         group: hash((owner.cluster(), group)),
         revision: hash(set),
         outgoing: owner.is_deleting() || owner.is_outdated(),
+        is_deleting: owner.is_deleting(),
     })
 }

@@ -6,8 +6,8 @@ use std::time::Instant;
 use kube::ResourceExt;
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::Context;
 use super::scheduler::Dirty;
+use super::{Context, credentials};
 use crate::api::capi::IpAddressClaim;
 use crate::api::{CLAIMANT_ANNOTATION, Conditioned, LibvirtHost, LibvirtMachine, Object};
 use crate::cache::{Change, Delta, Term};
@@ -66,20 +66,22 @@ impl Context {
                     .iter()
                     .for_each(|machine| self.wake_machine(machine.key()));
             }
-            Change::Cluster(delta) => self.wake_cluster_and_machines(&key_of(&delta)),
+            Change::Cluster(delta) => {
+                self.wake_cluster(&key_of(&delta));
+                self.wake_machines_of(&key_of(&delta));
+                queues.nodes.wake_soon(key_of(&delta));
+            }
             Change::LibvirtCluster(delta) => {
                 queues.clusters.wake(key_of(&delta));
-                if differs(&delta, |cluster| &cluster.spec) {
-                    cache
-                        .machines
-                        .in_namespace(&key_of(&delta).namespace)
-                        .iter()
-                        .for_each(|machine| self.wake_machine(machine.key()));
+                if differs(&delta, |cluster| (&cluster.spec, cluster.owner_references())) {
+                    let owners = versions(&delta).filter_map(|cluster| cluster.capi_owner("Cluster"));
+                    owners.for_each(|owner| self.wake_machines_of(&owner));
                 }
             }
             Change::LibvirtHost(delta) => self.on_host(&delta),
             Change::LibvirtImage(delta) if differs_beyond_status(&delta) => {
                 queues.images.wake(key_of(&delta));
+                queues.credentials.wake_all(cache.secrets.keys());
                 self.on_catalog();
                 let waiting = cache
                     .machines
@@ -117,7 +119,9 @@ impl Context {
             }
             Change::Secret(delta) => {
                 queues.credentials.wake(key_of(&delta));
-                if differs(&delta, |secret| &secret.data) {
+                if key_of(&delta).name == credentials::KEEPER {
+                    queues.credentials.wake_all(cache.secrets.keys());
+                } else if differs(&delta, |secret| &secret.data) {
                     queues.hosts.wake_all(cache.hosts.keys());
                 }
             }
@@ -137,14 +141,8 @@ impl Context {
             .for_each(|each| self.queues.clusters.wake_soon(each.key()));
     }
 
-    fn wake_cluster_and_machines(&self, cluster: &Key) {
-        self.cache
-            .clusters
-            .find(&Term::Owner(cluster.clone()))
-            .iter()
-            .for_each(|each| self.queues.clusters.wake(each.key()));
+    fn wake_machines_of(&self, cluster: &Key) {
         self.cache.machines_of(cluster).iter().for_each(|machine| self.wake_machine(machine.key()));
-        self.queues.nodes.wake_soon(cluster.clone());
     }
 
     fn wake_claimant(&self, claim: &IpAddressClaim) {

@@ -21,10 +21,12 @@ pub struct MetaData {
     pub host: String,
     pub instance_type: String,
     pub control_plane_endpoint_host: String,
+    pub kubernetes_version: Option<String>,
 }
 
 pub fn build(user_data: &[u8], meta_data: &MetaData, network_config: &Value) -> io::Result<Sensitive> {
-    let meta_data = json!({
+    let version = &meta_data.kubernetes_version;
+    let mut meta_data = json!({
         "instance-id": meta_data.id.uuid,
         "local-hostname": meta_data.hostname,
         "local_hostname": meta_data.hostname,
@@ -34,6 +36,9 @@ pub fn build(user_data: &[u8], meta_data: &MetaData, network_config: &Value) -> 
         "instance_type": meta_data.instance_type,
         "control_plane_endpoint_host": meta_data.control_plane_endpoint_host,
     });
+    if let Some(version) = version {
+        meta_data["kubernetes_version"] = json!(version);
+    }
     // JSON is YAML with every string quoted: cloud-init would read a bare MAC of digits as a base-60 number.
     let files = vec![
         InputEntry::file("meta-data", format!("{meta_data:#}\n")),
@@ -92,6 +97,7 @@ mod tests {
             host: "h".into(),
             instance_type: "t".into(),
             control_plane_endpoint_host: String::new(),
+            kubernetes_version: None,
         };
         build(user_data, &meta_data, &json!({})).unwrap().0
     }

@@ -17,12 +17,7 @@ pub fn status(seen: &Observed<'_>, ready: Option<&Finding>, now: Timestamp) -> L
     let Some(ready) = ready else { return status };
     ready.record(&mut status.conditions, READY, generation, now);
     status.observed_generation = generation;
-    status.failure_domain = machine
-        .spec
-        .binding
-        .as_ref()
-        .and_then(|binding| binding.resolved.as_ref())
-        .map(|resolved| resolved.zone.clone());
+    status.failure_domain = machine.resolved().map(|resolved| resolved.zone.clone());
 
     let Some(claim) = seen.claim().filter(|_| machine.spec.provider_id.is_some()) else { return status };
     let own_domain = seen.domain().filter(|domain| claim.standing(domain) == Standing::Ours);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::explain::{Obstacles, described, not_found};
+use super::explain::{Obstacles, SURGE_ADVICE, described, not_found};
 use super::filter::{Eligible, Filtered, Obstacle, WantedImage, eligible};
 use super::{Catalog, Demand, HostView, Tally};
 use crate::api::*;
@@ -80,7 +80,17 @@ impl<'a> Search<'a> {
         let reason = nearest_first.into_iter().find(|reason| refusals.iter().any(|(each, _)| each == reason));
         let mut sentences: Vec<_> = refusals.into_iter().map(|(_, sentence)| sentence).collect();
         sentences.dedup();
+        if matches!(reason, Some(Reason::InstanceTypeUnavailable | Reason::QuotaExceeded)) && self.is_surge() {
+            sentences.push(SURGE_ADVICE.to_owned());
+        }
         Err(Finding::not_ready(reason.unwrap_or(Reason::InstanceTypeNotFound), sentences.join("; ")))
+    }
+
+    /// A rollout has made this machine, and removes no old one until it runs.
+    fn is_surge(&self) -> bool {
+        let Some(own) = self.demand.peer.filter(|own| !own.outgoing) else { return false };
+        let mut peers = self.hosts.values().flat_map(|view| &view.usage.peers).filter(|peer| peer.group == own.group);
+        peers.clone().any(|peer| peer.outgoing) && !peers.any(|peer| peer.is_deleting)
     }
 
     /// Checks the names that the machine uses.

@@ -6,6 +6,9 @@ use std::collections::BTreeMap;
 use super::filter::Obstacle;
 use crate::api::{Finding, LibvirtInstanceTypeSpec, Reason};
 
+pub const SURGE_ADVICE: &str = "a rollout waits for this room: to remove an old machine first, set maxSurge: 0 \
+    (on a MachineDeployment, with maxUnavailable: 1)";
+
 /// How many hosts each obstacle ruled out.
 #[derive(Clone, Default)]
 pub struct Obstacles<'a>(BTreeMap<Obstacle<'a>, usize>);

@@ -13,6 +13,7 @@ pub struct Peer {
     pub revision: u64,
     /// Deleting, or due to be replaced by a rollout.
     pub outgoing: bool,
+    pub is_deleting: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

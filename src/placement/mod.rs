@@ -10,6 +10,7 @@ mod scheduler;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use explain::SURGE_ADVICE;
 pub use filter::{Obstacle, network_obstacle, pool_obstacle};
 pub use ledger::{Peer, Tally};
 pub use room::{HostView, Usage};

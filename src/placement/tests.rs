@@ -61,7 +61,7 @@ fn wants(spec: Value) -> MachineFacts {
 }
 
 fn in_group(mut facts: MachineFacts, revision: u64) -> MachineFacts {
-    facts.peer = Some(Peer { group: 1, revision, outgoing: false });
+    facts.peer = Some(Peer { group: 1, revision, outgoing: false, is_deleting: false });
     Arc::make_mut(&mut facts.request.as_mut().unwrap().demand).peer = facts.peer;
     facts
 }

@@ -10,13 +10,19 @@ mod scenarios {
     mod booted_cluster;
     mod booted_guest;
     mod bootstrap;
+    mod clusterctl;
     mod connections;
     mod contract;
     mod crashes;
     mod election;
+    mod gitops;
     mod hardware;
     mod images;
+    mod install;
+    mod long;
     mod machines;
     mod placement;
+    mod rollouts;
+    mod templates;
     mod tenants;
 }

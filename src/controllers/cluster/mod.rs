@@ -11,6 +11,7 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::claims::Wanted;
+use super::write::is_stale;
 use super::{Context, Reconciled};
 use crate::api::capi::{self, Cluster};
 use crate::api::*;
@@ -39,6 +40,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
     let mut status = object.status.clone().unwrap_or_default();
     let is_paused = capi::is_paused(&*object, cluster.as_deref());
     Finding::paused(is_paused).record(&mut status.conditions, PAUSED, generation, now);
+    let mut failure = None;
     if !is_paused {
         let machines = owner.as_ref().map(|owner| cache.machines_of(owner)).unwrap_or_default();
         let ready = match &cluster {
@@ -48,14 +50,23 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
                 Finding::ready(format!("Deleting: waiting for {} to go", counted(machines.len(), "machine")))
             }
             None => Finding::not_ready(Reason::WaitingForCluster, "no Cluster owns this object yet"),
-            Some(cluster) => match endpoint(&context, &object, cluster).await? {
-                EndpointIs::Known => {
+            Some(cluster) => match endpoint(&context, &object, cluster).await {
+                Ok(EndpointIs::Known) => {
                     status.initialization = Initialization::DONE;
                     status.failure_domains = failure_domains(&context, &object, &status.failure_domains);
                     Finding::ready(summary::of(&machines))
                 }
-                EndpointIs::Written => return Ok(None),
-                EndpointIs::Awaited(finding) => finding,
+                Ok(EndpointIs::Written) => return Ok(None),
+                Ok(EndpointIs::Awaited(finding)) => finding,
+                // Once provisioned, Ready has to stay True.
+                Err(error) if is_stale(&error) || status.initialization.is_some() => return Err(error),
+                Err(error) => {
+                    let error = failure.insert(error);
+                    Finding::not_ready(
+                        Reason::WaitingForIPAddress,
+                        format!("claiming the endpoint's address: {error:#}"),
+                    )
+                }
             },
         };
         ready.record(&mut status.conditions, READY, generation, now);
@@ -70,7 +81,8 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
         ),
         None => status.conditions.retain(|condition| condition.type_ != KUBECONFIG_ACCEPTED),
     }
-    context.write_status(&*object, &object.status, status).await.map(|()| None)
+    context.write_status(&*object, &object.status, status).await?;
+    failure.map_or(Ok(None), Err)
 }
 
 enum EndpointIs {

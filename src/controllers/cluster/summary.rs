@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::api::{Conditioned, LibvirtMachine, Reason, counted};
+use crate::placement::SURGE_ADVICE;
 
 /// Every healthy machine passes through these.
 const PASSING: [Reason; 4] =
@@ -29,7 +30,9 @@ fn line(reason: &str, stuck: &[(&LibvirtMachine, &str)]) -> String {
     if reason == Reason::InstanceTypeUnavailable.as_str() {
         let types: BTreeSet<_> = stuck.iter().map(|(machine, _)| machine.spec.instance_type.as_str()).collect();
         let verb = if stuck.len() == 1 { "waits" } else { "wait" };
-        return format!("{reason}: {count} {verb} for {}", types.into_iter().collect::<Vec<_>>().join(", "));
+        let is_surge = stuck.iter().any(|(_, message)| message.ends_with(SURGE_ADVICE));
+        let advice = if is_surge { format!("; {SURGE_ADVICE}") } else { String::new() };
+        return format!("{reason}: {count} {verb} for {}{advice}", types.into_iter().collect::<Vec<_>>().join(", "));
     }
     let example = stuck.iter().map(|(_, message)| *message).min().unwrap_or_default();
     format!("{reason}: {count}{}", example.strip_prefix(reason).unwrap_or_default())

@@ -41,7 +41,7 @@ pub fn derive(context: &Context, host: &LibvirtHost, machines: &[Arc<LibvirtMach
 }
 
 fn image_of(machine: &LibvirtMachine) -> Option<VolumeRef> {
-    Some(machine.spec.binding.as_ref()?.resolved.as_ref()?.image.volume_ref())
+    Some(machine.resolved()?.image.volume_ref())
 }
 
 fn needs_its_image(machine: &LibvirtMachine) -> bool {

@@ -19,10 +19,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
     context.fleet.configure(&key.name, config::derive(&context, &host, &machines));
 
     // A binding that was never resolved is only a wish, and holds nothing.
-    let bound = machines
-        .iter()
-        .filter(|machine| machine.spec.binding.as_ref().is_some_and(|binding| binding.resolved.is_some()))
-        .count();
+    let bound = machines.iter().filter(|machine| machine.resolved().is_some()).count();
     match (host.is_deleting(), host.has_finalizer()) {
         (false, false) => context.set_finalizer(&*host, true).await?,
         (true, true) if bound == 0 => context.set_finalizer(&*host, false).await?,

@@ -17,12 +17,7 @@ pub fn wanted<'a>(vm: &VmId, interface: &'a BoundInterface) -> Vec<Wanted<'a>> {
 }
 
 fn interfaces(machine: &LibvirtMachine) -> &[BoundInterface] {
-    machine
-        .spec
-        .binding
-        .as_ref()
-        .and_then(|binding| binding.resolved.as_ref())
-        .map_or(&[], |resolved| &resolved.interfaces)
+    machine.resolved().map_or(&[], |resolved| &resolved.interfaces)
 }
 
 pub fn observe(cache: &Cache, machine: &LibvirtMachine) -> Claims {

@@ -63,6 +63,7 @@ fn assemble(
         host: binding.host.clone(),
         instance_type: binding.instance_type.clone(),
         control_plane_endpoint_host: seen.family.endpoint_host().unwrap_or_default(),
+        kubernetes_version: seen.family.owner.as_ref().and_then(|owner| owner.spec.version.clone()),
     };
     let interfaces: Vec<_> = resolved
         .interfaces

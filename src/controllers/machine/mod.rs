@@ -60,7 +60,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
             .volume_on(&host.as_ref()?.spec, management_cluster)
             .ok()
     };
-    let bound_image = binding.and_then(|binding| Some(binding.resolved.as_ref()?.image.volume_ref()));
+    let bound_image = machine.resolved().map(|resolved| resolved.image.volume_ref());
     let verdict = context.scheduler.verdict(&machine);
     let seen = Observed {
         machine: &machine,

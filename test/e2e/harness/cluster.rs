@@ -103,36 +103,14 @@ impl Lab {
 
     /// A shipped template, as `clusterctl generate cluster` fills it in.
     pub fn generate(&self, variables: &str, flags: &str) -> String {
+        self.generate_named("c", variables, flags)
+    }
+
+    pub fn generate_named(&self, cluster: &str, variables: &str, flags: &str) -> String {
         let version = env("LAB_KUBERNETES_VERSION");
         sh(&format!(
-            "{variables} clusterctl generate cluster c --target-namespace {} --kubernetes-version {version} {flags}",
+            "{variables} clusterctl generate cluster {cluster} --target-namespace {} --kubernetes-version {version} {flags}",
             self.namespace
         ))
-    }
-
-    pub fn add_shipped_instance_types(&self) {
-        self.apply(&sh("cat \"$LAB_DIR\"/repository/infrastructure-libvirt/*/instance-types.yaml"));
-    }
-
-    /// Registers a Node with no provider ID in the stand-in, and waits until its Machine has found it.
-    pub fn join_node(&self, machine: &Value) {
-        let (name, node) = (name_of(machine), format!("node-{}", name_of(machine)));
-        self.create(NODE, &node, json!({"status": {"nodeInfo": {"systemUUID": uuid_of(machine).to_uppercase()}}}));
-        wait_until_eq(|| self.get(NODE, &node)["spec"]["providerID"].clone(), machine["spec"]["providerID"].clone());
-        // Without a control plane, Cluster API watches no Nodes.
-        self.patch(CAPI_MACHINE, &name, json!({"metadata": {"annotations": {"look": "again"}}}));
-        wait_until_eq(|| self.get(CAPI_MACHINE, &name)["status"]["nodeRef"]["name"].clone(), json!(node));
-    }
-
-    /// As [`Self::with_cluster`], with the management API server standing in for the workload cluster's.
-    pub fn with_stand_in() -> Self {
-        let lab = Self::start();
-        let value = run("kubectl", &["config", "view", "--flatten"]);
-        let metadata = json!({"labels": {"cluster.x-k8s.io/cluster-name": "c"}});
-        // First, or Cluster API tries again only after 30 s.
-        lab.create(SECRET, "c-kubeconfig", json!({"metadata": metadata, "stringData": {"value": value}}));
-        lab.add_catalog();
-        lab.add_cluster(json!({}));
-        lab
     }
 }

@@ -54,6 +54,16 @@ pub fn credential(name: &str) -> String {
     fs::read_to_string(lab_path("credentials").join(name)).unwrap()
 }
 
+pub fn tls_credentials() -> Value {
+    json!({"tls.crt": credential("tls.crt"), "tls.key": credential("tls.key"), "ca.crt": credential("ca.crt")})
+}
+
+/// The hosts have a domain for each of `machines`, and no other.
+#[track_caller]
+pub fn assert_domains_are(hosts: &[Host], machines: &[Value]) {
+    assert_eq!(sorted(hosts.iter().flat_map(Host::domains)), sorted(machines.iter().map(uuid_of)));
+}
+
 #[track_caller]
 pub fn assert_valid_domain(xml: &str) {
     pipe("xmllint", &["--noout", "--relaxng", "/usr/share/libvirt/schemas/domain.rng", "-"], xml);
@@ -146,6 +156,16 @@ impl Host {
     pub fn seed_yaml(&self, machine: &Value, name: &str) -> Value {
         let script = "import json, sys, yaml; json.dump(yaml.safe_load(sys.stdin), sys.stdout)";
         serde_json::from_str(&pipe("/usr/bin/python3", &["-c", script], &self.seed_file(machine, name))).unwrap()
+    }
+
+    /// What cloud-init's own renderer makes of the seed.
+    pub fn rendered_user_data(&self, machine: &Value) -> String {
+        let [data, user_data] = ["instance-data.json", "user-data"].map(|name| self.path(name).display().to_string());
+        fs::write(&data, json!({"ds": {"meta_data": self.seed_yaml(machine, "meta-data")}}).to_string()).unwrap();
+        fs::write(&user_data, self.seed_file(machine, "user-data")).unwrap();
+        let rendered = run("cloud-init", &["devel", "render", "--instance-data", &data, &user_data]);
+        assert!(!rendered.contains("CI_MISSING_JINJA_VAR"));
+        rendered
     }
 
     /// A pool on a file system of its own.

@@ -20,10 +20,16 @@ pub fn free_address() -> String {
 
 impl Manager {
     pub fn start(log_name: &str, flags: &[&str], environment: &[(&str, &str)]) -> Self {
+        Self::run(&[BINARY], log_name, &[&["--log-level=trace"], flags].concat(), environment)
+    }
+
+    /// `command` stands for `capi-libvirt`.
+    pub fn run(command: &[&str], log_name: &str, flags: &[&str], environment: &[(&str, &str)]) -> Self {
         let (log, health, metrics) =
             (lab_path(&format!("logs/manager-{log_name}.log")), free_address(), free_address());
-        let child = Command::new(env!("CARGO_BIN_EXE_capi-libvirt"))
-            .args(["manager", "--log-level", "trace", "--health-addr", &health, "--metrics-addr", &metrics])
+        let child = Command::new(command[0])
+            .args(&command[1..])
+            .args(["manager", "--health-addr", &health, "--metrics-addr", &metrics])
             .args(flags)
             .env("KUBECONFIG", env("LAB_MANAGER_KUBECONFIG"))
             .envs(environment.iter().copied())

@@ -1,11 +1,14 @@
 //! What a scenario works with: a namespace of its own, hosts, and the manager under its ServiceAccount.
 
+mod booted;
 mod cluster;
 mod host;
 mod manager;
 mod objects;
 mod process;
 pub mod proxy;
+mod second_cluster;
+mod stand_in;
 pub mod web;
 
 use std::cell::RefCell;
@@ -13,12 +16,14 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 pub use cluster::*;
-pub use host::{Host, assert_valid_domain, credential};
+pub use host::*;
 pub use manager::{Manager, free_address};
 pub use objects::*;
 pub use process::*;
 pub use serde_json::{Value, json};
+pub use stand_in::*;
 
+pub const BINARY: &str = env!("CARGO_BIN_EXE_capi-libvirt");
 pub const SYSTEM: &str = "capi-libvirt-system";
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -67,18 +72,40 @@ pub fn merged(mut base: Value, extra: Value) -> Value {
     base
 }
 
+pub fn sorted<T: Ord>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut items: Vec<_> = items.into_iter().collect();
+    items.sort();
+    items
+}
+
+fn kubeconfig(user: &str, suffix: &str) -> String {
+    lab_path(&format!("{user}{suffix}.kubeconfig")).display().to_string()
+}
+
 pub struct Lab {
     pub namespace: String,
+    /// Ends the names of this management cluster's files.
+    suffix: &'static str,
+    /// Those of a management cluster that the scenario started.
+    servers: Option<Daemon>,
     api: objects::Api,
     manager: RefCell<Option<Manager>>,
     hosts: RefCell<Vec<String>>,
 }
 
 impl Lab {
+    fn connect(namespace: String, suffix: &'static str) -> Self {
+        let (api, (manager, hosts)) = (objects::Api::connect(&kubeconfig("admin", suffix)), Default::default());
+        Self { namespace, suffix, servers: None, api, manager, hosts }
+    }
+
+    /// `user` is `admin` or `manager`.
+    pub fn kubeconfig(&self, user: &str) -> String {
+        kubeconfig(user, self.suffix)
+    }
+
     pub fn without_manager() -> Self {
-        let namespace = format!("s{}", &uuid::Uuid::new_v4().simple().to_string()[..8]);
-        let lab =
-            Self { namespace, api: objects::Api::connect(), manager: RefCell::default(), hosts: RefCell::default() };
+        let lab = Self::connect(format!("s{}", &uuid::Uuid::new_v4().simple().to_string()[..8]), "");
         lab.create(NAMESPACE, &lab.namespace, json!({}));
         lab
     }
@@ -104,7 +131,9 @@ impl Lab {
 
     pub fn run_manager(&self, flags: &[&str], environment: &[(&str, &str)]) {
         self.kill_manager();
-        self.manager.replace(Some(Manager::start(&self.namespace, flags, environment)));
+        let (name, kubeconfig) = (format!("{}{}", self.namespace, self.suffix), self.kubeconfig("manager"));
+        let environment = [&[("KUBECONFIG", &*kubeconfig)], environment].concat();
+        self.manager.replace(Some(Manager::start(&name, flags, &environment)));
     }
 
     pub fn kill_manager(&self) {
@@ -138,6 +167,8 @@ impl Drop for Lab {
         for host in self.hosts.take() {
             let _ = try_run(&env("LAB"), &["host", "remove", &host], "");
         }
-        self.remove_all_objects();
+        if self.servers.is_none() {
+            self.remove_all_objects();
+        }
     }
 }

@@ -10,6 +10,7 @@ pub enum Scope {
     Cluster,
     Scenario,
     System,
+    KubeSystem,
 }
 
 /// The API version, the kind and where its objects go.
@@ -34,10 +35,13 @@ pub const CAPI_MACHINE: Kind = Kind(CORE, "Machine", Scope::Scenario);
 pub const MACHINE_SET: Kind = Kind(CORE, "MachineSet", Scope::Scenario);
 pub const DEPLOYMENT: Kind = Kind(CORE, "MachineDeployment", Scope::Scenario);
 pub const CONTROL_PLANE: Kind = Kind("controlplane.cluster.x-k8s.io/v1beta2", "KubeadmControlPlane", Scope::Scenario);
+pub const HEALTH_CHECK: Kind = Kind(CORE, "MachineHealthCheck", Scope::Scenario);
 pub const CLAIM: Kind = Kind(IPAM, "IPAddressClaim", Scope::Scenario);
 pub const IP_POOL: Kind = Kind("ipam.cluster.x-k8s.io/v1alpha2", "InClusterIPPool", Scope::Scenario);
 pub const NAMESPACE: Kind = Kind("v1", "Namespace", Scope::Cluster);
 pub const NODE: Kind = Kind("v1", "Node", Scope::Cluster);
+pub const POD: Kind = Kind("v1", "Pod", Scope::KubeSystem);
+pub const CONFIG_MAP: Kind = Kind("v1", "ConfigMap", Scope::KubeSystem);
 pub const SECRET: Kind = Kind("v1", "Secret", Scope::Scenario);
 pub const CREDENTIALS: Kind = Kind("v1", "Secret", Scope::System);
 pub const LEASE: Kind = Kind("coordination.k8s.io/v1", "Lease", Scope::System);
@@ -48,12 +52,12 @@ pub struct Api {
 }
 
 impl Api {
-    pub fn connect() -> Self {
-        env("LAB_DIR");
+    pub fn connect(kubeconfig: &str) -> Self {
         #[allow(deprecated)]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        Self { client: runtime.block_on(kube::Client::try_default()).unwrap(), runtime }
+        let client = runtime.block_on(async { kube::config::Kubeconfig::read_from(kubeconfig).unwrap().try_into() });
+        Self { client: client.unwrap(), runtime }
     }
 }
 
@@ -93,6 +97,7 @@ impl Lab {
             Scope::Cluster => String::new(),
             Scope::Scenario => format!("/namespaces/{}", self.namespace),
             Scope::System => format!("/namespaces/{SYSTEM}"),
+            Scope::KubeSystem => "/namespaces/kube-system".into(),
         };
         Request::new(format!("/{root}/{version}{namespace}/{}s", kind.to_lowercase()))
     }
@@ -179,6 +184,7 @@ impl Lab {
     pub(super) fn remove_all_objects(&self) {
         let owners = [CAPI_CLUSTER, CONTROL_PLANE, DEPLOYMENT, MACHINE_SET, CAPI_MACHINE];
         let owned = [MACHINE, CLUSTER, TEMPLATE, QUOTA, CLAIM, HOST, IMAGE, TYPE, TOMBSTONE, NODE, CREDENTIALS, LEASE];
+        self.delete(CONFIG_MAP, "kubeadm-config");
         for _ in 0..100 {
             let left: Vec<_> = owners
                 .iter()

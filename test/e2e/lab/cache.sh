@@ -13,13 +13,16 @@ cache_key() {
 }
 
 KUBERNETES_DIR=$CACHE/kubernetes-$KUBERNETES_PIN
+ACTIONLINT_DIR=$CACHE/actionlint-$ACTIONLINT_PIN
 UNPACKED_DIR=$CACHE/unpacked-$(cache_key "" tools/unpack.sh)
 ETCD_DIR=$CACHE/etcd-$(cache_key "" pins/etcd tools/go-build.sh)
 CLUSTER_API_DIR=$CACHE/cluster-api-$(cache_key "" pins/cluster-api tools/go-build.sh)
 IPAM_DIR=$CACHE/ipam-$(cache_key "" pins/ipam tools/go-build.sh)
 IMAGE_DIR=$CACHE/image-$(cache_key "$KUBERNETES_PIN" pins/etcd image)
+CONTAINER_DIR=$CACHE/container
+INSTALLS_DIR=$CACHE/installs
 
-TOOLS_PATH=$KUBERNETES_DIR/bin:$CLUSTER_API_DIR/bin:$ETCD_DIR/bin:$IPAM_DIR/bin:$UNPACKED_DIR/bin
+TOOLS_PATH=$KUBERNETES_DIR/bin:$CLUSTER_API_DIR/bin:$ETCD_DIR/bin:$IPAM_DIR/bin:$UNPACKED_DIR/bin:$ACTIONLINT_DIR/bin
 
 is_cached() { [[ -e $1.done ]]; }
 

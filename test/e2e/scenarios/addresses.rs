@@ -112,14 +112,7 @@ fn the_ipam_template_takes_its_endpoint_from_a_pool_and_hands_it_to_kube_vip() {
     let machine = &lab.list(MACHINE)[0];
     assert_eq!(ips_of(machine), ["198.51.100.230"]);
 
-    // cloud-init's own renderer, on the seed that the guest would read.
-    let (data, user_data) =
-        (lab_path("instance-data.json").display().to_string(), lab_path("user-data").display().to_string());
-    std::fs::write(&data, json!({"ds": {"meta_data": host.seed_yaml(machine, "meta-data")}}).to_string()).unwrap();
-    std::fs::write(&user_data, host.seed_file(machine, "user-data")).unwrap();
-    let rendered = run("cloud-init", &["devel", "render", "--instance-data", &data, &user_data]);
-    assert_has(&rendered, "{name: address, value: \"198.51.100.222\"}");
-    assert!(!rendered.contains("CI_MISSING_JINJA_VAR"));
+    assert_has(&host.rendered_user_data(machine), "{name: address, value: \"198.51.100.222\"}");
 
     lab.delete(CAPI_CLUSTER, "c");
     lab.wait_gone(CAPI_CLUSTER, "c");

@@ -2,10 +2,6 @@
 
 use crate::harness::*;
 
-fn tls_credentials() -> Value {
-    json!({"tls.crt": credential("tls.crt"), "tls.key": credential("tls.key"), "ca.crt": credential("ca.crt")})
-}
-
 #[test]
 fn a_machine_is_made_and_followed_over_every_transport() {
     let lab = Lab::with_cluster();

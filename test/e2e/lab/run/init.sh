@@ -27,6 +27,7 @@ virtualization=$("$steps/virtualization.sh" "$golden")
     "LAB_DIR=$LAB_DIR" \
     "LAB_MANAGER_KUBECONFIG=$LAB_DIR/manager.kubeconfig" \
     "LAB_VIRTUALIZATION=$virtualization" \
+    "LAB_INSTALLS=$INSTALLS_DIR" \
     "LAB_KUBERNETES_VERSION=v$KUBERNETES_PIN" \
     ${golden:+"LAB_GOLDEN_IMAGE=$golden"} \
     "PATH=$TOOLS_PATH:$PATH" \
@@ -41,9 +42,8 @@ source "$LAB_DIR/environment"
 say "starting in $LAB_DIR"
 "$steps/network.sh"
 "$steps/credentials.sh"
-"$steps/api-server.sh"
-"$steps/clusterctl-init.sh"
-"$steps/controllers.sh"
+"$steps/repository.sh"
+"$steps/management-cluster.sh" 1
 touch "$LAB_DIR/ready"
 say "ready after $SECONDS s"
 

@@ -13,7 +13,7 @@ contexts:
 clusters:
   - name: lab
     cluster:
-      server: https://127.0.0.1:6443
+      server: https://127.0.0.1:$((6443 + PORT_OFFSET))
       certificate-authority-data: $(base64 -w0 "$LAB_DIR/pki/ca.crt")
 users:
   - name: lab

@@ -6,13 +6,14 @@ dir=$1
 mkdir -p "$dir/bin"
 cd "$dir"
 as_root apt-get update -qq
-apt-get download -qq -o APT::Sandbox::User=root busybox-static cloud-init docker-registry ignition nginx openssh-server
+apt-get download -qq -o APT::Sandbox::User=root busybox-static cloud-init docker-registry ignition nginx openssh-server \
+  prometheus
 for package in ./*.deb; do
   dpkg-deb --extract "$package" root
   rm "$package"
 done
 
-ln -s ../root/{bin/busybox,usr/bin/docker-registry,usr/sbin/{nginx,sshd},usr/lib/dracut/modules.d/30ignition/ignition} bin/
+ln -s ../root/{bin/busybox,usr/bin/{docker-registry,prometheus,promtool},usr/sbin/{nginx,sshd},usr/lib/dracut/modules.d/30ignition/ignition} bin/
 # Debian's own Python is the one that has PyYAML and cloud-init's libraries.
 ln -s /usr/bin/python3 bin/python3
 cat >bin/cloud-init <<'WRAPPER'

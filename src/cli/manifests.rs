@@ -1,0 +1,43 @@
+//! `manifests`: the install, for those who have the binary and no checkout.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::api::crd;
+
+/// The same objects as `config/default`, which a test compares.
+const FILES: [&str; 8] = [
+    include_str!("../../config/manager/namespace.yaml"),
+    include_str!("../../config/rbac/service-account.yaml"),
+    include_str!("../../config/rbac/cluster-role.yaml"),
+    include_str!("../../config/rbac/role.yaml"),
+    include_str!("../../config/rbac/tenant-role.yaml"),
+    include_str!("../../config/rbac/autoscaler-role.yaml"),
+    include_str!("../../config/admission/machine-template-immutability.yaml"),
+    include_str!("../../config/manager/deployment.yaml"),
+];
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The manager's container image
+    #[arg(long)]
+    image: Option<String>,
+}
+
+pub fn objects() -> Result<Vec<Value>> {
+    let mut objects = crd::all();
+    for file in FILES {
+        objects.extend(serde_saphyr::from_multiple::<Value>(file)?);
+    }
+    for object in &mut objects {
+        object["metadata"]["labels"]["cluster.x-k8s.io/provider"] = json!("infrastructure-libvirt");
+    }
+    Ok(objects)
+}
+
+pub fn render(options: &Options) -> Result<String> {
+    let mut objects = objects()?;
+    let images = objects.iter_mut().filter_map(|object| object.pointer_mut("/spec/template/spec/containers/0/image"));
+    images.zip(&options.image).for_each(|(image, wanted)| *image = json!(wanted));
+    Ok(serde_saphyr::to_string_multiple(&objects)?)
+}

@@ -1,0 +1,80 @@
+//! Too slow for CI: `make test-long` builds what these need, and runs them.
+
+use crate::harness::*;
+
+#[test]
+fn the_container_image_makes_a_machine_over_ssh_and_tls_as_its_user_on_a_read_only_root() {
+    let lab = Lab::without_manager();
+    let flags = ["--leader-elect", "--log-level=info"];
+    let manager = Manager::run(&[&env("LAB"), "container", "run"], &lab.namespace, &flags, &[]);
+    wait_until_eq(|| manager.is_ready() && manager.leads(), true);
+    let facts = sh(&format!("cd /proc/{}; cat status; awk '$5 == \"/\"' mountinfo", manager.pid()));
+    for fact in ["Uid:\t65532\t65532", "CapEff:\t0000000000000000", "NoNewPrivs:\t1", " / ro,"] {
+        assert_has(&facts, fact);
+    }
+    println!("the manager's peak memory when empty: {} KiB", manager.peak_memory());
+
+    lab.add_catalog();
+    lab.add_cluster(json!({}));
+    for transport in ["ssh", "tls"] {
+        let host = lab.boot_host(transport);
+        let keys = if transport == "ssh" { host.ssh_credentials() } else { tls_credentials() };
+        lab.create(CREDENTIALS, transport, json!({"stringData": keys}));
+        let connection = json!({"uri": host.uri(transport), "credentialsRef": {"name": transport}, "zone": transport});
+        lab.register(transport, &host, 1, connection);
+        lab.add_machine_with(transport, json!({}), json!({"failureDomain": transport}));
+        let machine = lab.wait_ready(MACHINE, transport);
+        assert_eq!(host.running(), [uuid_of(&machine)]);
+        assert_has(&host.seed_file(&machine, "user-data"), MARKER);
+    }
+    println!("with two hosts and two machines: {} KiB", manager.peak_memory());
+    println!("{}", sh(&format!("ps -o comm,rss,cputimes,etimes --pid {0} --ppid {0}", manager.pid())));
+}
+
+#[test]
+fn binaries_that_cargo_installed_make_a_machine_outside_the_checkout() {
+    for source in ["package", "git"] {
+        let binary = format!("{}/{source}/bin/capi-libvirt", env("LAB_INSTALLS"));
+        let outside = ["env", "--chdir=/", &binary];
+        assert_eq!(run(outside[0], &[outside[1], &binary, "manifests"]), run(BINARY, &["manifests"]));
+        let lab = Lab::without_manager();
+        let _manager = Manager::run(&outside, &lab.namespace, &[], &[]);
+        lab.add_catalog();
+        lab.add_cluster(json!({}));
+        let host = lab.add_ssh_host("a", json!({}));
+        assert_eq!([uuid_of(&lab.provision("m", json!({})))].to_vec(), host.running());
+    }
+}
+
+#[test]
+fn a_booted_cluster_is_moved_and_then_its_worker_is_rolled() {
+    let source = Lab::start();
+    let hosts = ["a", "b"].map(|name| source.add_ssh_host(name, json!({"capacity": {"cpu": 2, "memory": "5Gi"}})));
+    let workload = source.boot_cluster();
+    let boots = || {
+        let guests = workload.kubectl("get nodes -o jsonpath={.items[*].status.nodeInfo.bootID}");
+        (guests, hosts.each_ref().map(|host| host.virsh("list --all --id")))
+    };
+    let before = boots();
+    let target = source.second_cluster();
+    source.move_to(&target);
+    target.wait_for_nodes(2, |_| true);
+    assert_eq!((boots(), source.list(MACHINE).len()), (before, 0));
+
+    // The hosts are full, so the old worker has to go first.
+    let strategy = json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}});
+    let spec = json!({"instanceType": "kvm.small", "image": "golden", "rootDisk": {"size": "21Gi"}});
+    target.create(TEMPLATE, "next", json!({"spec": {"template": {"spec": spec}}}));
+    let template = json!({"spec": {"infrastructureRef": {"name": "next"}}});
+    target.patch(DEPLOYMENT, "c-md-0", json!({"spec": {"rollout": {"strategy": strategy}, "template": template}}));
+    target.wait_for_nodes(2, |machine| is_control_plane(machine) || machine["spec"]["rootDisk"]["size"] == "21Gi");
+    let machines = target.list(MACHINE);
+    assert_domains_are(&hosts, &machines);
+    assert_eq!(
+        workload.kubectl("get nodes -o jsonpath={.items[*].metadata.name}"),
+        sorted(machines.iter().map(name_of)).join(" ")
+    );
+
+    target.delete_booted_cluster();
+    hosts.iter().for_each(Host::assert_clean);
+}
