@@ -263,11 +263,23 @@ spec:
                 maxItems: 256
                 type: array
                 x-kubernetes-list-type: atomic
+              lostAfterSeconds:
+                description: "A host that has not answered for this long counts as `Lost`, unless it is in `Maintenance`. Default: never."
+                format: int32
+                maximum: 31536000
+                minimum: 1
+                type: integer
               mode:
-                description: "`Active` (the default), or `Cordoned`, which keeps the host's machines and takes no new ones."
+                description: >-
+                  Only an `Active` host, the default, takes new machines. `Cordoned` keeps those
+                  that it has, `Draining` has them replaced, `Maintenance` shuts them down until it
+                  ends, and `Lost` lets them be deleted without an answer.
                 enum:
                 - Active
                 - Cordoned
+                - Draining
+                - Maintenance
+                - Lost
                 type: string
               networks:
                 description: "The networks that tenants may name. Default: libvirt's network `default`."
@@ -505,6 +517,12 @@ spec:
                       messageExpression: "type(self) == int && self > 0 && self < 16777216 ? '%d is a number of bytes: did you mean %dMi?'.format([self, self]) : 'must be from 1Mi to 1Pi, with a unit such as Mi or Gi'"
                       rule: "[quantity(string(self))].all(q, q == quantity('0') || !q.isLessThan(quantity('1Mi')) && !q.isGreaterThan(quantity('1Pi')))"
                 type: object
+              shutdownGraceSeconds:
+                description: "How long a guest has to shut down for `Maintenance`, before its power is cut. Default: 120."
+                format: int32
+                maximum: 86400
+                minimum: 1
+                type: integer
               storagePools:
                 description: "The pools that tenants may name. Downloaded images go in the first. Default: libvirt's pool `default`."
                 items:
@@ -655,6 +673,16 @@ spec:
                   type: string
                 description: What machines take, with every other domain that runs or is set to autostart.
                 type: object
+              architectures:
+                description: The architectures that it can run under `spec.virtualization`.
+                items:
+                  enum:
+                  - amd64
+                  - arm64
+                  type: string
+                maxItems: 8
+                type: array
+                x-kubernetes-list-type: atomic
               available:
                 description: How many more machines of each instance type fit, by vCPUs, memory and devices.
                 items:
@@ -675,6 +703,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - instanceType
                 x-kubernetes-list-type: map
+              capacity:
+                additionalProperties:
+                  type: string
+                description: What the host itself reports, as `cpu`, `memory` and `storage/<pool>`.
+                type: object
               conditions:
                 description: The object's state. `Ready` names what is wrong or awaited.
                 items:
@@ -727,6 +760,14 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              handedOver:
+                description: VMs that are another management cluster's, though nothing on the host says so.
+                items:
+                  format: uuid
+                  type: string
+                maxItems: 512
+                type: array
+                x-kubernetes-list-type: atomic
               hostUUID:
                 description: The UUID that libvirt reports for the host.
                 format: uuid
@@ -738,10 +779,99 @@ spec:
                 description: How many machines are bound to the host.
                 format: int64
                 type: integer
+              networks:
+                description: Each of the spec's networks. libvirt cannot say whether a plain bridge exists.
+                items:
+                  properties:
+                    free:
+                      description: A pool's free space, rounded down by up to an eighth so that it seldom changes.
+                      maxLength: 24
+                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
+                      x-kubernetes-int-or-string: true
+                    name:
+                      description: Its name in the spec.
+                      type: string
+                    state:
+                      description: "`Active`, or why it cannot be used."
+                      enum:
+                      - Active
+                      - Full
+                      - Inactive
+                      - Missing
+                      - Shared
+                      - Unsupported
+                      type: string
+                  required:
+                  - name
+                  - state
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               observedGeneration:
                 description: The generation that this status describes.
                 format: int64
                 type: integer
+              orphans:
+                description: >-
+                  This management cluster's VMs that no machine claims. Only `capi-libvirt
+                  orphans --delete` removes them.
+                items:
+                  properties:
+                    domain:
+                      description: The domain's name. Without one, only volumes are left.
+                      type: string
+                    machine:
+                      description: The LibvirtMachine that the domain was made for.
+                      type: string
+                    running:
+                      description: Whether the domain runs or is paused.
+                      type: boolean
+                    uuid:
+                      description: The VM's UUID, which also begins its volumes' names after `capi-`.
+                      format: uuid
+                      type: string
+                  required:
+                  - uuid
+                  type: object
+                maxItems: 512
+                type: array
+                x-kubernetes-list-map-keys:
+                - uuid
+                x-kubernetes-list-type: map
+              storagePools:
+                description: Each of the spec's pools.
+                items:
+                  properties:
+                    free:
+                      description: A pool's free space, rounded down by up to an eighth so that it seldom changes.
+                      maxLength: 24
+                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
+                      x-kubernetes-int-or-string: true
+                    name:
+                      description: Its name in the spec.
+                      type: string
+                    state:
+                      description: "`Active`, or why it cannot be used."
+                      enum:
+                      - Active
+                      - Full
+                      - Inactive
+                      - Missing
+                      - Shared
+                      - Unsupported
+                      type: string
+                  required:
+                  - name
+                  - state
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
             type: object
         required:
         - spec

@@ -349,6 +349,11 @@ spec:
                     name:
                       description: The LibvirtHost.
                       type: string
+                    size:
+                      description: The size that a guest sees, once the image is there.
+                      maxLength: 24
+                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
+                      x-kubernetes-int-or-string: true
                     state:
                       description: "`Present`, `Absent`, `Downloading`, `Failed`, or `Unknown` while the host does not answer."
                       enum:

@@ -31,6 +31,10 @@ spec:
     - jsonPath: .status.addresses[?(@.type=='InternalIP')].address
       name: Address
       type: string
+    - jsonPath: .status.conditions[?(@.type=='Bootstrapped')].reason
+      name: Boot
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[?(@.type=='Ready')].status
       name: Ready
       priority: 0

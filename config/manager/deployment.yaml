@@ -4,7 +4,7 @@ metadata:
   name: capi-libvirt-controller-manager
   namespace: capi-libvirt-system
 spec:
-  replicas: 1
+  replicas: 2
   selector:
     matchLabels:
       app.kubernetes.io/name: capi-libvirt
@@ -19,6 +19,14 @@ spec:
         runAsUser: 65532
         runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels: {app.kubernetes.io/name: capi-libvirt}
       tolerations:
         - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule}
       containers:
@@ -26,7 +34,7 @@ spec:
         - name: manager
           # A placeholder, which `make release IMAGE=...` replaces.
           image: example.com/capi-libvirt:v0.1.0
-          args: [manager, --leader-elect, "--health-addr=:9440"]
+          args: [manager, --leader-elect, "--health-addr=:9440", "--metrics-addr=:8080", --log-format=json]
           env:
             - name: POD_NAMESPACE
               valueFrom:
@@ -36,6 +44,7 @@ spec:
                 fieldRef: {fieldPath: metadata.name}
           ports:
             - {name: health, containerPort: 9440}
+            - {name: metrics, containerPort: 8080}
           livenessProbe:
             httpGet: {path: /healthz, port: health}
           readinessProbe:

@@ -50,6 +50,13 @@ rules:
   - apiGroups: [cluster.x-k8s.io]
     resources: [clusters, machines]
     verbs: [get, list, watch]
+  # To hold off remediation while a host is in Maintenance, and to empty one that is Draining.
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machines]
+    verbs: [patch, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
   # Bootstrap data and workload kubeconfigs, read by name.
   - apiGroups: [""]
     resources: [secrets]

@@ -7,7 +7,7 @@ use kube::Resource;
 use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
-use super::{Endpoint, Object, PoolRef};
+use super::{Endpoint, FailureDomain, Object, PoolRef};
 use crate::model::Key;
 
 pub const GROUP: &str = "cluster.x-k8s.io";
@@ -17,6 +17,9 @@ pub const DEPLOYMENT_NAME_LABEL: &str = "cluster.x-k8s.io/deployment-name";
 pub const SET_NAME_LABEL: &str = "cluster.x-k8s.io/set-name";
 pub const WATCH_FILTER_LABEL: &str = "cluster.x-k8s.io/watch-filter";
 pub const PAUSED_ANNOTATION: &str = "cluster.x-k8s.io/paused";
+pub const SKIP_REMEDIATION_ANNOTATION: &str = "cluster.x-k8s.io/skip-remediation";
+/// Its value when we set it, so that we never remove someone else's.
+pub const SKIP_FOR_MAINTENANCE: &str = "capi-libvirt: host maintenance";
 pub const MANAGED_BY_ANNOTATION: &str = "cluster.x-k8s.io/managed-by";
 /// How `clusterctl move` finds objects that no Cluster owns.
 pub const MOVE_LABEL: &str = "clusterctl.cluster.x-k8s.io/move";
@@ -67,13 +70,14 @@ resource!(IpAddress, "ipam.cluster.x-k8s.io", "IPAddress", "ipaddresses");
 
 views! {
     struct Reference { kind: String, name: String }
-    struct ConditionView { #[serde(rename = "type")] kind: String, status: String, reason: String }
+    struct ConditionView { #[serde(rename = "type")] kind: String, status: String }
 
     struct Cluster { metadata: ObjectMeta, spec: ClusterSpec, status: ClusterStatus }
     struct ClusterSpec { paused: bool, infrastructure_ref: Reference, control_plane_endpoint: PartialEndpoint, cluster_network: ClusterNetwork }
     struct PartialEndpoint { host: String, port: u16 }
     struct ClusterNetwork { api_server_port: Option<u16> }
-    struct ClusterStatus { initialization: ClusterInitialization }
+    struct ClusterStatus { initialization: ClusterInitialization, failure_domains: Vec<FailureDomain>, control_plane: Replicas, workers: Replicas }
+    struct Replicas { desired_replicas: usize }
     struct ClusterInitialization { infrastructure_provisioned: bool }
 
     struct Machine { metadata: ObjectMeta, spec: MachineSpec, status: MachineStatus }
@@ -112,15 +116,34 @@ impl Machine {
         self.label(CONTROL_PLANE_LABEL).is_some()
     }
 
+    pub fn zone(&self) -> Option<&str> {
+        self.spec.failure_domain.as_deref().filter(|zone| !zone.is_empty())
+    }
+
+    pub fn has(&self, condition: &str, status: &str) -> bool {
+        self.status.conditions.iter().any(|each| each.kind == condition && each.status == status)
+    }
+
     /// A rollout is going to replace it.
     pub fn is_outdated(&self) -> bool {
-        self.status.conditions.iter().any(ConditionView::marks_outdated)
+        self.has("UpToDate", "False")
     }
-}
 
-impl ConditionView {
-    pub fn marks_outdated(&self) -> bool {
-        self.kind == "UpToDate" && self.status == "False"
+    /// Something makes another when it goes.
+    pub fn has_controller(&self) -> bool {
+        self.metadata
+            .owner_references
+            .iter()
+            .flatten()
+            .any(|owner| owner.controller == Some(true) && owner.kind != "Cluster")
+    }
+
+    pub fn skips_remediation(&self) -> Option<&str> {
+        self.metadata.annotations.as_ref()?.get(SKIP_REMEDIATION_ANNOTATION).map(String::as_str)
+    }
+
+    pub fn skips_remediation_for_us(&self) -> bool {
+        self.skips_remediation() == Some(SKIP_FOR_MAINTENANCE)
     }
 }
 

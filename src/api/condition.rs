@@ -10,6 +10,11 @@ use crate::model::LinkProblemKind;
 
 pub const READY: &str = "Ready";
 pub const PAUSED: &str = "Paused";
+pub const BOOTSTRAPPED: &str = "Bootstrapped";
+pub const CLEARED: &str = "Cleared";
+/// Present only while it is True.
+pub const DRIFTED: &str = "Drifted";
+pub const ENDPOINT_REACHABLE: &str = "EndpointReachable";
 /// Cluster API copies our message into its own, and refuses one over 32768 characters.
 const MESSAGE_LIMIT: usize = 4096;
 
@@ -38,6 +43,32 @@ reasons! {
     Connecting, CredentialsNotFound, InvalidCredentials, AuthenticationFailed, HostIdentityRejected,
     DuplicateHost, VirtualizationUnavailable, StoragePoolUnavailable, NetworkUnavailable,
     ImageUnavailable, TransferFailed,
+    Booting, Bootstrapped, NoBootableDisk, KernelPanic, NoAddress, CloudInitFailed, IgnitionFailed, KubeadmFailed,
+    DNSFailed, ImagePullFailed, Drifted,
+    EndpointReachable, EndpointUnreachable, WaitingForControlPlane,
+    Cleared, Draining, ShuttingDown,
+}
+
+impl Reason {
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|reason| reason.as_str() == name)
+    }
+
+    /// It is neither health nor a stage that healthy objects pass through.
+    pub fn is_fault(self) -> bool {
+        use Reason::*;
+        let health = [Ready, Paused, NotPaused, Bootstrapped, EndpointReachable, Cleared];
+        let stages = [Connecting, Provisioning, Booting, Deleting, Draining, ShuttingDown];
+        let waits = [
+            WaitingForCluster,
+            WaitingForClusterInfrastructure,
+            WaitingForBootstrapData,
+            WaitingForImage,
+            WaitingForIPAddress,
+            WaitingForControlPlane,
+        ];
+        !(health.contains(&self) || stages.contains(&self) || waits.contains(&self))
+    }
 }
 
 impl fmt::Display for Reason {
@@ -69,7 +100,11 @@ pub struct Finding {
 
 impl Finding {
     pub fn ready(message: impl Into<String>) -> Self {
-        Self { holds: true, reason: Reason::Ready, message: message.into() }
+        Self::holding(Reason::Ready, message)
+    }
+
+    pub fn holding(reason: Reason, message: impl Into<String>) -> Self {
+        Self { holds: true, reason, message: message.into() }
     }
 
     /// The message begins with the reason, because Cluster API's summaries drop the reason itself.
@@ -83,7 +118,11 @@ impl Finding {
 
     /// Sets the condition of that type, keeping its transition time while its status stays.
     pub fn record(&self, conditions: &mut Vec<Condition>, type_: &str, generation: Option<i64>, now: Timestamp) {
-        let status = if self.holds { "True" } else { "False" };
+        let status = match self.holds {
+            true => "True",
+            false if self.reason == Reason::Booting => "Unknown",
+            false => "False",
+        };
         let existing = conditions.iter_mut().find(|condition| condition.type_ == type_);
         let since = existing.as_ref().filter(|old| old.status == status).map(|old| old.last_transition_time.clone());
         let condition = Condition {

@@ -1,14 +1,13 @@
 //! LibvirtHost: a hypervisor that machines may be placed on.
 
-use std::collections::BTreeMap;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
 
-use super::{Addressing, AllowedNamespaces, Condition, DEFAULT, schema};
+use super::{Addressing, AllowedNamespaces, DEFAULT, LibvirtHostStatus, schema};
 use crate::model::{Bytes, Quantity, Virtualization};
 
 const URI_RULE: &str = r"self.matches('^qemu([+](ssh|libssh|tls|unix|tcp))?://[^/?# ]*/(system|session)([?].*)?$')";
@@ -67,8 +66,14 @@ pub struct LibvirtHostSpec {
     pub instance_types: Vec<String>,
     /// Who may place machines here. Omitted: everyone. Empty: no one.
     pub allowed_namespaces: Option<AllowedNamespaces>,
-    /// `Active` (the default), or `Cordoned`, which keeps the host's machines and takes no new ones.
+    /// Only an `Active` host, the default, takes new machines. `Cordoned` keeps those that it has, `Draining` has them replaced, `Maintenance` shuts them down until it ends, and `Lost` lets them be deleted without an answer.
     pub mode: Option<HostMode>,
+    /// A host that has not answered for this long counts as `Lost`, unless it is in `Maintenance`. Default: never.
+    #[schemars(range(min = 1, max = 31_536_000))]
+    pub lost_after_seconds: Option<u32>,
+    /// How long a guest has to shut down for `Maintenance`, before its power is cut. Default: 120.
+    #[schemars(range(min = 1, max = 86_400))]
+    pub shutdown_grace_seconds: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -182,11 +187,14 @@ pub struct DeviceUnit {
     pub pci_addresses: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum HostMode {
     #[default]
     Active,
     Cordoned,
+    Draining,
+    Maintenance,
+    Lost,
 }
 
 impl LibvirtHostSpec {
@@ -194,8 +202,16 @@ impl LibvirtHostSpec {
         self.zone.as_deref().unwrap_or(DEFAULT)
     }
 
+    pub fn mode(&self) -> HostMode {
+        self.mode.unwrap_or_default()
+    }
+
+    pub fn shutdown_grace(&self) -> Duration {
+        Duration::from_secs(self.shutdown_grace_seconds.unwrap_or(120).into())
+    }
+
     pub fn is_active(&self) -> bool {
-        self.mode.unwrap_or_default() == HostMode::Active
+        self.mode() == HostMode::Active
     }
 
     pub fn pools(&self) -> &[HostPool] {
@@ -229,41 +245,4 @@ impl LibvirtHostSpec {
         let unreserved = self.capacity.memory.unwrap_or(reported) - self.reserved.memory.unwrap_or(Bytes::gib(1));
         unreserved.times(self.overcommit.memory.unwrap_or(Quantity::whole(1)))
     }
-}
-
-/// Quantities by name: `cpu`, `memory`, `storage/<pool>`, `devices/<name>`.
-pub type Amounts = BTreeMap<String, String>;
-
-/// What the host was last seen to have.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct LibvirtHostStatus {
-    /// The UUID that libvirt reports for the host.
-    #[serde(rename = "hostUUID")]
-    pub host_uuid: Option<Uuid>,
-    /// The version of libvirt on the host.
-    pub libvirt_version: Option<String>,
-    /// (capacity − reserved) × overcommit, as `cpu`, `memory`, `storage/<pool>` and `devices/<name>`.
-    pub allocatable: Amounts,
-    /// What machines take, with every other domain that runs or is set to autostart.
-    pub allocated: Amounts,
-    /// How many more machines of each instance type fit, by vCPUs, memory and devices.
-    #[schemars(transform = schema::keyed(1024, "instanceType"))]
-    pub available: Vec<Room>,
-    /// How many machines are bound to the host.
-    pub machines: i64,
-    /// The generation that this status describes.
-    pub observed_generation: Option<i64>,
-    /// The object's state. `Ready` names what is wrong or awaited.
-    #[schemars(transform = schema::conditions)]
-    pub conditions: Vec<Condition>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Room {
-    /// The instance type's name.
-    pub instance_type: String,
-    /// How many more fit.
-    pub count: i64,
 }

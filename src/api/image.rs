@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Condition, DEFAULT, LibvirtHostSpec, SecretRef, schema};
-use crate::model::{Architecture, Firmware, VolumeRef, copy_name};
+use crate::model::{Architecture, Bytes, Firmware, VolumeRef, copy_name};
 
 /// Where the image comes from, and what it needs to boot.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -179,6 +179,8 @@ pub struct ImageOnHost {
     pub zone: String,
     /// `Present`, `Absent`, `Downloading`, `Failed`, or `Unknown` while the host does not answer.
     pub state: ImageState,
+    /// The size that a guest sees, once the image is there.
+    pub size: Option<Bytes>,
     /// The cause or the progress.
     pub message: Option<String>,
 }

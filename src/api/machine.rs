@@ -30,6 +30,12 @@ pub const ADOPTED_ANNOTATION: &str = "libvirt.infrastructure.cluster.x-k8s.io/ad
     type_ = "string",
     json_path = ".status.addresses[?(@.type=='InternalIP')].address"
 ))]
+#[kube(printcolumn(
+    name = "Boot",
+    type_ = "string",
+    json_path = ".status.conditions[?(@.type=='Bootstrapped')].reason",
+    priority = 1
+))]
 #[serde(rename_all = "camelCase")]
 pub struct LibvirtMachineSpec {
     /// The name of a LibvirtInstanceType.
@@ -174,6 +180,11 @@ impl LibvirtMachineSpec {
     pub fn instance_types(&self) -> impl Iterator<Item = &String> {
         let fallbacks = self.instance_type_preference.iter().filter(|name| **name != self.instance_type);
         std::iter::once(&self.instance_type).chain(fallbacks)
+    }
+
+    /// Without what the controller writes.
+    pub fn as_templated(&self) -> Self {
+        Self { binding: None, provider_id: None, ..self.clone() }
     }
 
     pub fn interfaces(&self) -> &[Interface] {

@@ -12,6 +12,7 @@ mod cluster;
 mod condition;
 pub mod crd;
 mod host;
+mod host_status;
 mod image;
 mod instance_type;
 mod machine;
@@ -26,6 +27,7 @@ pub use binding::*;
 pub use cluster::*;
 pub use condition::*;
 pub use host::*;
+pub use host_status::*;
 pub use image::*;
 pub use instance_type::*;
 pub use machine::*;
@@ -41,6 +43,8 @@ use crate::model::Key;
 
 pub const GROUP: &str = "infrastructure.cluster.x-k8s.io";
 pub const FINALIZER: &str = "libvirt.infrastructure.cluster.x-k8s.io/finalizer";
+pub const LEASE_NAME: &str = "capi-libvirt-manager";
+pub const PROVIDER_NAMESPACE: &str = "capi-libvirt-system";
 /// The name that zones, pools and networks have unless they are given one.
 pub const DEFAULT: &str = "default";
 
@@ -80,8 +84,12 @@ impl<K: Resource> Object for K {}
 pub trait Conditioned {
     fn conditions(&self) -> &[Condition];
 
+    fn condition(&self, type_: &str) -> Option<&Condition> {
+        self.conditions().iter().find(|condition| condition.type_ == type_)
+    }
+
     fn ready(&self) -> Option<&Condition> {
-        self.conditions().iter().find(|condition| condition.type_ == READY)
+        self.condition(READY)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::fmt::Debug;
 
 use k8s_openapi::api::core::v1::{Namespace, Secret};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 use kube::api::ObjectMeta;
 use serde::de::DeserializeOwned;
@@ -41,7 +42,7 @@ fn trim_common(metadata: &mut ObjectMeta) {
     }
 }
 
-/// For kinds that we never write. Without a version, an update to a field that we do not read is no change.
+/// For kinds that we write seldom or never. Without a version, an update to a field that we do not read is no change.
 fn trim_read_only(metadata: &mut ObjectMeta, keep_label: fn(&str) -> bool) {
     let ObjectMeta { name, namespace, mut labels, deletion_timestamp, .. } = std::mem::take(metadata);
     labels.iter_mut().for_each(|labels| labels.retain(|label, _| keep_label(label)));
@@ -71,7 +72,7 @@ impl Cached for LibvirtMachine {
 
 impl Cached for LibvirtTombstone {
     fn terms(&self) -> Vec<Term> {
-        vec![Term::Domain(self.spec.uuid)]
+        vec![Term::Domain(self.spec.uuid), Term::Host(self.spec.host.clone())]
     }
 }
 
@@ -83,10 +84,19 @@ impl Cached for Cluster {
 
 impl Cached for Machine {
     fn trim(&mut self) {
+        let skip = self
+            .skips_remediation()
+            .map(|value| [(capi::SKIP_REMEDIATION_ANNOTATION.to_owned(), value.to_owned())].into());
+        let controller =
+            self.has_controller().then(|| vec![OwnerReference { controller: Some(true), ..OwnerReference::default() }]);
+        let uid = self.metadata.uid.take();
         trim_read_only(&mut self.metadata, |label| {
             [capi::CONTROL_PLANE_LABEL, capi::DEPLOYMENT_NAME_LABEL, capi::SET_NAME_LABEL].contains(&label)
         });
-        self.status.conditions.retain(capi::ConditionView::marks_outdated);
+        (self.metadata.uid, self.metadata.annotations, self.metadata.owner_references) = (uid, skip, controller);
+        self.status.conditions.retain(|each| {
+            matches!((&*each.kind, &*each.status), ("UpToDate", "False") | (READY | "NodeReady", "True"))
+        });
         self.status.conditions.shrink_to_fit();
     }
 

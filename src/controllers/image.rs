@@ -30,7 +30,8 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
 fn on_host(context: &Context, image: &LibvirtImage, host: &LibvirtHost) -> ImageOnHost {
     let (name, zone) = (host.name_any(), host.spec.zone().to_owned());
     let volume = image.spec.volume_on(&host.spec, &context.settings.management_cluster);
-    let (state, message) = match (&volume, &context.fleet.link(&name)) {
+    let link = context.fleet.link(&name);
+    let (state, message) = match (&volume, &link) {
         (Err(pool), _) => (ImageState::Absent, Some(format!("the host has no pool {pool}"))),
         (_, Link::Down { .. }) => (ImageState::Unknown, Some("the host does not answer".to_owned())),
         (Ok(volume), Link::Up(inventory)) if inventory.images.contains_key(volume) => {
@@ -51,7 +52,9 @@ fn on_host(context: &Context, image: &LibvirtImage, host: &LibvirtHost) -> Image
             reported.map_or((ImageState::Unknown, None), |each| (each.state, each.message.clone()))
         }
     };
-    ImageOnHost { name, zone, state, message }
+    let reported = || image.status.as_ref()?.hosts.iter().find(|each| each.name == name)?.size;
+    let size = volume.ok().and_then(|volume| Some(link.inventory()?.image(&volume)?.size)).or_else(reported);
+    ImageOnHost { size: size.filter(|_| state == ImageState::Present), name, zone, state, message }
 }
 
 fn readiness(image: &LibvirtImage, hosts: &[ImageOnHost], present: usize) -> Finding {

@@ -3,6 +3,8 @@
 mod claims;
 mod cluster;
 mod credentials;
+mod drain;
+mod events;
 mod host;
 mod image;
 mod instance_type;
@@ -33,7 +35,7 @@ use crate::api::Object;
 use crate::api::capi::WATCH_FILTER_LABEL;
 use crate::cache::Cache;
 use crate::fleet::{Fleet, Permit};
-use crate::hypervisor::Connector;
+use crate::hypervisor::{Connector, Measured};
 use crate::lifecycle::Progress;
 use crate::model::Key;
 
@@ -55,11 +57,13 @@ type Reconciled = anyhow::Result<Option<Instant>>;
 struct Queues {
     clusters: Queue,
     credentials: Queue,
+    drains: Queue,
     hosts: Queue,
     images: Queue,
     instance_types: Queue,
     machines: Queue,
     nodes: Queue,
+    probes: Queue,
     quotas: Queue,
     templates: Queue,
     tombstones: Queue,
@@ -74,6 +78,12 @@ struct Context {
     metrics: Metrics,
     queues: Queues,
     scheduler: scheduler::Handle,
+    events: events::Events,
+    hosts: Mutex<HashMap<String, host::Memory>>,
+    /// By Cluster.
+    drains: Mutex<HashMap<Key, drain::Drain>>,
+    /// By LibvirtCluster.
+    probes: Mutex<HashMap<Key, cluster::probe::Probed>>,
     progress: Mutex<HashMap<Key, Progress>>,
     removals: Mutex<HashMap<Key, tombstone::Removal>>,
     /// By Cluster: why its kubeconfig was refused.
@@ -99,8 +109,10 @@ pub async fn run(
     tracing::info!("caches are synced");
     let (sender, notices) = mpsc::unbounded_channel();
     let notify = Box::new(move |host: &str, notice| drop(sender.send((host.to_owned(), notice))));
+    let connector = Arc::new(Measured(connector, metrics.call_recorder()));
     let fleet = Fleet::start(connector, settings.management_cluster.clone(), is_leader.clone(), notify);
-    let (queues, scheduler, progress, removals, refused_kubeconfigs) = Default::default();
+    let (queues, scheduler, events, hosts, drains, probes, progress, removals, refused_kubeconfigs) =
+        Default::default();
     let context = Arc::new(Context {
         client,
         settings,
@@ -110,16 +122,25 @@ pub async fn run(
         metrics,
         queues,
         scheduler,
+        events,
+        hosts,
+        drains,
+        probes,
         progress,
         removals,
         refused_kubeconfigs,
     });
 
+    context.metrics.take_census_of(&context);
+
     let mut tasks = JoinSet::new();
+    tasks.spawn(events::send(context.clone()));
     tasks.spawn(triggers::route(context.clone(), changes, notices));
     tasks.spawn(scheduler::run(context.clone()));
     tasks.spawn(queue::serve(context.clone(), "cluster", |queues| &queues.clusters, cluster::reconcile));
     tasks.spawn(queue::serve(context.clone(), "credentials", |queues| &queues.credentials, credentials::reconcile));
+    tasks.spawn(queue::serve(context.clone(), "drain", |queues| &queues.drains, drain::reconcile));
+    tasks.spawn(queue::serve(context.clone(), "endpoint", |queues| &queues.probes, cluster::probe::reconcile));
     tasks.spawn(queue::serve(context.clone(), "host", |queues| &queues.hosts, host::reconcile));
     tasks.spawn(queue::serve(context.clone(), "image", |queues| &queues.images, image::reconcile));
     tasks.spawn(queue::serve(

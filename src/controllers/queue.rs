@@ -66,13 +66,13 @@ pub async fn serve<Pass: Future<Output = Reconciled> + Send + 'static>(
             Some(key) = startable.next() => {
                 running.insert(key.clone());
                 let pass = reconcile(context.clone(), key.clone()).instrument(tracing::error_span!("reconcile", controller, object = %key));
-                passes.spawn(async move { (key, pass.await) });
+                passes.spawn(async move { (key, Instant::now(), pass.await) });
             }
             Some(ended) = passes.join_next() => {
-                let Ok((key, result)) = ended else { return };
+                let Ok((key, began, result)) = ended else { return };
                 running.remove(&key);
                 let is_fault = result.as_ref().is_err_and(|error| !write::is_stale(error));
-                context.metrics.count_reconcile(controller, is_fault);
+                context.metrics.count_reconcile(controller, began.elapsed(), is_fault);
                 match result {
                     Ok(recheck) => {
                         failures.remove(&key);

@@ -1,19 +1,16 @@
 //! The one task that runs the scheduler: it feeds it from the cache and the fleet, and publishes its verdicts.
 
 use std::collections::{BTreeSet, HashMap};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kube::ResourceExt;
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 use tokio::time::timeout_at;
 
 use super::{Context, machine};
-use crate::api::capi::{DEPLOYMENT_NAME_LABEL, Machine, SET_NAME_LABEL};
-use crate::api::{LibvirtMachine, LibvirtMachineSpec, Object, Verdict};
-use crate::lifecycle::Family;
+use crate::api::{LibvirtMachine, Object, Verdict};
 use crate::model::{Key, Link};
 use crate::placement::{Catalog, Changes, Demand, HostView, MachineFacts, Peer, Request, Scheduler, Tally};
 
@@ -37,8 +34,11 @@ struct Published {
     has_passed: bool,
 }
 
+type Question = Box<dyn FnOnce(&mut Scheduler) + Send>;
+
 #[derive(Default)]
 pub struct Handle {
+    questions: Mutex<Vec<Question>>,
     dirty: Mutex<BTreeSet<Dirty>>,
     attention: Notify,
     published: RwLock<Published>,
@@ -48,6 +48,17 @@ impl Handle {
     pub fn mark(&self, dirty: Dirty) {
         self.dirty.lock().insert(dirty);
         self.attention.notify_one();
+    }
+
+    /// Runs `question` on the scheduler, once that has caught up with every change marked so far.
+    pub async fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&mut Scheduler) -> T + Send + 'static,
+    ) -> anyhow::Result<T> {
+        let (sender, answer) = oneshot::channel();
+        self.questions.lock().push(Box::new(|scheduler| drop(sender.send(question(scheduler)))));
+        self.attention.notify_one();
+        Ok(answer.await?)
     }
 
     pub fn verdict(&self, machine: &LibvirtMachine) -> Option<Verdict> {
@@ -93,6 +104,7 @@ pub async fn run(context: Arc<Context>) {
     let mut scheduler = Scheduler::default();
     loop {
         let now = Instant::now();
+        let questions = std::mem::take(&mut *handle.questions.lock());
         let dirty = std::mem::take(&mut *handle.dirty.lock());
         for each in dirty {
             match each {
@@ -106,6 +118,7 @@ pub async fn run(context: Arc<Context>) {
                 }
             }
         }
+        questions.into_iter().for_each(|question| question(&mut scheduler));
         let changes = scheduler.pass(now);
         publish(&context, &scheduler, changes);
         match scheduler.next_deadline() {
@@ -150,22 +163,18 @@ fn publish(context: &Context, scheduler: &Scheduler, changes: Changes) {
 
 fn catalog(context: &Context) -> Catalog {
     let cache = &context.cache;
-    let mut catalog = Catalog {
-        management_cluster: context.settings.management_cluster.clone(),
-        instance_types: cache.instance_types.all().into_iter().map(|each| (each.name_any(), each)).collect(),
-        images: cache.images.all().into_iter().map(|each| (each.name_any(), each)).collect(),
-        ..Catalog::default()
-    };
-    for quota in cache.quotas.all() {
-        catalog.quotas.entry(quota.key().namespace).or_default().push(quota);
-    }
-    catalog
+    Catalog::new(
+        &context.settings.management_cluster,
+        cache.instance_types.all(),
+        cache.images.all(),
+        cache.quotas.all(),
+    )
 }
 
 /// Machines that another manager reconciles hold room too; only ours ask for it.
 fn facts(context: &Context, machine: &LibvirtMachine) -> MachineFacts {
     let family = machine::family(&context.cache, machine);
-    let peer = family.owner.as_deref().and_then(peer);
+    let peer = family.owner.as_deref().and_then(Peer::of);
     let is_settled = machine.spec.provider_id.is_some() || machine.is_deleting();
     let may_ask = !is_settled
         && machine.has_finalizer()
@@ -173,6 +182,7 @@ fn facts(context: &Context, machine: &LibvirtMachine) -> MachineFacts {
         && !family.pauses(machine)
         && family.bootstrap_secret().is_ok();
     let cluster_lives_on = family.cluster.as_ref().is_some_and(|cluster| !cluster.is_deleting());
+    let settings = family.infrastructure.as_ref().map(|cluster| &cluster.spec);
     MachineFacts {
         uid: machine.uid().unwrap_or_default(),
         binding: machine.spec.binding.clone().map(Arc::new),
@@ -180,39 +190,15 @@ fn facts(context: &Context, machine: &LibvirtMachine) -> MachineFacts {
         peer,
         is_being_rolled: cluster_lives_on && family.owner.as_ref().is_some_and(|owner| owner.is_outdated()),
         request: family.owner.as_ref().filter(|_| may_ask).map(|owner| Request {
-            demand: Arc::new(demand(context, machine, owner, &family, peer)),
+            demand: Arc::new(Demand::of(
+                &machine.spec,
+                owner,
+                settings,
+                context.cache.tenant(&machine.key().namespace),
+            )),
             is_control_plane: owner.is_control_plane(),
             created: machine.creation_timestamp().map_or(0, |time| time.0.as_second()),
             shunned: context.progress.lock().get(&machine.key()).map(|progress| progress.shunned()).unwrap_or_default(),
         }),
     }
-}
-
-fn demand(context: &Context, machine: &LibvirtMachine, owner: &Machine, family: &Family, peer: Option<Peer>) -> Demand {
-    let cluster = family.infrastructure.as_ref().map(|infrastructure| &infrastructure.spec);
-    let control_plane_zones =
-        cluster.filter(|_| owner.is_control_plane()).map(|cluster| cluster.control_plane_zones.clone());
-    let own_zone = owner.spec.failure_domain.clone().filter(|zone| !zone.is_empty());
-    Demand {
-        tenant: context.cache.tenant(&machine.key().namespace),
-        spec: LibvirtMachineSpec { binding: None, ..machine.spec.clone() },
-        kubernetes_version: owner.spec.version.clone(),
-        zones: own_zone.map(|zone| vec![zone]).or(control_plane_zones).unwrap_or_default(),
-        cluster_selector: cluster.and_then(|cluster| cluster.host_selector.clone()),
-        peer,
-    }
-}
-
-fn peer(owner: &Machine) -> Option<Peer> {
-    fn hash(value: impl Hash) -> u64 {
-        BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
-    }
-    let set = owner.label(SET_NAME_LABEL);
-    let group = if owner.is_control_plane() { None } else { Some(owner.label(DEPLOYMENT_NAME_LABEL).or(set)?) };
-    Some(Peer {
-        group: hash((owner.cluster(), group)),
-        revision: hash(set),
-        outgoing: owner.is_deleting() || owner.is_outdated(),
-        is_deleting: owner.is_deleting(),
-    })
 }

@@ -8,11 +8,11 @@ use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::scheduler::Dirty;
 use super::{Context, credentials};
-use crate::api::capi::IpAddressClaim;
+use crate::api::capi::{DELETE_FOR_MOVE_ANNOTATION, IpAddressClaim};
 use crate::api::{CLAIMANT_ANNOTATION, Conditioned, LibvirtHost, LibvirtMachine, Object};
 use crate::cache::{Change, Delta, Term};
 use crate::fleet::Notice;
-use crate::model::Key;
+use crate::model::{DISK_ERROR, Key};
 
 pub async fn route(
     context: Arc<Context>,
@@ -73,6 +73,9 @@ impl Context {
             }
             Change::LibvirtCluster(delta) => {
                 queues.clusters.wake(key_of(&delta));
+                if differs(&delta, |cluster| cluster.metadata.annotations.as_ref()) {
+                    queues.probes.wake(key_of(&delta));
+                }
                 if differs(&delta, |cluster| (&cluster.spec, cluster.owner_references())) {
                     let owners = versions(&delta).filter_map(|cluster| cluster.capi_owner("Cluster"));
                     owners.for_each(|owner| self.wake_machines_of(&owner));
@@ -104,7 +107,10 @@ impl Context {
             Change::LibvirtMachineTemplate(delta) => queues.templates.wake(key_of(&delta)),
             Change::LibvirtTombstone(delta) => {
                 queues.tombstones.wake(key_of(&delta));
-                versions(&delta).for_each(|tombstone| queues.machines.wake(tombstone.spec.vm().machine));
+                for tombstone in versions(&delta) {
+                    queues.machines.wake(tombstone.spec.vm().machine);
+                    queues.hosts.wake_soon(Key::global(&tombstone.spec.host));
+                }
             }
             Change::IpAddressClaim(delta) => versions(&delta).for_each(|claim| self.wake_claimant(claim)),
             Change::IpAddress(delta) => {
@@ -163,6 +169,11 @@ impl Context {
     }
 
     fn on_machine(&self, delta: &Delta<LibvirtMachine>) {
+        if let (Some(old), Some(new)) = delta
+            && old.annotations() != new.annotations()
+        {
+            self.on_annotation(old, new);
+        }
         self.wake_machine(key_of(delta));
         let is_placed_anew = differs(delta, |machine| (&machine.spec.binding, &machine.spec.provider_id));
         let reads_anew = differs(delta, |machine| machine.ready().map(|ready| &ready.message));
@@ -180,7 +191,21 @@ impl Context {
         }
     }
 
+    /// People change one to have a machine looked at now, whatever its back-off.
+    fn on_annotation(&self, old: &LibvirtMachine, machine: &LibvirtMachine) {
+        let Some(binding) = machine.spec.binding.as_ref().filter(|_| old.spec.binding.is_some()) else { return };
+        if machine.is_annotated(DELETE_FOR_MOVE_ANNOTATION) && machine.spec.provider_id.is_some() {
+            self.hosts.lock().entry(binding.host.clone()).or_default().orphans.elsewhere.insert(binding.uuid);
+            return;
+        }
+        self.progress.lock().get_mut(&machine.key()).into_iter().for_each(|progress| progress.forgive(Instant::now()));
+        self.fleet.session(&binding.host).into_iter().for_each(|session| session.look_at_domain(binding.uuid));
+    }
+
     fn on_host(&self, delta: &Delta<LibvirtHost>) {
+        if differs(delta, |host| host.annotations()) {
+            self.fleet.session(&key_of(delta).name).into_iter().for_each(|session| session.nudge());
+        }
         if differs_beyond_status(delta) || differs(delta, |host| host.status.as_ref().map(|status| status.host_uuid)) {
             let name = key_of(delta).name;
             self.queues.hosts.wake(key_of(delta));
@@ -196,7 +221,13 @@ impl Context {
         let machines = match notice {
             Notice::Domain(uuid) | Notice::Agent(uuid) => cache.machines.find(&Term::Domain(uuid)),
             Notice::Link | Notice::Images => cache.machines.find(&Term::Host(host.clone())),
-            Notice::PoolsOrNetworks => Vec::new(),
+            Notice::PoolsOrNetworks => {
+                let link = self.fleet.link(&host);
+                let domains = link.inventory().into_iter().flat_map(|inventory| &inventory.domains);
+                let awaiting_room = domains.filter(|(_, domain)| domain.cause == Some(DISK_ERROR));
+                awaiting_room.flat_map(|(uuid, _)| cache.machines.find(&Term::Domain(*uuid))).collect()
+            }
+            Notice::Volumes => return queues.hosts.wake_soon(Key::global(host)),
         };
         for machine in machines.iter().filter(|machine| notice != Notice::Images || machine.spec.provider_id.is_none())
         {
@@ -208,7 +239,7 @@ impl Context {
             queues.machines.wake(machine.key());
         }
         match notice {
-            Notice::Agent(_) => return,
+            Notice::Agent(_) | Notice::Volumes => return,
             Notice::Link => {
                 queues.clusters.wake_all(cache.clusters.keys());
                 queues.images.wake_all(cache.images.keys());

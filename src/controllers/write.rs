@@ -7,10 +7,11 @@ use k8s_openapi::jiff::Timestamp;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::Request;
 use kube::{Resource, ResourceExt};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Context;
+use super::events::Note;
 use crate::api::{Condition, Conditioned, FINALIZER, Finding, READY};
 use crate::cache::{Cache, Cached, Holds};
 
@@ -72,12 +73,15 @@ impl Context {
         Ok(())
     }
 
-    /// A merge patch that applies only to the very version that was read.
+    /// A merge patch that applies only to the very version that was read, or to that object if its version is not kept.
     pub(super) async fn patch<K: Cached>(&self, object: &K, mut patch: Value) -> Result<()>
     where
         Cache: Holds<K>,
     {
-        patch["metadata"]["resourceVersion"] = json!(object.resource_version());
+        match object.resource_version() {
+            Some(version) => patch["metadata"]["resourceVersion"] = json!(version),
+            None => patch["metadata"]["uid"] = json!(object.uid()),
+        }
         let request = self.collection::<K>(object.meta().namespace.as_deref())?.patch(
             &object.name_any(),
             &patch_params(),
@@ -108,8 +112,10 @@ impl Context {
         if old.as_ref().map_or(new == S::default(), |old| *old == new) {
             return Ok(());
         }
+        let (old, new) = (json!(old), pruned(new));
+        let conditions = |status: &Value| Vec::<Condition>::deserialize(&status["conditions"]).unwrap_or_default();
         // The UID keeps the status off a new object of the same name, and lets others write labels meanwhile.
-        let operations = json!([{"op": "test", "path": "/metadata/uid", "value": object.uid()}, {"op": "add", "path": "/status", "value": pruned(new)}]);
+        let operations = json!([{"op": "test", "path": "/metadata/uid", "value": object.uid()}, {"op": "add", "path": "/status", "value": new}]);
         let patch = Patch::<()>::Json(serde_json::from_value(operations)?);
         let request = self.collection::<K>(object.meta().namespace.as_deref())?.patch_subresource(
             "status",
@@ -118,6 +124,7 @@ impl Context {
             &patch,
         )?;
         self.cache.store().patched(with_deadline(self.client.request::<K>(request)).await?);
+        Note::of_transitions(&conditions(&old), &conditions(&new)).for_each(|note| self.events.tell(object, note));
         Ok(())
     }
 

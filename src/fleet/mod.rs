@@ -42,6 +42,7 @@ pub enum Notice {
     Agent(Uuid),
     PoolsOrNetworks,
     Images,
+    Volumes,
 }
 
 /// Called with a host's name. It must not block.

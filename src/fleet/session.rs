@@ -31,6 +31,8 @@ pub struct Session {
     pub(super) state: Mutex<State>,
     /// Wakes the supervisor when `state` has something for it.
     pub(super) attention: Notify,
+    /// Ends a wait to reconnect, or has the host looked at in full.
+    pub(super) nudged: Notify,
     /// Attempts to connect that have not returned.
     pub(super) opening: AtomicU32,
     workers: Semaphore,
@@ -86,6 +88,7 @@ impl Session {
                 overtaken: BTreeSet::new(),
             }),
             attention: Notify::new(),
+            nudged: Notify::new(),
             opening: AtomicU32::new(0),
             workers: Semaphore::new(WORKERS),
             background: Semaphore::new(1),
@@ -120,6 +123,15 @@ impl Session {
         if self.state.lock().inventory_mut().is_some_and(change) {
             self.notify(notice);
         }
+    }
+
+    pub fn nudge(&self) {
+        self.nudged.notify_one();
+    }
+
+    pub fn look_at_domain(&self, uuid: Uuid) {
+        self.state.lock().stale.insert(uuid);
+        self.attention.notify_one();
     }
 
     pub(super) fn look_at_storage(&self) {

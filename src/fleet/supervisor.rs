@@ -8,18 +8,18 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::images::Copies;
 use super::survey::{Depth, Findings, Request, survey};
 use super::{HostConfig, Notice, Session, on_thread};
 use crate::hypervisor::{Endpoint, EventSink, HostError, HostEvent, Hypervisor};
-use crate::model::{HostFacts, Inventory, Link, LinkProblem, LinkProblemKind, VolumeRef, backoff};
+use crate::model::{DISK_ERROR, HostFacts, Inventory, Link, LinkProblem, LinkProblemKind, VolumeRef, backoff};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 /// Keepalive catches a dead daemon sooner. This is for a live one that is stuck, as on a hung mount.
 const SURVEY_DEADLINE: Duration = Duration::from_secs(60);
-const RESYNC_EVERY: Duration = Duration::from_secs(10);
+const RESYNC_EVERY: Duration = Duration::from_secs(5);
 const REFRESH_EVERY: Duration = Duration::from_secs(30);
 
 type Configs = watch::Receiver<Option<Arc<HostConfig>>>;
@@ -63,7 +63,7 @@ async fn stay_connected(session: &Arc<Session>, endpoint: &Endpoint, copies: &mu
         // Hosts ban a client that keeps offering a wrong key.
         let longest = Duration::from_secs(if problem.kind == LinkProblemKind::Unreachable { 5 } else { 60 });
         session.go_down(problem);
-        sleep(backoff(Duration::from_millis(200), longest, failures)).await;
+        let _ = timeout(backoff(Duration::from_millis(200), longest, failures), session.nudged.notified()).await;
     }
 }
 
@@ -110,6 +110,7 @@ async fn connect_and_serve(
     let storage = storage.unwrap_or_default();
     inventory.domains = domains.into_iter().filter_map(|(uuid, domain)| Some((uuid, Arc::new(domain?)))).collect();
     (inventory.pools, inventory.images, inventory.networks) = (storage.pools, storage.images, storage.networks);
+    inventory.volume_owners = storage.volume_owners;
     go_up(session, &host, inventory);
     copies.converge(&config, &storage.copies, true);
 
@@ -181,13 +182,16 @@ impl Schedule {
     async fn next(&mut self, session: &Session, configs: &mut Configs, config: &mut Arc<HostConfig>) -> Option<Depth> {
         tokio::select! {
             () = session.attention.notified() => Some(Depth::Stale),
+            () = session.nudged.notified() => Some(Depth::Refresh),
             _ = configs.changed() => {
                 let previous = mem::replace(config, configs.borrow_and_update().clone()?);
                 Some(if previous.images == config.images && previous.pools == config.pools { Depth::Storage } else { Depth::Refresh })
             }
             () = sleep_until(self.resync) => {
                 self.resync = Instant::now() + RESYNC_EVERY;
-                if self.refresh > Instant::now() {
+                // Only a refresh shows that a full pool has room again.
+                let awaits_room = |inventory: &Inventory| inventory.domains.values().any(|domain| domain.cause == Some(DISK_ERROR));
+                if self.refresh > Instant::now() && !session.link().inventory().is_some_and(awaits_room) {
                     return Some(Depth::Resync);
                 }
                 self.refresh = Instant::now() + REFRESH_EVERY;
@@ -227,6 +231,10 @@ fn merge(session: &Session, findings: Findings) -> Option<BTreeSet<VolumeRef>> {
         if inventory.images != storage.images {
             inventory.images = storage.images;
             notices.push(Notice::Images);
+        }
+        if inventory.volume_owners != storage.volume_owners {
+            inventory.volume_owners = storage.volume_owners;
+            notices.push(Notice::Volumes);
         }
         storage.copies
     });

@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::HostConfig;
 use crate::hypervisor::{HostError, HostResult, Hypervisor};
-use crate::model::{Domain, Image, Inventory, Network, Pool, VolumeRef, is_copy};
+use crate::model::{Domain, Image, Inventory, Network, Pool, VolumeRef, is_copy, volume_owner};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Depth {
@@ -37,6 +37,7 @@ pub struct Storage {
     pub pools: BTreeMap<String, Option<Pool>>,
     pub images: BTreeMap<VolumeRef, Option<Image>>,
     pub networks: BTreeMap<String, Network>,
+    pub volume_owners: BTreeSet<Uuid>,
     /// Image copies and their markers, whole or not.
     pub copies: BTreeSet<VolumeRef>,
 }
@@ -75,6 +76,7 @@ fn storage(host: &dyn Hypervisor, config: &HostConfig, refresh: bool) -> HostRes
         }
         storage.pools.insert(name.clone(), host.pool(name)?);
         let volumes = unless_refused(host.volume_names(name))?;
+        storage.volume_owners.extend(volumes.iter().filter_map(|volume| volume_owner(volume)));
         let copies = volumes.iter().filter(|volume| is_copy(volume));
         storage.copies.extend(copies.map(|copy| VolumeRef { pool: name.clone(), name: copy.clone() }));
         for wanted in config.images.iter().filter(|image| image.pool == *name) {

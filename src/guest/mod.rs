@@ -1,11 +1,14 @@
-//! What a guest reads at boot. No I/O.
+//! What a guest reads at boot, and what it says. No I/O.
 
+mod console;
 mod ignition;
 mod network;
+pub mod redact;
 mod seed;
 
 use std::io;
 
+pub use console::ConsoleReader;
 pub use network::{GuestInterface, GuestRoute, StaticAddress};
 pub use seed::MetaData;
 

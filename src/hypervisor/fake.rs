@@ -90,13 +90,10 @@ impl Hypervisor for FakeHost {
                 name: spec.id.domain_name(),
                 state: host.domains.get(&spec.id.uuid).map_or(off, |existing| existing.state),
                 cause: None,
-                owner: Some(Owner {
-                    machine: spec.id.machine.clone(),
-                    management_cluster: spec.management_cluster.clone(),
-                    scrubbed: false,
-                }),
+                owner: Some(Owner::new(spec.id.machine.clone(), &spec.management_cluster)),
                 cpu: spec.hardware.cpu,
                 memory: spec.hardware.memory,
+                defined_size: (spec.hardware.cpu, spec.hardware.memory),
                 disks: Vec::new(),
                 files: files.chain([spec.seed_path.clone()]).collect(),
                 pci_addresses: spec.hardware.pci_addresses.clone(),
@@ -117,7 +114,9 @@ impl Hypervisor for FakeHost {
                     domain.state.power = Power::Running;
                     host.booted.insert(uuid);
                 }
-                (DomainCommand::SetAutostart, _) => domain.state.autostart = true,
+                (DomainCommand::SetAutostart(wanted), _) => domain.state.autostart = *wanted,
+                (DomainCommand::Resize { cpu, memory }, _) => domain.defined_size = (*cpu, *memory),
+                (DomainCommand::ShutDown, Power::Running) => domain.state.power = Power::Off,
                 (DomainCommand::Stamp(owner), _) => domain.owner = Some(owner.clone()),
                 (DomainCommand::Destroy, Power::Running | Power::Paused) => domain.state.power = Power::Off,
                 (DomainCommand::Undefine, _) => (domain.state.persistent, domain.state.autostart) = (false, false),

@@ -2,10 +2,14 @@
 //!
 //! Every call blocks, and one that fails may still take effect later.
 
+#[macro_use]
+mod forward;
+
 mod endpoint;
 #[cfg(test)]
 pub mod fake;
 mod libvirt;
+mod measured;
 pub mod xml;
 
 use std::collections::BTreeMap;
@@ -15,6 +19,7 @@ use std::sync::Arc;
 
 pub use endpoint::{Credentials, Endpoint};
 pub use libvirt::Libvirt;
+pub use measured::{Measured, Recorder};
 use uuid::Uuid;
 
 use crate::model::{
@@ -55,7 +60,14 @@ pub trait Connector: Send + Sync {
 pub enum DomainCommand {
     StartPaused,
     Resume,
-    SetAutostart,
+    SetAutostart(bool),
+    /// Changes the definition, and not a guest that runs.
+    Resize {
+        cpu: u64,
+        memory: Bytes,
+    },
+    /// Only asks the guest.
+    ShutDown,
     Stamp(Owner),
     Destroy,
     /// With its NVRAM, TPM state, snapshots, checkpoints and managed save.

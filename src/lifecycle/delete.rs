@@ -24,12 +24,15 @@ pub(super) fn plan(seen: &Observed<'_>) -> Plan {
     match seen.host(binding) {
         Host::Connecting => Plan::default(),
         Host::Unreachable { .. } if !may_have_run => Plan::step(Step::Bury),
+        Host::Unreachable { .. } if seen.mode.is_lost => {
+            Plan::step(if binding.resolved.is_some() { Step::Bury } else { Step::Release })
+        }
         Host::Unreachable { cause, .. } => {
             Plan::not_ready(Reason::Deleting, format!("waiting for the host, since the VM may still run: {cause}"))
         }
         Host::Up { domain: Some((_, Standing::Foreign | Standing::AdoptedAway)), .. } => Plan::step(Step::Release),
         Host::Up { .. } => match progress.failure(Task::TearDown) {
-            Some(_) if !may_have_run => Plan::step(Step::Bury),
+            Some(_) if !may_have_run || (seen.mode.is_lost && binding.resolved.is_some()) => Plan::step(Step::Bury),
             failure => Plan::not_ready(Reason::Deleting, failure.as_deref().unwrap_or("removing the VM")).and_run(
                 Task::TearDown,
                 None,

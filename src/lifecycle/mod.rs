@@ -1,7 +1,11 @@
 //! A machine's next step and its status, from what was observed. No I/O, and no clock of its own.
 
+mod boot;
 mod delete;
+pub mod drain;
+mod drift;
 mod keep;
+mod maintenance;
 mod progress;
 mod provision;
 mod status;
@@ -10,11 +14,12 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use boot::Glimpse;
 pub use progress::{Outcome, Progress, Task};
 pub use status::status;
 
 use crate::api::capi::{self, Cluster, Machine};
-use crate::api::{Binding, Finding, LibvirtCluster, LibvirtMachine, Object, Reason, Verdict};
+use crate::api::{Binding, Finding, HostMode, LibvirtCluster, LibvirtMachine, Object, Reason, Verdict};
 use crate::model::{Claim, Domain, Inventory, Link, Standing};
 
 const SLOW_JOB: Duration = Duration::from_secs(120);
@@ -30,6 +35,10 @@ pub struct Family {
 impl Family {
     pub fn pauses(&self, machine: &LibvirtMachine) -> bool {
         capi::is_paused(machine, self.cluster.as_deref())
+    }
+
+    pub fn has_node(&self) -> bool {
+        self.owner.as_ref().is_some_and(|owner| owner.status.node_ref.is_some())
     }
 
     /// The name of the bootstrap Secret, once Cluster API allows a VM.
@@ -70,12 +79,22 @@ pub struct Claims {
     pub addresses: Vec<Vec<IpAddr>>,
 }
 
+/// What the administrator has said of the binding's host.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Mode {
+    pub mode: HostMode,
+    /// By its mode, or by its silence.
+    pub is_lost: bool,
+    pub shutdown_grace: Duration,
+}
+
 pub struct Observed<'a> {
     pub machine: &'a LibvirtMachine,
     pub family: &'a Family,
     pub verdict: Option<&'a Verdict>,
     /// To the binding's host; `None` if there is no such LibvirtHost.
     pub link: Option<&'a Link>,
+    pub mode: Mode,
     pub claims: &'a Claims,
     /// The LibvirtImage still leads to the volume in the binding.
     pub image_is_offered: bool,
@@ -98,6 +117,8 @@ pub enum Step {
     /// Writes the provider ID.
     Commit,
     MarkAdopted,
+    /// Holds off the Machine's health checks, or stops doing so.
+    SkipRemediation(bool),
     /// Writes a tombstone. From then on the binding is never used for anything but removal.
     Bury,
     Unbind,
@@ -127,11 +148,15 @@ impl Plan {
         Self::report(Finding::not_ready(reason, message))
     }
 
+    fn recheck_by(&mut self, due: Instant) {
+        self.recheck = Some(self.recheck.map_or(due, |other| other.min(due)));
+    }
+
     /// Runs `task` once the machine's last job has ended, `not_before` has come and its back-off is over.
     fn and_run(mut self, task: Task, not_before: Option<Instant>, seen: &Observed<'_>) -> Self {
         if self.step.is_none() && seen.progress.running.is_none() {
             match seen.progress.retry_at(task).max(not_before).filter(|due| *due > seen.now) {
-                Some(due) => self.recheck = Some(self.recheck.map_or(due, |other| other.min(due))),
+                Some(due) => self.recheck_by(due),
                 None => self.step = Some(Step::Run(task)),
             }
         }
@@ -191,8 +216,12 @@ impl<'a> Observed<'a> {
         }
     }
 
+    fn inventory(&self) -> Option<&'a Inventory> {
+        self.link?.inventory()
+    }
+
     fn domain(&self) -> Option<&'a Domain> {
-        self.link?.inventory()?.domains.get(&self.machine.spec.binding.as_ref()?.uuid).map(Arc::as_ref)
+        self.inventory()?.domains.get(&self.machine.spec.binding.as_ref()?.uuid).map(Arc::as_ref)
     }
 }
 
@@ -218,7 +247,7 @@ pub fn plan(seen: &Observed<'_>) -> Plan {
     if let Some((since, ready)) = seen.progress.running.zip(plan.ready.as_mut().filter(|ready| !ready.holds)) {
         let overdue = since + SLOW_JOB;
         if seen.now < overdue {
-            plan.recheck = Some(plan.recheck.map_or(overdue, |other| other.min(overdue)));
+            plan.recheck_by(overdue);
         } else {
             ready.message += "; the host has taken over 2 minutes, so it has a long queue, is copying a large image, or hangs on its storage";
         }

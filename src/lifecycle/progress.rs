@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use uuid::Uuid;
 
-use crate::api::{Finding, Reason, counted};
+use super::boot::{BootWatch, Glimpse};
+use crate::api::{Finding, HostMode, Reason, counted};
 use crate::model::{Power, backoff};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -20,7 +21,11 @@ pub enum Task {
     Create,
     Start,
     Adopt,
+    Mend,
+    ShutDown,
+    PowerOff,
     Scrub,
+    WatchBoot,
     FindAddresses,
     TearDown,
 }
@@ -30,6 +35,7 @@ pub enum Outcome {
     Done,
     /// For each interface.
     Found(Vec<Vec<IpAddr>>),
+    Glimpsed(Glimpse),
     /// Nothing went wrong, and the next pass will see why it stopped.
     Withdrawn,
     /// It could not begin, for a cause that is not the host's.
@@ -66,7 +72,18 @@ pub struct Progress {
     stopped_since: Option<Instant>,
     starts: usize,
     last_start: Option<Instant>,
+    mends: usize,
+    last_mend: Option<Instant>,
     shunned: Vec<(String, Instant)>,
+    pub boot: BootWatch,
+    /// The first and the last time that the guest was asked to shut down.
+    pub(super) shutdown_asked: Option<(Instant, Instant)>,
+    /// Since when its host has not been in Maintenance.
+    pub(super) in_service_since: Option<Instant>,
+    /// Since when it has had all that it needs from Cluster API, until it is provisioned.
+    pub wanted_since: Option<Instant>,
+    /// When it was first seen on a host. Being placed anew does not restart this.
+    pub placed_at: Option<Instant>,
 }
 
 impl Progress {
@@ -76,7 +93,16 @@ impl Progress {
             *self = Self { uid: uid.map(str::to_owned), binding, ..Self::default() };
         } else if self.binding != binding {
             let (uid, shunned) = (self.uid.take(), std::mem::take(&mut self.shunned));
-            *self = Self { uid, binding, shunned, is_certain: self.binding.is_none(), ..Self::default() };
+            let (wanted_since, placed_at) = (self.wanted_since, self.placed_at);
+            *self = Self {
+                uid,
+                binding,
+                shunned,
+                wanted_since,
+                placed_at,
+                is_certain: self.binding.is_none(),
+                ..Self::default()
+            };
         }
     }
 
@@ -84,7 +110,13 @@ impl Progress {
         self.uid.as_deref() == uid && self.binding == Some(binding)
     }
 
-    pub fn observe(&mut self, power: Option<Power>, now: Instant) {
+    pub fn observe(&mut self, power: Option<Power>, mode: HostMode, now: Instant) {
+        self.placed_at = self.placed_at.or(self.binding.map(|_| now));
+        self.in_service_since = (mode != HostMode::Maintenance).then(|| self.in_service_since.unwrap_or(now));
+        if power == Some(Power::Off) {
+            self.shutdown_asked = None;
+            self.boot.resume(now);
+        }
         match power {
             Some(Power::Off | Power::Paused) => drop(self.stopped_since.get_or_insert(now)),
             _ => self.stopped_since = None,
@@ -103,9 +135,17 @@ impl Progress {
             Outcome::Blocked(finding) => (Err(finding), 10),
             Outcome::Failed { cause, leaves_doubt } => {
                 self.is_certain &= !(leaves_doubt && task == Task::Create);
-                (Ok(cause), 30)
+                // Its grace runs even if the guest cannot be asked.
+                if task == Task::ShutDown {
+                    self.note_shutdown_asked(now);
+                }
+                (Ok(cause), if task == Task::WatchBoot { 300 } else { 30 })
             }
             Outcome::Found(addresses) => return self.record_addresses(addresses, now),
+            Outcome::Glimpsed(glimpse) => {
+                self.setbacks.remove(&task);
+                return self.boot.record(glimpse, self.addresses.iter().flatten().any(|found| !found.is_empty()), now);
+            }
             Outcome::Done => return self.succeed(task, now),
         };
         let earlier = self.setbacks.get(&task).filter(|setback| setback.cause.is_ok() == cause.is_ok());
@@ -123,9 +163,19 @@ impl Progress {
                 (self.starts, self.last_start, self.stopped_since) = (self.starts + 1, Some(now), None);
                 // No guest has an address yet.
                 (self.next_address_look, self.fruitless_looks) = (Some(now + SECOND * 2), 0);
+                self.shutdown_asked = None;
+                self.boot.resume(now);
             }
-            Task::Adopt | Task::Scrub | Task::FindAddresses => {}
+            Task::Mend => {
+                (self.mends, self.last_mend) = (if self.mend_at(now).is_some() { self.mends + 1 } else { 1 }, Some(now))
+            }
+            Task::ShutDown => self.note_shutdown_asked(now),
+            Task::Adopt | Task::PowerOff | Task::Scrub | Task::WatchBoot | Task::FindAddresses => {}
         }
+    }
+
+    fn note_shutdown_asked(&mut self, now: Instant) {
+        self.shutdown_asked = Some((self.shutdown_asked.map_or(now, |(first, _)| first), now));
     }
 
     fn record_addresses(&mut self, found: Vec<Vec<IpAddr>>, now: Instant) {
@@ -152,6 +202,22 @@ impl Progress {
     /// The host or its pools changed, so what failed may work now.
     pub fn retry_at_once(&mut self, now: Instant) {
         self.setbacks.values_mut().for_each(|setback| setback.retry_at = now);
+    }
+
+    /// Ends every back-off.
+    pub fn forgive(&mut self, now: Instant) {
+        self.retry_at_once(now);
+        (self.starts, self.last_mend) = (0, None);
+    }
+
+    /// What keeps being changed back is mended less and less often.
+    pub(super) fn mend_at(&self, now: Instant) -> Option<Instant> {
+        Some(self.last_mend.filter(|at| now < *at + FORGIVE_AFTER)? + backoff(SECOND * 2, SECOND * 300, self.mends))
+    }
+
+    /// Whether `task` last failed for this very cause.
+    pub fn has_failed_so(&self, task: Task, cause: &str) -> bool {
+        self.setbacks.get(&task).is_some_and(|setback| setback.cause.as_deref() == Ok(cause))
     }
 
     pub(super) fn retry_at(&self, task: Task) -> Option<Instant> {

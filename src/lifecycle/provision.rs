@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Host, Observed, Plan, Step, Task, ownership};
-use crate::api::{Binding, Finding, Reason, Resolved, Verdict};
+use crate::api::{Binding, Finding, HostMode, Reason, Resolved, Verdict};
 use crate::model::{Inventory, Link, Power, Transfer, is_copy};
 
 const FAILURES_BEFORE_MOVING: usize = 3;
@@ -17,6 +17,10 @@ pub(super) fn plan(seen: &Observed<'_>) -> Plan {
         return Plan::report(waiting);
     }
     let binding = seen.machine.spec.binding.as_ref();
+    let is_unwelcome = seen.mode.is_lost || matches!(seen.mode.mode, HostMode::Draining | HostMode::Maintenance);
+    if is_unwelcome && seen.machine.resolved().is_some() {
+        return if seen.progress.running.is_none() { Plan::step(Step::Bury) } else { Plan::default() };
+    }
     match (seen.verdict, binding) {
         (Some(Verdict::Granted(granted)), _) if binding == Some(granted) => {
             granted.resolved.as_ref().map_or_else(Plan::default, |resolved| build(seen, granted, resolved))

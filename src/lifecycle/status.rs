@@ -2,8 +2,8 @@
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Observed, keep};
-use crate::api::{AddressKind, Finding, Initialization, LibvirtMachineStatus, MachineAddress, PAUSED, READY};
+use super::{Observed, boot, drift, keep};
+use crate::api::*;
 use crate::model::Standing;
 
 pub fn status(seen: &Observed<'_>, ready: Option<&Finding>, now: Timestamp) -> LibvirtMachineStatus {
@@ -30,6 +30,21 @@ pub fn status(seen: &Observed<'_>, ready: Option<&Finding>, now: Timestamp) -> L
             .into_iter()
             .map(|address| MachineAddress { kind: AddressKind::InternalIP, address });
         status.addresses = std::iter::once(hostname).chain(ips).collect();
+        boot::finding(seen)
+            .into_iter()
+            .for_each(|boot| boot.record(&mut status.conditions, BOOTSTRAPPED, generation, now));
+    }
+    let in_service =
+        own_domain.filter(|domain| domain.state.persistent && !domain.is_parked() && !keep::is_launching(seen, domain));
+    match in_service.map(|domain| drift::differences(seen, domain)).filter(|differences| !differences.is_empty()) {
+        Some(differences) => Finding::holding(Reason::Drifted, differences.join("; ")).record(
+            &mut status.conditions,
+            DRIFTED,
+            generation,
+            now,
+        ),
+        None if seen.inventory().is_some() => status.conditions.retain(|condition| condition.type_ != DRIFTED),
+        None => {}
     }
     status
 }

@@ -16,6 +16,7 @@ struct Case {
     family: Family,
     verdict: Option<Verdict>,
     link: Option<Link>,
+    mode: Mode,
     claims: Claims,
     has_tombstone: bool,
     progress: Progress,
@@ -48,6 +49,7 @@ impl Case {
             family,
             verdict,
             link,
+            mode: Mode::default(),
             claims: Claims::default(),
             has_tombstone: false,
             progress,
@@ -60,19 +62,23 @@ impl Case {
         case.machine.spec.provider_id = Some(format!("libvirt://{UUID}"));
         case.machine.status = Some(case.observe(|seen| status(seen, plan(seen).ready.as_ref(), Timestamp::UNIX_EPOCH)));
         case.progress.finish(Task::FindAddresses, Outcome::Found(vec![vec![[192, 0, 2, 1].into()]]), case.now);
+        let mut reader = crate::guest::ConsoleReader::default();
+        reader.read(b"Cloud-init v. 1 finished at noon\n");
+        let glimpse = Glimpse { reader, offset: 1, has_more: false, agent_has_address: None };
+        case.progress.finish(Task::WatchBoot, Outcome::Glimpsed(glimpse), case.now);
         case.verdict = None;
         case
     }
 
     fn with_domain(mut self, power: Power, management_cluster: &str) -> Self {
-        let owner =
-            Some(Owner { machine: Key::new("a", "m"), management_cluster: management_cluster.into(), scrubbed: false });
+        let owner = Some(Owner::new(Key::new("a", "m"), management_cluster));
         let state = DomainState { power, autostart: power != Power::Paused, persistent: true };
-        let (name, cause, cpu, memory, disks, files, pci_addresses) = Default::default();
-        let domain = Domain { name, state, cause, owner, cpu, memory, disks, files, pci_addresses };
+        let ((name, cause, disks, files, pci_addresses), defined_size @ (cpu, memory)) =
+            (Default::default(), (1, Bytes::gib(1)));
+        let domain = Domain { name, state, cause, owner, cpu, memory, defined_size, disks, files, pci_addresses };
         self.link =
             Some(Link::Up(Arc::new(Inventory { domains: [(UUID, Arc::new(domain))].into(), ..Inventory::default() })));
-        self.progress.observe(Some(power), self.now);
+        self.progress.observe(Some(power), self.mode.mode, self.now);
         self
     }
 
@@ -97,13 +103,14 @@ impl Case {
     }
 
     fn observe<T>(&self, read: impl FnOnce(&Observed<'_>) -> T) -> T {
-        let Self { machine, family, verdict, link, claims, has_tombstone, progress, now } = self;
+        let Self { machine, family, verdict, link, mode, claims, has_tombstone, progress, now } = self;
         let (verdict, link, has_tombstone, now) = (verdict.as_ref(), link.as_ref(), *has_tombstone, *now);
         read(&Observed {
             machine,
             family,
             verdict,
             link,
+            mode: *mode,
             claims,
             image_is_offered: true,
             has_tombstone,

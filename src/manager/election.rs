@@ -3,18 +3,20 @@
 //! Every write carries the version that was read. Expiry is timed on this process's monotonic clock,
 //! from when it saw the Lease last change, so no two clocks have to agree.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, anyhow};
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
-use kube::api::PostParams;
+use kube::api::{ListParams, PostParams};
+use kube::core::PartialObjectMeta;
 use kube::{Api, Client};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
-const LEASE_NAME: &str = "capi-libvirt-manager";
+use crate::api::{LEASE_NAME, LibvirtHost, Object};
+
 const LEASE_SECONDS: i32 = 15;
 /// A leader stops this long after it began its last good renewal, well before another may start.
 const LEAD_FOR: Duration = Duration::from_secs(10);
@@ -25,7 +27,11 @@ const REQUEST_DEADLINE: Duration = Duration::from_secs(4);
 pub struct Election {
     leases: Api<Lease>,
     identity: String,
-    leads_until: Mutex<Option<Instant>>,
+    hosts: Api<PartialObjectMeta<LibvirtHost>>,
+    /// By both clocks, since the monotonic one stands still while the machine is suspended.
+    leads_until: Mutex<Option<(Instant, SystemTime)>>,
+    /// After making the Lease anew: when whoever held the deleted one must have stopped.
+    may_begin_at: Mutex<Option<Instant>>,
     /// Another's claim as last seen, and since when it has been so.
     rival: Mutex<Option<(LeaseSpec, Instant)>>,
 }
@@ -35,7 +41,9 @@ impl Election {
         let name = std::env::var("POD_NAME").or(std::env::var("HOSTNAME")).unwrap_or("capi-libvirt".into());
         let identity = format!("{name}_{}", uuid::Uuid::new_v4());
         Self {
-            leases: Api::namespaced(client, namespace),
+            leases: Api::namespaced(client.clone(), namespace),
+            hosts: Api::all(client),
+            may_begin_at: Mutex::new(None),
             identity,
             leads_until: Mutex::new(None),
             rival: Mutex::new(None),
@@ -44,15 +52,15 @@ impl Election {
 
     /// Reads the clock itself, so a process that wakes from a long pause knows before any task has run.
     pub fn is_leader(&self) -> bool {
-        self.leads_until.lock().is_some_and(|until| Instant::now() < until)
+        self.leads_until.lock().is_some_and(|(instant, time)| Instant::now() < instant && SystemTime::now() < time)
     }
 
     pub async fn acquire(&self) {
         tracing::info!(identity = self.identity, "waiting for the Lease");
         loop {
             let wait = match self.attempt().await {
-                Some(true) => return,
-                Some(false) => CAMPAIGN_EVERY,
+                Some(true) if self.may_begin_at.lock().is_none_or(|at| at <= Instant::now()) => return,
+                Some(_) => CAMPAIGN_EVERY,
                 None => RENEW_EVERY,
             };
             sleep(wait).await;
@@ -89,13 +97,13 @@ impl Election {
 
     /// Whether we hold the Lease now; `None` if that could not be found out.
     async fn attempt(&self) -> Option<bool> {
-        let began = Instant::now();
+        let until = (Instant::now() + LEAD_FOR, SystemTime::now() + LEAD_FOR);
         match timeout(REQUEST_DEADLINE, self.take_or_renew())
             .await
             .unwrap_or_else(|_| Err(anyhow!("the API server did not answer in time")))
         {
             Ok(holds) => {
-                *self.leads_until.lock() = holds.then(|| began + LEAD_FOR);
+                *self.leads_until.lock() = holds.then_some(until);
                 Some(holds)
             }
             Err(error) => {
@@ -123,12 +131,21 @@ impl Election {
             renew_time: now,
             ..spec
         });
-        match existing {
-            Some(_) => self.leases.replace(LEASE_NAME, &PostParams::default(), &lease).await?,
-            None => self.leases.create(&PostParams::default(), &lease).await?,
-        };
+        if existing.is_some() {
+            self.leases.replace(LEASE_NAME, &PostParams::default(), &lease).await?;
+        } else {
+            if !self.is_leader() && self.may_have_a_predecessor().await {
+                *self.may_begin_at.lock() = Some(Instant::now() + LEAD_FOR);
+            }
+            self.leases.create(&PostParams::default(), &lease).await?;
+        }
         *self.rival.lock() = None;
         Ok(true)
+    }
+
+    /// A fresh install has no Lease either, but no host that a manager has held, and need not wait.
+    async fn may_have_a_predecessor(&self) -> bool {
+        self.hosts.list(&ListParams::default()).await.map_or(true, |hosts| hosts.iter().any(Object::has_finalizer))
     }
 
     /// A Lease that was deleted is waited out like any other: its holder does not know yet.

@@ -31,7 +31,7 @@ pub struct Options {
     #[arg(long, default_value = "info")]
     pub log_level: Level,
     /// The namespace of the Lease and of the hosts' credentials
-    #[arg(long, env = "POD_NAMESPACE", default_value = "capi-libvirt-system")]
+    #[arg(long, env = "POD_NAMESPACE", default_value = crate::api::PROVIDER_NAMESPACE)]
     pub pod_namespace: String,
 }
 

@@ -59,6 +59,8 @@ pub struct DomainState {
     pub persistent: bool,
 }
 
+pub const DISK_ERROR: &str = "a disk error, most often a full pool";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Domain {
     pub name: String,
@@ -68,6 +70,8 @@ pub struct Domain {
     pub owner: Option<Owner>,
     pub cpu: u64,
     pub memory: Bytes,
+    /// The vCPUs and memory of its next start. Read only for a machine's domain.
+    pub defined_size: (u64, Bytes),
     pub disks: Vec<DiskUse>,
     /// The files that its disks are, or are backed by.
     pub files: Vec<String>,
@@ -78,6 +82,10 @@ impl Domain {
     /// Stopped domains take no room unless the next boot of the host starts them.
     pub fn takes_room(&self) -> bool {
         self.state.power != Power::Off || self.state.autostart
+    }
+
+    pub fn is_parked(&self) -> bool {
+        self.owner.as_ref().is_some_and(|owner| owner.parked)
     }
 
     pub fn is_for(&self, machine: &super::Key) -> bool {

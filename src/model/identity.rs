@@ -42,6 +42,14 @@ pub struct Owner {
     pub management_cluster: String,
     /// The bootstrap data on the host has been overwritten.
     pub scrubbed: bool,
+    /// Stopped for its host's maintenance, and to be started after it.
+    pub parked: bool,
+}
+
+impl Owner {
+    pub fn new(machine: Key, management_cluster: impl Into<String>) -> Self {
+        Self { machine, management_cluster: management_cluster.into(), scrubbed: false, parked: false }
+    }
 }
 
 /// One machine's VM: both parts must match before anything on a host is touched.
@@ -99,6 +107,13 @@ impl VmId {
     }
 }
 
+/// The UUID of the VM that a volume is named for.
+pub fn volume_owner(volume: &str) -> Option<Uuid> {
+    let (uuid, rest) = volume.strip_prefix("capi-")?.split_at_checked(36)?;
+    let (hash, _) = rest.strip_prefix('-')?.split_once('-')?;
+    uuid.parse().ok().filter(|_| hash.len() == 16 && hash.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum VolumeRole<'a> {
     Root,
@@ -147,6 +162,8 @@ mod tests {
             id.volume_name(VolumeRole::Root),
             "capi-0123abcd-0000-4000-8000-000000000001-4ce59422ffabc470-root.qcow2"
         );
+        assert_eq!(volume_owner(&id.volume_name(VolumeRole::Seed)), Some(id.uuid));
+        assert_eq!(volume_owner(&format!("capi-{}-backup-of-root.qcow2", id.uuid)), None);
         assert_eq!(id.mac("eth0"), "52:57:84:c9:f4:80");
     }
 

@@ -79,6 +79,8 @@ pub struct Inventory {
     /// For each active pool that has been checked: another host that has the same files, if any.
     pub sharing: BTreeMap<String, Option<String>>,
     pub networks: BTreeMap<String, Network>,
+    /// The VMs that volumes in those pools are named for.
+    pub volume_owners: BTreeSet<Uuid>,
     /// By the name of the copy.
     pub transfers: BTreeMap<String, Transfer>,
 }

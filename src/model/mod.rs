@@ -1,6 +1,7 @@
 //! Units, identities and what is known of a host. Uses nothing else of this crate.
 
 mod backoff;
+mod boot;
 mod domain;
 mod identity;
 mod image;
@@ -8,6 +9,7 @@ mod inventory;
 mod quantity;
 
 pub use backoff::*;
+pub use boot::*;
 pub use domain::*;
 pub use identity::*;
 pub use image::*;

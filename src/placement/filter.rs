@@ -3,11 +3,11 @@
 use std::fmt;
 
 use super::{Demand, HostView};
-use crate::api::{AntiAffinity, HostNetwork, LibvirtImageSpec, LibvirtInstanceTypeSpec, Object, selects};
+use crate::api::{AntiAffinity, HostMode, HostNetwork, LibvirtImageSpec, LibvirtInstanceTypeSpec, Object, selects};
 use crate::model::{Architecture, Bytes, Inventory, Link, NetworkKind, Virtualization, VolumeRef};
 
 /// A seed and a few qcow2 headers must fit, or the guest is paused at its first write.
-const LEAST_FREE_SPACE: Bytes = Bytes::mib(16);
+pub const LEAST_FREE_SPACE: Bytes = Bytes::mib(16);
 const LIBVIRT_WITH_BRIDGE_VLANS: u32 = 11_000_000;
 
 /// Reads after a count of hosts: "2 short of memory". Names are the tenant's own, never a path or a bridge.
@@ -25,7 +25,7 @@ pub enum Obstacle<'a> {
     OtherZone,
     Selector,
     Namespace,
-    Cordoned,
+    Mode(HostMode),
     Deleting,
     Unreachable,
     Duplicate,
@@ -62,7 +62,8 @@ impl fmt::Display for Obstacle<'_> {
             Self::OtherZone => write!(f, "in another zone"),
             Self::Selector => write!(f, "not matching the host selector"),
             Self::Namespace => write!(f, "closed to this namespace"),
-            Self::Cordoned => write!(f, "cordoned"),
+            Self::Mode(HostMode::Maintenance) => write!(f, "in maintenance"),
+            Self::Mode(mode) => f.write_str(&format!("{mode:?}").to_lowercase()),
             Self::Deleting => write!(f, "being deleted"),
             Self::Unreachable => write!(f, "unreachable"),
             Self::Duplicate => write!(f, "a duplicate of another host"),
@@ -150,7 +151,7 @@ pub(super) fn eligible<'a>(
     )?;
     require(tenant.is_in(&host.allowed_namespaces), Obstacle::Namespace)?;
     require(!view.host.is_deleting(), Obstacle::Deleting)?;
-    require(host.is_active(), Obstacle::Cordoned)?;
+    require(host.is_active(), Obstacle::Mode(host.mode()))?;
     let inventory = match &view.link {
         Link::Up(inventory) => &**inventory,
         Link::Connecting => return Err(Obstacle::Loading),

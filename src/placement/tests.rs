@@ -4,7 +4,7 @@ use serde_json::{Value, from_value, json};
 use uuid::Uuid;
 
 use super::*;
-use crate::api::{Binding, LibvirtHost, Reason, Verdict};
+use crate::api::{Binding, LibvirtHost, Reason, Tenant, Verdict};
 use crate::model::*;
 
 fn merged(mut base: Value, extra: Value) -> Value {
@@ -43,6 +43,7 @@ fn foreign_domain(memory_gib: u64, power: Power, autostart: bool) -> Arc<Domain>
         owner: None,
         cpu: 1,
         memory: Bytes::gib(memory_gib),
+        defined_size: (1, Bytes::gib(memory_gib)),
         disks,
         files,
         pci_addresses,
@@ -298,8 +299,7 @@ fn a_binding_written_by_hand_passes_the_checks_of_a_placement() {
 fn after_a_restart_a_half_made_machine_keeps_the_room_that_its_own_domain_fills() {
     let binding = World::new(&[("a", 2)]).set("m", wants(json!({}))).binding("m");
     let (mut world, mut host, mut own) = (World::new(&[]), inventory("a", 2), foreign_domain(2, Power::Paused, false));
-    Arc::make_mut(&mut own).owner =
-        Some(Owner { machine: key("m"), management_cluster: String::new(), scrubbed: false });
+    Arc::make_mut(&mut own).owner = Some(Owner::new(key("m"), ""));
     host.domains.insert(binding.uuid, own);
     world.host("a", json!({}), host);
     assert_eq!(

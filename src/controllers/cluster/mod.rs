@@ -1,8 +1,8 @@
 //! LibvirtCluster: the endpoint, the failure domains, and a summary of its machines' troubles.
 
+pub mod probe;
 mod summary;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -16,18 +16,19 @@ use super::{Context, Reconciled};
 use crate::api::capi::{self, Cluster};
 use crate::api::*;
 use crate::model::{Key, Link, shorten};
+use crate::placement::zones;
 
 /// Present only while the kubeconfig is refused.
 const KUBECONFIG_ACCEPTED: &str = "KubeconfigAccepted";
-const MOST_FAILURE_DOMAINS: usize = 100;
 const DEFAULT_PORT: u16 = 6443;
+
+fn is_ours(context: &Context, object: &LibvirtCluster) -> bool {
+    context.passes_filter(object) && !object.is_annotated(capi::MANAGED_BY_ANNOTATION)
+}
 
 pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
     let cache = &context.cache;
-    let is_ours = |object: &Arc<LibvirtCluster>| {
-        context.passes_filter(&**object) && !object.is_annotated(capi::MANAGED_BY_ANNOTATION)
-    };
-    let Some(object) = cache.clusters.get(&key).filter(is_ours) else { return Ok(None) };
+    let Some(object) = cache.clusters.get(&key).filter(|object| is_ours(&context, object)) else { return Ok(None) };
     match (object.is_deleting(), object.has_finalizer()) {
         (false, false) => return context.set_finalizer(&*object, true).await.map(|()| None),
         (true, false) => return Ok(None),
@@ -71,6 +72,16 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
         };
         ready.record(&mut status.conditions, READY, generation, now);
         status.observed_generation = generation;
+        let probed = context.probes.lock().get(&key).cloned();
+        match probed {
+            Some(probed) => probe::finding(&probed, &machines, &context).record(
+                &mut status.conditions,
+                ENDPOINT_REACHABLE,
+                generation,
+                now,
+            ),
+            None => context.queues.probes.wake(key),
+        }
     }
     match owner.and_then(|owner| context.refused_kubeconfigs.lock().get(&owner).cloned()) {
         Some(cause) => Finding::not_ready(Reason::InvalidConfiguration, cause).record(
@@ -135,30 +146,15 @@ async fn release(context: &Context, object: &LibvirtCluster) -> Result<()> {
     context.set_finalizer(object, false).await
 }
 
-/// A zone is offered to the control plane while it has a host that is reachable and active, or no zone has.
 fn failure_domains(context: &Context, object: &LibvirtCluster, reported: &[FailureDomain]) -> Vec<FailureDomain> {
-    let (spec, tenant) = (&object.spec, context.cache.tenant(&object.key().namespace));
-    let mut is_healthy: BTreeMap<String, bool> = BTreeMap::new();
-    for host in context.cache.hosts.all() {
-        let (name, zone) = (host.name_any(), host.spec.zone());
-        let is_duplicate = context.scheduler.host(&name).is_some_and(|view| view.duplicate_of.is_some());
-        if is_duplicate || !selects(&spec.host_selector, host.labels()) || !tenant.is_in(&host.spec.allowed_namespaces)
-        {
-            continue;
-        }
-        let is_reachable = match context.fleet.link(&name) {
-            Link::Up(_) => true,
-            Link::Down { .. } => false,
-            // Just after a restart, what was reported stands.
-            Link::Connecting => reported.iter().any(|domain| domain.name == zone && domain.control_plane),
-        };
-        *is_healthy.entry(zone.to_owned()).or_default() |= is_reachable && host.spec.is_active() && !host.is_deleting();
-    }
-    let is_allowed = |zone: &String| spec.control_plane_zones.is_empty() || spec.control_plane_zones.contains(zone);
-    let any_is_healthy = is_healthy.iter().any(|(zone, healthy)| *healthy && is_allowed(zone));
-    let domain = |(name, healthy): (String, bool)| FailureDomain {
-        control_plane: is_allowed(&name) && (healthy || !any_is_healthy),
-        name,
+    let is_reachable = |host: &LibvirtHost| match context.fleet.link(&host.name_any()) {
+        Link::Up(_) => true,
+        Link::Down { .. } => false,
+        // Just after a restart, what was reported stands.
+        Link::Connecting => reported.iter().any(|domain| domain.name == host.spec.zone() && domain.control_plane),
     };
-    is_healthy.into_iter().take(MOST_FAILURE_DOMAINS).map(domain).collect()
+    let mut hosts = context.cache.hosts.all();
+    hosts.retain(|host| context.scheduler.host(&host.name_any()).is_none_or(|view| view.duplicate_of.is_none()));
+    let tenant = context.cache.tenant(&object.key().namespace);
+    zones::failure_domains(&object.spec, &tenant, hosts.iter().map(|host| (&**host, is_reachable(host))))
 }

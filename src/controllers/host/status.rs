@@ -2,14 +2,20 @@
 
 use kube::ResourceExt;
 
-use crate::api::{Conditioned, Finding, LibvirtHost, LibvirtHostStatus, Object, Reason, Room, counted};
+use crate::api::*;
 use crate::cache::Cache;
 use crate::controllers::write::with_ready;
-use crate::model::{Inventory, Link, Virtualization};
-use crate::placement::{HostView, Obstacle, network_obstacle, pool_obstacle};
+use crate::model::{Bytes, Inventory, Link, Virtualization};
+use crate::placement::{HostView, LEAST_FREE_SPACE, Obstacle, network_obstacle, pool_obstacle};
 
 /// `None` while it is too early to say anything new, as just after a restart.
-pub fn derive(cache: &Cache, host: &LibvirtHost, view: &HostView, machines: usize) -> Option<LibvirtHostStatus> {
+pub fn derive(
+    cache: &Cache,
+    host: &LibvirtHost,
+    view: &HostView,
+    machines: usize,
+    is_lost: bool,
+) -> Option<LibvirtHostStatus> {
     let mut status = LibvirtHostStatus { available: Vec::new(), ..host.status.clone().unwrap_or_default() };
     let ready = match &view.link {
         _ if host.is_deleting() => Finding::not_ready(
@@ -18,6 +24,10 @@ pub fn derive(cache: &Cache, host: &LibvirtHost, view: &HostView, machines: usiz
         ),
         Link::Connecting if host.ready().is_some() => return None,
         Link::Connecting => Finding::not_ready(Reason::Connecting, "the first attempt has not ended yet"),
+        Link::Down { problem, .. } if is_lost => Finding::not_ready(
+            problem.kind.into(),
+            format!("it counts as Lost, so its machines can be deleted; {}", problem.message),
+        ),
         Link::Down { problem, .. } => Finding::not_ready(problem.kind.into(), &problem.message),
         Link::Up(inventory) => {
             measure(&mut status, cache, view, inventory);
@@ -51,11 +61,48 @@ fn measure(status: &mut LibvirtHostStatus, cache: &Cache, view: &HostView, inven
     }
     (status.allocatable, status.allocated) =
         rows.into_iter().map(|(name, all, used)| ((name.clone(), all), (name, used))).unzip();
+    let facts = &inventory.facts;
+    let sizes = spec
+        .pools()
+        .iter()
+        .filter_map(|pool| Some((format!("storage/{}", pool.name), inventory.pool(&pool.pool)?.capacity)));
+    let sizes = sizes.chain([("memory".to_owned(), facts.memory)]).map(|(name, size)| (name, size.to_string()));
+    status.capacity = sizes.chain([("cpu".to_owned(), facts.cpu.to_string())]).collect();
+    let guests = facts.guests.iter().filter(|(offered, _)| *offered == spec.virtualization.unwrap_or_default());
+    status.architectures = guests.map(|(_, architecture)| *architecture).collect();
+    status.storage_pools = spec.pools().iter().map(|pool| pool_status(inventory, pool)).collect();
+    let network = |each: &HostNetwork| PartStatus {
+        name: each.name.clone(),
+        state: state(network_obstacle(inventory, each)),
+        free: None,
+    };
+    status.networks = spec.networks().iter().map(network).collect();
     let types = cache.instance_types.all().into_iter().take(1024);
     let room = |name: String, count: u64| Room { instance_type: name, count: count.min(i32::MAX as u64) as i64 };
     status.available = types.map(|each| room(each.name_any(), view.room_for(&each.name_any(), &each.spec))).collect();
     status.host_uuid = view.duplicate_of.is_none().then_some(inventory.facts.uuid);
     status.libvirt_version = Some(inventory.facts.version_text());
+}
+
+fn state(usable: Result<(), Obstacle<'_>>) -> PartState {
+    match usable {
+        Ok(()) => PartState::Active,
+        Err(Obstacle::Missing(..)) => PartState::Missing,
+        Err(Obstacle::Inactive(..)) => PartState::Inactive,
+        Err(Obstacle::SharedPool(_)) => PartState::Shared,
+        Err(_) => PartState::Unsupported,
+    }
+}
+
+fn pool_status(inventory: &Inventory, pool: &HostPool) -> PartStatus {
+    let free = inventory.pool(&pool.pool).filter(|facts| facts.active).map(|facts| facts.available);
+    let state = match state(pool_obstacle(inventory, &pool.name, &pool.pool)) {
+        PartState::Active if free < Some(LEAST_FREE_SPACE) => PartState::Full,
+        other => other,
+    };
+    // The four highest bits.
+    let coarse = |Bytes(free)| Bytes(free & (u64::MAX << free.checked_ilog2().unwrap_or(0).saturating_sub(3).max(20)));
+    PartStatus { name: pool.name.clone(), state, free: free.map(coarse) }
 }
 
 /// A host is ready if some machine could run on it. Lesser faults are warnings in the message.
@@ -105,6 +152,8 @@ fn readiness(view: &HostView, inventory: &Inventory) -> Option<Finding> {
     let warnings = manual.map(|(kind, name)| {
         format!("{kind} {name} is not set to autostart, so machines will not start when the host boots")
     });
+    let full = spec.pools().iter().filter(|pool| pool_status(inventory, pool).state == PartState::Full);
+    let warnings = full.map(|pool| format!("pool {} is full", pool.pool)).chain(warnings);
     Some(Finding::ready(
         faults(&pools).into_iter().chain(faults(&networks)).chain(warnings).collect::<Vec<_>>().join("; "),
     ))

@@ -9,13 +9,14 @@ use kube::ResourceExt;
 
 use super::{blueprint, family, tombstone_of};
 use crate::api::capi::DELETE_FOR_MOVE_ANNOTATION;
-use crate::api::{Binding, LibvirtMachine, Object};
+use crate::api::{Binding, DEFAULT, HostMode, LibvirtMachine, Object};
 use crate::controllers::Context;
+use crate::controllers::events::Note;
 use crate::fleet::Lane;
 use crate::fleet::job::{Eraser, JobError, JobResult, Operator};
 use crate::guest;
-use crate::hypervisor::Hypervisor;
-use crate::lifecycle::{Observed, Outcome, Task};
+use crate::hypervisor::{DomainCommand, Hypervisor};
+use crate::lifecycle::{Glimpse, Observed, Outcome, Task};
 use crate::model::{Key, Link, VolumeRole};
 
 type Work = Box<dyn FnOnce(&Operator<'_>) -> JobResult<Outcome> + Send>;
@@ -24,6 +25,8 @@ const ERASERS: [(VolumeRole<'static>, Eraser); 2] = [
     (VolumeRole::Seed, guest::scrub_seed),
     (VolumeRole::Ignition, |config| Some((0, guest::scrub_ignition(config.len())))),
 ];
+
+const CONSOLE_PIECE: u64 = 256 << 10;
 
 fn done(job: impl FnOnce(&Operator<'_>) -> JobResult + Send + 'static) -> Work {
     Box::new(|operator| job(operator).map(|()| Outcome::Done))
@@ -42,6 +45,9 @@ pub async fn submit(context: &Arc<Context>, seen: &Observed<'_>, task: Task) -> 
         || inventory.pools.keys().filter(|name| inventory.pool(name).is_some()).cloned().collect(),
         |resolved| resolved.pools(),
     );
+    let macs =
+        || seen.machine.spec.interfaces().iter().map(|interface| claim.id.mac(&interface.name)).collect::<Vec<_>>();
+    let size = binding.resolved.as_ref().map(|resolved| (resolved.cpu, resolved.memory));
     let work: Work = match task {
         Task::Create => match blueprint::gather(context, seen, &claim.id, binding).await? {
             Ok(blueprint) => done(move |operator| operator.create(&blueprint)),
@@ -50,13 +56,30 @@ pub async fn submit(context: &Arc<Context>, seen: &Observed<'_>, task: Task) -> 
                 return Ok(());
             }
         },
-        Task::Start => done(|operator| operator.start()),
+        Task::Start => done(move |operator| operator.start(size)),
+        Task::Mend => done(move |operator| operator.mend(size)),
+        Task::ShutDown => done(|operator| operator.park(&DomainCommand::ShutDown)),
+        Task::PowerOff => done(|operator| operator.park(&DomainCommand::Destroy)),
+        Task::WatchBoot => {
+            let pool = binding.resolved.as_ref().map_or(DEFAULT, |resolved| &resolved.root_disk.pool).to_owned();
+            let (mut reader, offset, macs) = (seen.progress.boot.reader.clone(), seen.progress.boot.offset, macs());
+            Box::new(move |operator| {
+                let news = operator.read_console(&pool, offset, CONSOLE_PIECE)?;
+                reader.read(&news);
+                let (offset, has_more) = (offset + news.len() as u64, news.len() as u64 == CONSOLE_PIECE);
+                Ok(Outcome::Glimpsed(Glimpse {
+                    reader,
+                    offset,
+                    has_more,
+                    agent_has_address: operator.agent_has_address(&macs),
+                }))
+            })
+        }
         Task::Adopt => done(|operator| operator.adopt()),
         Task::Scrub => done(move |operator| operator.scrub(&pools, ERASERS)),
         Task::TearDown => done(move |operator| operator.tear_down(&pools)),
         Task::FindAddresses => {
-            let macs: Vec<_> =
-                seen.machine.spec.interfaces().iter().map(|interface| claim.id.mac(&interface.name)).collect();
+            let macs = macs();
             let endpoint = seen.family.endpoint_host().and_then(|host| host.parse().ok());
             Box::new(move |operator| operator.find_addresses(&macs, endpoint).map(Outcome::Found))
         }
@@ -64,8 +87,11 @@ pub async fn submit(context: &Arc<Context>, seen: &Observed<'_>, task: Task) -> 
     if let Some(progress) = context.progress.lock().get_mut(&ticket.key) {
         progress.running = Some(seen.now);
     }
-    let (lane, subject) =
-        if task == Task::FindAddresses { (Lane::Background, None) } else { (Lane::Normal, Some(binding.uuid)) };
+    let (lane, subject) = if matches!(task, Task::FindAddresses | Task::WatchBoot) {
+        (Lane::Background, None)
+    } else {
+        (Lane::Normal, Some(binding.uuid))
+    };
     let (host_uuid, planned) = (inventory.facts.uuid, seen.machine.spec.binding.clone());
     tokio::spawn(async move {
         let holder = ticket.clone();
@@ -81,6 +107,20 @@ pub async fn submit(context: &Arc<Context>, seen: &Observed<'_>, task: Task) -> 
         );
     });
     Ok(())
+}
+
+fn step_note(task: Task) -> Option<Note> {
+    Some(match task {
+        Task::Create => Note::normal("Created", "made the volumes and the domain"),
+        Task::Start => Note::normal("Started", "started the domain"),
+        Task::Adopt => Note::normal("Adopted", "took the domain over for this management cluster"),
+        Task::Mend => Note::normal("Repaired", "restored the domain's definition"),
+        Task::ShutDown => Note::normal("ShutdownRequested", "asked the guest to shut down for its host's maintenance"),
+        Task::PowerOff => Note::warning("PoweredOff", "cut the power of a guest that did not shut down"),
+        Task::Scrub => Note::normal("Scrubbed", "overwrote the bootstrap data on the host"),
+        Task::TearDown => Note::normal("Removed", "removed the domain and its volumes"),
+        Task::WatchBoot | Task::FindAddresses => return None,
+    })
 }
 
 /// What a job was planned for.
@@ -102,21 +142,33 @@ impl Ticket {
             let is_held = family(cache, machine).pauses(machine)
                 || (machine.is_deleting() && machine.is_annotated(DELETE_FOR_MOVE_ANNOTATION));
             let is_buried = self.task == Task::Create && tombstone_of(cache, machine).is_some();
-            is_same && !is_held && !is_buried && machine.is_deleting() == (self.task == Task::TearDown)
+            let host = planned.as_ref().and_then(|binding| cache.hosts.get(&Key::global(&binding.host)));
+            let is_in_maintenance = host.is_some_and(|host| host.spec.mode() == HostMode::Maintenance);
+            let suits_mode = match self.task {
+                Task::Create | Task::Start | Task::Mend => !is_in_maintenance,
+                Task::ShutDown | Task::PowerOff => is_in_maintenance,
+                _ => true,
+            };
+            is_same && suits_mode && !is_held && !is_buried && machine.is_deleting() == (self.task == Task::TearDown)
         };
         (self.context.is_leader)() && cache.machines.get(&self.key).is_some_and(|machine| still_wants(&machine))
     }
 
     fn finish(&self, outcome: Outcome) {
-        match &outcome {
-            Outcome::Failed { cause, .. } => tracing::warn!(machine = %self.key, task = ?self.task, "{cause}"),
-            Outcome::Done => tracing::info!(machine = %self.key, task = ?self.task, "done"),
-            _ => {}
-        }
         let mut all = self.context.progress.lock();
         if let Some(progress) =
             all.get_mut(&self.key).filter(|progress| progress.is_about(self.uid.as_deref(), self.uuid))
         {
+            let note = match &outcome {
+                Outcome::Failed { cause, .. } if !progress.has_failed_so(self.task, cause) => {
+                    Some(Note::warning("StepFailed", cause))
+                }
+                Outcome::Done => step_note(self.task),
+                _ => None,
+            };
+            if let Some((machine, note)) = self.context.cache.machines.get(&self.key).zip(note) {
+                self.context.events.tell(&*machine, note);
+            }
             progress.finish(self.task, outcome, Instant::now());
         }
         self.context.queues.machines.wake(self.key.clone());

@@ -12,12 +12,16 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::json;
 
+use super::events::Note;
 use super::scheduler::Dirty;
 use super::write::{is_stale, pruned};
 use super::{Context, Reconciled, claims};
-use crate::api::{ADOPTED_ANNOTATION, Finding, LibvirtMachine, LibvirtTombstone, LibvirtTombstoneSpec, Object, Reason};
+use crate::api::capi::{SKIP_FOR_MAINTENANCE, SKIP_REMEDIATION_ANNOTATION};
+use crate::api::{
+    ADOPTED_ANNOTATION, Finding, HostMode, LibvirtMachine, LibvirtTombstone, LibvirtTombstoneSpec, Object, Reason,
+};
 use crate::cache::Cache;
-use crate::lifecycle::{self, Family, Observed, Step};
+use crate::lifecycle::{self, Family, Mode, Observed, Step};
 use crate::model::Key;
 
 pub fn family(cache: &Cache, machine: &LibvirtMachine) -> Family {
@@ -41,6 +45,13 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
     };
     let binding = machine.spec.binding.as_ref();
     let host = binding.and_then(|binding| cache.hosts.get(&Key::global(&binding.host)));
+    let has_timed_out = |host: &str| context.hosts.lock().get(host).is_some_and(|memory| memory.has_timed_out);
+    let mode = host.as_ref().map_or_else(Mode::default, |host| Mode {
+        mode: host.spec.mode(),
+        is_lost: host.spec.mode() == HostMode::Lost || has_timed_out(&host.name_any()),
+        shutdown_grace: host.spec.shutdown_grace(),
+    });
+    let family = family(cache, &machine);
     // Under one lock: a job's result is recorded after its effect is in the snapshot, and must not be read before it.
     let (link, progress) = {
         let mut all = context.progress.lock();
@@ -48,7 +59,12 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
         let domain = binding.and_then(|binding| link.as_ref()?.inventory()?.domains.get(&binding.uuid));
         let progress = all.entry(key.clone()).or_default();
         progress.follow(machine.metadata.uid.as_deref(), binding.map(|binding| binding.uuid));
-        progress.observe(domain.map(|domain| domain.state.power), now);
+        progress.observe(domain.map(|domain| domain.state.power), mode.mode, now);
+        if machine.is_provisioned() {
+            progress.wanted_since.take().into_iter().for_each(|since| context.metrics.count_provisioned(now - since));
+        } else if machine.spec.provider_id.is_none() && family.bootstrap_secret().is_ok() {
+            progress.wanted_since.get_or_insert(now);
+        }
         (link, progress.clone())
     };
     let management_cluster = &context.settings.management_cluster;
@@ -64,7 +80,8 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
     let verdict = context.scheduler.verdict(&machine);
     let seen = Observed {
         machine: &machine,
-        family: &family(cache, &machine),
+        family: &family,
+        mode,
         verdict: verdict.as_ref(),
         link: link.as_ref(),
         claims: &addresses::observe(cache, &machine),
@@ -105,7 +122,10 @@ async fn take(context: &Arc<Context>, seen: &Observed<'_>, step: &Step) -> Resul
         Step::Bind(binding) => {
             let patch = json!({"metadata": adopted, "spec": {"binding": pruned(binding)}});
             context.patch(machine, patch).await.context("writing spec.binding")?;
-            tracing::info!(host = binding.host, instance_type = binding.instance_type, uuid = %binding.uuid, "placed");
+            context.events.tell(
+                machine,
+                Note::normal("Placed", format!("{} on {}, as {}", binding.instance_type, binding.host, binding.uuid)),
+            );
             Ok(())
         }
         Step::ClaimAddresses => addresses::claim(context, seen).await.context("claiming addresses"),
@@ -127,6 +147,14 @@ async fn take(context: &Arc<Context>, seen: &Observed<'_>, step: &Step) -> Resul
         }
         Step::MarkAdopted => {
             context.patch(machine, json!({"metadata": adopted})).await.context("recording the adoption")
+        }
+        Step::SkipRemediation(wanted) => {
+            let owner = seen.family.owner.as_deref().context("the machine has no owner")?;
+            let annotations = json!({SKIP_REMEDIATION_ANNOTATION: wanted.then_some(SKIP_FOR_MAINTENANCE)});
+            context
+                .patch(owner, json!({"metadata": {"annotations": annotations}}))
+                .await
+                .context("annotating the Machine")
         }
         Step::Bury => bury(context, machine).await.context("writing a tombstone"),
         Step::Unbind => {
@@ -151,8 +179,10 @@ async fn bury(context: &Context, machine: &LibvirtMachine) -> Result<()> {
         machine_name: vm.machine.name.clone(),
         pools: resolved.pools().into_iter().collect(),
     };
-    tracing::info!(host = binding.host, uuid = %binding.uuid, "giving up the binding");
-    context.create::<LibvirtTombstone>(None, json!({"metadata": {"name": vm.tag()}, "spec": spec})).await
+    context.create::<LibvirtTombstone>(None, json!({"metadata": {"name": vm.tag()}, "spec": spec})).await?;
+    let message = format!("gave up {} on {}; a LibvirtTombstone removes whatever is there", binding.uuid, binding.host);
+    context.events.tell(machine, Note::warning("Abandoned", message));
+    Ok(())
 }
 
 /// An address is free again only once its VM is proven gone. Until then the tombstone keeps it.

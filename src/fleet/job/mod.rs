@@ -1,6 +1,7 @@
 //! The things done to one machine's VM. Each looks first, touches only what is ours, and may be repeated.
 
 mod create;
+mod power;
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -81,38 +82,22 @@ impl Operator<'_> {
         VolumeRef { pool: pool.to_owned(), name: self.claim.id.volume_name(role) }
     }
 
-    fn stamp(&self, scrubbed: bool) -> JobResult {
-        let owner = Owner {
-            machine: self.claim.id.machine.clone(),
-            management_cluster: self.claim.management_cluster.clone(),
-            scrubbed,
-        };
+    /// Writes the metadata as this management cluster's, with `change` made to it.
+    fn stamp(&self, domain: &Domain, change: impl FnOnce(&mut Owner)) -> JobResult {
+        let mut owner = domain.owner.clone().ok_or(JobError::NotOurs)?;
+        owner.management_cluster.clone_from(&self.claim.management_cluster);
+        change(&mut owner);
         self.command("writing the domain's metadata", &DomainCommand::Stamp(owner))
     }
 
-    /// Lets the guest run. Only for a machine that has its provider ID.
-    pub fn start(&self) -> JobResult {
-        let state = self.existing_domain()?.state;
-        if state.power == Power::Off {
-            self.command("starting the domain", &DomainCommand::StartPaused)?;
-        }
-        if state.power != Power::Running {
-            self.command("resuming the domain", &DomainCommand::Resume)?;
-        }
-        if !state.autostart {
-            self.command("setting autostart", &DomainCommand::SetAutostart)?;
-        }
-        Ok(())
-    }
-
     pub fn adopt(&self) -> JobResult {
-        self.stamp(self.existing_domain()?.owner.is_some_and(|owner| owner.scrubbed))
+        self.stamp(&self.existing_domain()?, |_| ())
     }
 
     /// In place, since QEMU holds the files open.
     pub fn scrub(&self, pools: &BTreeSet<String>, erasers: [(VolumeRole<'_>, Eraser); 2]) -> JobResult {
         const STEP: &str = "overwriting the bootstrap data";
-        self.existing_domain()?;
+        let domain = self.existing_domain()?;
         for volume in self.own_volumes(pools)? {
             if let Some((_, eraser)) = erasers.iter().find(|(role, _)| self.claim.id.volume_name(*role) == volume.name)
             {
@@ -121,7 +106,7 @@ impl Operator<'_> {
                 self.change(STEP, |host| host.write_volume(&volume, offset, &mut &filler[..]))?;
             }
         }
-        self.stamp(true)
+        self.stamp(&domain, |owner| owner.scrubbed = true)
     }
 
     /// Succeeds only once a second look finds nothing left.
@@ -155,6 +140,22 @@ impl Operator<'_> {
             );
         }
         Ok(volumes)
+    }
+
+    /// Up to `limit` bytes of the serial console's log, which is beside the root disk in `pool`.
+    pub fn read_console(&self, pool: &str, offset: u64, limit: u64) -> JobResult<Vec<u8>> {
+        let volume = self.volume_ref(pool, VolumeRole::Console);
+        self.read("reading the console's log", |host| {
+            // A stream costs libvirt a process, and the length only a call.
+            let length = host.volume_length(&volume)?.saturating_sub(offset).min(limit);
+            if length == 0 { Ok(Vec::new()) } else { host.read_volume(&volume, offset, length) }
+        })
+    }
+
+    /// Whether any of these interfaces has an address; `None` if no agent answers.
+    pub fn agent_has_address(&self, macs: &[String]) -> Option<bool> {
+        let seen = self.host.addresses(self.claim.id.uuid, AddressSource::Agent).ok()?;
+        Some(macs.iter().any(|mac| !node_addresses(&seen, mac, None).is_empty()))
     }
 
     /// For each MAC, the addresses from the first source that has any. One source's error hides no other.

@@ -40,7 +40,7 @@ fn pools() -> BTreeSet<String> {
 
 fn running_vm(claim: &Claim) -> FakeHost {
     let host = FakeHost::with_golden_image();
-    operator(&host, claim).create(&blueprint(false)).and_then(|()| operator(&host, claim).start()).unwrap();
+    operator(&host, claim).create(&blueprint(false)).and_then(|()| operator(&host, claim).start(None)).unwrap();
     host
 }
 
@@ -63,7 +63,7 @@ fn a_fault_at_any_change_is_mended_by_repeating_the_job() {
             assert!(host.0.lock().booted.is_empty(), "a guest ran before its commit");
             assert_eq!(host.0.lock().volumes.len(), 5);
             assert_eq!(host.0.lock().volumes[&claim.id.volume_name(VolumeRole::Seed)].1, b"seed");
-            twice(&|| operator.start());
+            twice(&|| operator.start(None));
             let states: Vec<_> = host.domain_states().unwrap().into_values().collect();
             assert_eq!(states, [DomainState { power: Power::Running, autostart: true, persistent: true }]);
             twice(&|| operator.tear_down(&pools()));
@@ -99,7 +99,7 @@ fn anothers_domain_is_left_alone() {
     {
         let operator = operator(&host, &intruder);
         for result in
-            [operator.create(&blueprint(false)), operator.start(), operator.adopt(), operator.tear_down(&pools())]
+            [operator.create(&blueprint(false)), operator.start(None), operator.adopt(), operator.tear_down(&pools())]
         {
             assert_eq!(result, Err(JobError::NotOurs));
         }

@@ -18,7 +18,7 @@ use crate::hypervisor::{
     AddressSource, DomainCommand, HostError, HostResult, Hypervisor, SeenAddress, Volume, VolumeSpec, xml,
 };
 use crate::model::{
-    Bytes, DiskFile, DiskUse, Domain, DomainSpec, DomainState, HostFacts, Network, Pool, Power, VolumeRef,
+    Bytes, DISK_ERROR, DiskFile, DiskUse, Domain, DomainSpec, DomainState, HostFacts, Network, Pool, Power, VolumeRef,
 };
 
 type VirtDomain = virt::domain::Domain;
@@ -118,9 +118,7 @@ impl Daemon {
 
 fn power(state: u32, reason: i32) -> (Power, Option<&'static str>) {
     match (state, reason as u32) {
-        (sys::VIR_DOMAIN_PAUSED, sys::VIR_DOMAIN_PAUSED_IOERROR) => {
-            (Power::Paused, Some("a disk error, most often a full pool"))
-        }
+        (sys::VIR_DOMAIN_PAUSED, sys::VIR_DOMAIN_PAUSED_IOERROR) => (Power::Paused, Some(DISK_ERROR)),
         (sys::VIR_DOMAIN_PAUSED, _) => (Power::Paused, None),
         (sys::VIR_DOMAIN_SHUTOFF, sys::VIR_DOMAIN_SHUTOFF_CRASHED) => (Power::Off, Some("it crashed")),
         (sys::VIR_DOMAIN_SHUTOFF, sys::VIR_DOMAIN_SHUTOFF_DESTROYED) => (Power::Off, Some("it was forced off")),
@@ -164,14 +162,19 @@ impl Hypervisor for Daemon {
             let (power, cause) = power(state, reason);
             let state = DomainState { power, autostart: domain.get_autostart()?, persistent: domain.is_persistent()? };
             let metadata = domain.get_metadata(sys::VIR_DOMAIN_METADATA_ELEMENT as i32, Some(xml::METADATA_URI), 0);
-            Ok((state, cause, found(metadata, ErrorNumber::NoDomainMetadata)?, domain.get_xml_desc(0)?))
+            let metadata = found(metadata, ErrorNumber::NoDomainMetadata)?;
+            let may_differ = metadata.is_some() && state.persistent && power != Power::Off;
+            let next = may_differ.then(|| domain.get_xml_desc(sys::VIR_DOMAIN_XML_INACTIVE)).transpose()?;
+            Ok((state, cause, metadata, domain.get_xml_desc(0)?, next))
         };
-        let Some((state, cause, metadata, definition)) =
+        let Some((state, cause, metadata, definition, next)) =
             self.call(|connect| found(read_all(connect), ErrorNumber::NoDomain))?
         else {
             return Ok(None);
         };
         let definition: read::DomainXml = parse(&definition)?;
+        let next: Option<read::DomainXml> = next.as_deref().map(parse).transpose()?;
+        let next = next.as_ref().unwrap_or(&definition);
         let disks = definition.writable_disks().filter_map(|source| self.disk_use(source).transpose());
         Ok(Some(Domain {
             state,
@@ -180,6 +183,7 @@ impl Hypervisor for Daemon {
             owner: metadata.and_then(|xml| parse::<read::OwnerXml>(&xml).ok()).map(Into::into),
             cpu: definition.cpu(),
             memory: definition.memory(),
+            defined_size: (next.cpu(), next.memory()),
             disks: disks.collect::<HostResult<_>>()?,
             files: definition.files(),
             pci_addresses: definition.pci_addresses(),
@@ -194,12 +198,27 @@ impl Hypervisor for Daemon {
     }
 
     fn command(&self, uuid: Uuid, command: &DomainCommand) -> HostResult<()> {
+        let domain = self.call(|connect| VirtDomain::lookup_by_uuid(connect, uuid))?;
+        let mut resized = String::new();
+        if let DomainCommand::Resize { cpu, memory } = command {
+            let definition =
+                self.call(|_| domain.get_xml_desc(sys::VIR_DOMAIN_XML_INACTIVE | sys::VIR_DOMAIN_XML_SECURE))?;
+            resized = xml::resized(&definition, *cpu, *memory)?;
+        }
         self.call(|connect| {
-            let domain = VirtDomain::lookup_by_uuid(connect, uuid)?;
             match command {
                 DomainCommand::StartPaused => domain.create_with_flags(sys::VIR_DOMAIN_START_PAUSED).map(drop),
                 DomainCommand::Resume => domain.resume().map(drop),
-                DomainCommand::SetAutostart => domain.set_autostart(true).map(drop),
+                DomainCommand::SetAutostart(wanted) => domain.set_autostart(*wanted).map(drop),
+                DomainCommand::Resize { .. } => VirtDomain::define_xml(connect, &resized).map(drop),
+                DomainCommand::ShutDown => {
+                    ffi::limit_agent_wait(&domain, AGENT_TIMEOUT_SECONDS)?;
+                    // The agent if there is one, and else the power button, also when the agent fails.
+                    domain
+                        .shutdown()
+                        .or_else(|_| domain.shutdown_flags(sys::VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN))
+                        .map(drop)
+                }
                 DomainCommand::Stamp(owner) => {
                     let live = if domain.is_active()? { sys::VIR_DOMAIN_AFFECT_LIVE } else { 0 };
                     let (kind, flags) = (sys::VIR_DOMAIN_METADATA_ELEMENT as i32, sys::VIR_DOMAIN_AFFECT_CONFIG | live);

@@ -3,19 +3,15 @@
 //! When a keepalive fails, libvirt's client wakes only one of the calls in flight on that connection.
 //! The others sleep until the socket stirs, which after a power cut is never.
 
-use std::collections::BTreeMap;
-use std::io::Read;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
-use uuid::Uuid;
 
 use super::connect::connect;
 use super::daemon::Daemon;
 use crate::hypervisor::*;
-use crate::model::{Domain, DomainSpec, DomainState, HostFacts, LinkProblem, Network, Pool, VolumeRef};
 
 /// A daemon that takes no more clients is served through those that it has.
 const WAIT_AFTER_REFUSAL: Duration = Duration::from_secs(60);
@@ -69,7 +65,7 @@ impl Lines {
         }
     }
 
-    fn call<T>(&self, call: impl FnOnce(&Daemon) -> HostResult<T>) -> HostResult<T> {
+    fn call<T>(&self, _name: &str, call: impl FnOnce(&Daemon) -> HostResult<T>) -> HostResult<T> {
         let daemon = self.take()?;
         let result = call(&daemon);
         if let Err(error @ HostError::Disconnected(_)) = &result {
@@ -93,32 +89,4 @@ impl Shared {
     }
 }
 
-macro_rules! forward {
-    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $output:ty;)*) => {
-        impl Hypervisor for Lines {
-            $(fn $name(&self, $($argument: $type),*) -> HostResult<$output> {
-                self.call(|daemon| daemon.$name($($argument),*))
-            })*
-        }
-    };
-}
-
-forward! {
-    fn facts() -> HostFacts;
-    fn domain_states() -> BTreeMap<Uuid, DomainState>;
-    fn domain(uuid: Uuid) -> Option<Domain>;
-    fn define(spec: &DomainSpec) -> ();
-    fn command(uuid: Uuid, command: &DomainCommand) -> ();
-    fn addresses(uuid: Uuid, source: AddressSource) -> Vec<SeenAddress>;
-    fn networks() -> BTreeMap<String, Network>;
-    fn pool_names() -> Vec<String>;
-    fn pool(name: &str) -> Option<Pool>;
-    fn refresh_pool(name: &str) -> ();
-    fn volume_names(pool: &str) -> Vec<String>;
-    fn volume(volume: &VolumeRef) -> Option<Volume>;
-    fn create_volume(volume: &VolumeRef, spec: &VolumeSpec) -> ();
-    fn write_volume(volume: &VolumeRef, offset: u64, data: &mut dyn Read) -> ();
-    fn read_volume(volume: &VolumeRef, offset: u64, limit: u64) -> Vec<u8>;
-    fn volume_length(volume: &VolumeRef) -> u64;
-    fn delete_volume(volume: &VolumeRef) -> ();
-}
+forward_calls!(Lines);

@@ -12,11 +12,7 @@ const MMIO_WINDOW_MIB_PER_CARD: usize = 256 * 1024;
 
 pub fn domain(spec: &DomainSpec) -> String {
     let hardware = &spec.hardware;
-    let owner = Owner {
-        machine: spec.id.machine.clone(),
-        management_cluster: spec.management_cluster.clone(),
-        scrubbed: false,
-    };
+    let owner = Owner::new(spec.id.machine.clone(), &spec.management_cluster);
     let mmio_window = mmio_window(hardware);
     Element::new("domain")
         .attr("type", if hardware.virtualization == Virtualization::Kvm { "kvm" } else { "qemu" })
@@ -48,7 +44,8 @@ fn os(hardware: &Hardware) -> Element {
     };
     let os = Element::new("os").child(Element::text("type", "hvm").attr("arch", arch).attr("machine", machine));
     let secure = match hardware.firmware {
-        Firmware::Bios => return os,
+        // So that the console's log says when there is nothing to boot.
+        Firmware::Bios => return os.child(Element::new("bios").attr("useserial", "yes")),
         Firmware::Uefi => "no",
         Firmware::UefiSecureBoot => "yes",
     };
@@ -77,7 +74,7 @@ fn cpu(hardware: &Hardware) -> Element {
         (Virtualization::Emulated, Architecture::Arm64) => model("cortex-a72"),
     };
     // libvirt's default of a socket for each vCPU makes the guest schedule as if no cache were shared.
-    cpu.child(Element::new("topology").attr("sockets", 1).attr("cores", hardware.cpu).attr("threads", 1))
+    cpu.child(super::resize::topology(hardware.cpu))
 }
 
 /// libvirt reserves `opt/ovmf/` in its own fw_cfg element, so this has to be a QEMU argument.

@@ -3,9 +3,11 @@
 mod domain;
 mod element;
 pub(super) mod read;
+mod resize;
 
 pub use domain::domain;
 use element::Element;
+pub use resize::resized;
 
 use super::VolumeSpec;
 use crate::model::{Bytes, Owner};
@@ -20,6 +22,7 @@ fn owner_element(name: &'static str, owner: &Owner) -> Element {
         .attr("name", &owner.machine.name)
         .attr("managementCluster", &owner.management_cluster)
         .attr_if("scrubbed", owner.scrubbed.then_some("true"))
+        .attr_if("parked", owner.parked.then_some("true"))
 }
 
 /// For `virDomainSetMetadata`, which adds the namespace itself.

@@ -191,6 +191,8 @@ pub struct OwnerXml {
     management_cluster: String,
     #[serde(rename = "@scrubbed", default)]
     scrubbed: bool,
+    #[serde(rename = "@parked", default)]
+    parked: bool,
 }
 
 impl From<OwnerXml> for Owner {
@@ -199,6 +201,7 @@ impl From<OwnerXml> for Owner {
             machine: Key::new(xml.namespace, xml.name),
             management_cluster: xml.management_cluster,
             scrubbed: xml.scrubbed,
+            parked: xml.parked,
         }
     }
 }

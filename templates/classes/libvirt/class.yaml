@@ -38,12 +38,14 @@ spec:
       schema:
         openAPIV3Schema: {type: string, default: default, description: The hosts' name for the network.}
     - name: controlPlaneZones
-      required: false
+      required: true
       schema:
         openAPIV3Schema:
           type: array
           items: {type: string}
-          description: The zones in which the endpoint's address can live. Without it, all.
+          default: []
+          description: The zones in which the endpoint's address can live. Empty means all.
+  # With no Go template, so that `capi-libvirt plan` can follow them.
   patches:
     - name: machines
       definitions:
@@ -53,10 +55,7 @@ spec:
             matchResources: {controlPlane: true, machineDeploymentClass: {names: [worker]}}
           jsonPatches:
             - {op: replace, path: /spec/template/spec/image, valueFrom: {variable: image}}
-            - op: replace
-              path: /spec/template/spec/interfaces
-              valueFrom:
-                template: '[{"name": "eth0", "network": {{ quote .network }}}]'
+            - {op: add, path: /spec/template/spec/interfaces/0/network, valueFrom: {variable: network}}
         - selector:
             apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
             kind: LibvirtMachineTemplate
@@ -70,7 +69,6 @@ spec:
           jsonPatches:
             - {op: replace, path: /spec/template/spec/instanceType, valueFrom: {variable: workerInstanceType}}
     - name: zones
-      enabledIf: "{{ if .controlPlaneZones }}true{{ end }}"
       definitions:
         - selector:
             apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1

@@ -101,8 +101,10 @@ impl Lab {
         let configuration = "apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\n";
         let _ = self.try_create(CONFIG_MAP, "kubeadm-config", json!({"data": {"ClusterConfiguration": configuration}}));
         for component in ["kube-apiserver", "kube-controller-manager", "kube-scheduler"] {
-            let (name, metadata) =
-                (format!("{component}-{node}"), json!({"annotations": {"kubernetes.io/config.mirror": ""}}));
+            let (name, metadata) = (
+                format!("{component}-{node}"),
+                json!({"labels": {"tier": "control-plane", "component": component}, "annotations": {"kubernetes.io/config.mirror": ""}}),
+            );
             let spec = json!({"nodeName": node, "containers": [{"name": component, "image": "none"}]});
             self.create(POD, &name, json!({"metadata": metadata, "spec": spec}));
             self.patch_status(

@@ -34,7 +34,7 @@ fn a_cluster_moves_there_and_back_and_through_a_directory_and_no_domain_notices(
     let (machines, catalog, boots) = (identities(&source), fleet(&source), host.virsh("list --all --id"));
     let arrive = |lab: &Lab| {
         wait_until_eq(|| identities(lab), machines.clone());
-        wait_until_eq(|| lab.has_ready_machines(2), true);
+        source.play_until(lab, "Ready Machines", |_| lab.has_ready_machines(2));
         wait_until_eq(|| lab.get(QUOTA, "q")["status"]["used"]["machines"].clone(), "2");
         assert_eq!(
             (fleet(&source), fleet(&target), host.virsh("list --all --id")),

@@ -1,11 +1,14 @@
 //! The waiting set and the ledger, under one owner, so that no room is given twice.
 
+mod holds;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{BuildHasher, RandomState};
 use std::mem;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use holds::Hold;
 use uuid::Uuid;
 
 use super::choose::{Choice, Search};
@@ -13,9 +16,6 @@ use super::ledger::{Holding, Ledger};
 use super::{Catalog, Demand, HostView, Peer, Tally, Usage};
 use crate::api::{Binding, Finding, LibvirtHost, Reason, Verdict};
 use crate::model::{Key, Link};
-
-/// How long room that a rollout frees is kept for its replacement.
-const ROLLOUT_HOLD: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct MachineFacts {
@@ -39,6 +39,13 @@ pub struct Request {
     pub shunned: Vec<String>,
 }
 
+impl Request {
+    /// For a machine that does not exist yet, and so is the youngest.
+    pub fn for_now(demand: Demand, is_control_plane: bool) -> Self {
+        Self { demand: Arc::new(demand), is_control_plane, created: i64::MAX, shunned: Vec::new() }
+    }
+}
+
 /// Control-plane machines first, then the oldest.
 type Rank = (bool, i64, Key);
 
@@ -49,12 +56,6 @@ struct Entry {
     /// Stands for the demand, so that a thousand alike are refused for the price of one.
     fingerprint: u64,
     rank: Option<Rank>,
-}
-
-struct Hold {
-    key: Key,
-    group: u64,
-    until: Instant,
 }
 
 /// What has changed since it was last taken.
@@ -87,6 +88,10 @@ impl Scheduler {
 
     pub fn host(&self, name: &str) -> Option<&HostView> {
         self.hosts.get(name)
+    }
+
+    pub fn hosts(&self) -> impl Iterator<Item = &HostView> + Clone {
+        self.hosts.values()
     }
 
     pub fn tally(&self, namespace: &str) -> Tally {
@@ -134,11 +139,8 @@ impl Scheduler {
         let old = self.machines.remove(key).unwrap_or_default();
         old.rank.as_ref().map(|rank| self.waiting.remove(rank));
         let Some(mut facts) = facts else {
-            let freed = self.hold(key, None);
-            if let Some((holding, peer)) = freed.zip(old.facts.peer).filter(|_| old.facts.is_being_rolled) {
-                let key = key.sibling(&format!("{}/held", holding.binding.uuid));
-                self.hold(&key, Some(Holding { peer: None, is_machine: false, ..holding }));
-                self.holds.push(Hold { key, group: peer.group, until: now + ROLLOUT_HOLD });
+            if let Some(freed) = self.hold(key, None) {
+                self.keep_for_successor(key, freed, old.facts.is_being_rolled, now);
             }
             self.changes.machines.insert(key.clone());
             return;
@@ -298,8 +300,7 @@ impl Scheduler {
         match choice {
             Choice::Bind(binding) => {
                 if let Some((_, used)) = lifted.iter().min_by_key(|(holding, _)| holding.binding.host != binding.host) {
-                    self.holds.retain(|hold| hold.key != *used);
-                    self.hold(used, None);
+                    self.use_hold(used);
                 }
                 tracing::debug!(machine = %key, host = binding.host, instance_type = binding.instance_type, "reserved room");
                 Some(Verdict::Granted(binding))

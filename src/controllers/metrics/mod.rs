@@ -1,0 +1,80 @@
+//! What the controllers count. No label has a value that a tenant chooses.
+
+mod census;
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+use super::Context;
+use crate::hypervisor::Recorder;
+
+type Labels<const N: usize> = [(&'static str, &'static str); N];
+type Durations = Family<Labels<1>, Histogram, fn() -> Histogram>;
+
+#[derive(Clone)]
+pub struct Metrics {
+    reconciles: Family<Labels<2>, Counter>,
+    reconcile_durations: Durations,
+    calls: Family<Labels<2>, Counter>,
+    call_durations: Durations,
+    provision_durations: Histogram,
+    /// Set once this replica leads.
+    context: Arc<OnceLock<Arc<Context>>>,
+}
+
+impl Metrics {
+    pub fn register(registry: &mut Registry) -> Self {
+        let durations = || Durations::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 9)));
+        let metrics = Self {
+            reconciles: Family::default(),
+            reconcile_durations: durations(),
+            calls: Family::default(),
+            call_durations: durations(),
+            provision_durations: Histogram::new(exponential_buckets(0.25, 2.0, 15)),
+            context: Arc::default(),
+        };
+        registry.register("reconciles", "Passes over an object, by controller and result", metrics.reconciles.clone());
+        registry.register("reconcile_duration_seconds", "How long a pass takes", metrics.reconcile_durations.clone());
+        registry.register("libvirt_calls", "Operations on hosts, by call and result", metrics.calls.clone());
+        registry.register(
+            "libvirt_call_duration_seconds",
+            "How long an operation on a host takes",
+            metrics.call_durations.clone(),
+        );
+        registry.register(
+            "machine_provision_duration_seconds",
+            "From a machine's bootstrap data to its running domain, waits included",
+            metrics.provision_durations.clone(),
+        );
+        registry.register_collector(Box::new(census::Census(metrics.context.clone())));
+        metrics
+    }
+
+    pub(super) fn take_census_of(&self, context: &Arc<Context>) {
+        self.context.get_or_init(|| context.clone());
+    }
+
+    pub(super) fn count_reconcile(&self, controller: &'static str, took: Duration, is_fault: bool) {
+        self.reconciles
+            .get_or_create(&[("controller", controller), ("result", if is_fault { "error" } else { "ok" })])
+            .inc();
+        self.reconcile_durations.get_or_create(&[("controller", controller)]).observe(took.as_secs_f64());
+    }
+
+    pub(super) fn count_provisioned(&self, took: Duration) {
+        self.provision_durations.observe(took.as_secs_f64());
+    }
+
+    pub(super) fn call_recorder(&self) -> Recorder {
+        let (calls, durations) = (self.calls.clone(), self.call_durations.clone());
+        Arc::new(move |call, took, result| {
+            calls.get_or_create(&[("call", call), ("result", result)]).inc();
+            durations.get_or_create(&[("call", call)]).observe(took.as_secs_f64());
+        })
+    }
+}
