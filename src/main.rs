@@ -1,43 +1,74 @@
-//! The `capi-libvirt` command.
+//! The `capi-libvirt` command, which is `kubectl libvirt` when it is linked as `kubectl-libvirt`.
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use capi_libvirt::hypervisor::Libvirt;
 use capi_libvirt::{cli, manager};
-use clap::Parser;
+use clap::{CommandFactory, Parser, Subcommand};
+
+const NAME: &str = "capi-libvirt";
 
 /// The Cluster API infrastructure provider for libvirt.
 #[derive(Parser)]
-#[command(name = "capi-libvirt", version)]
+#[command(name = NAME, version)]
+struct Arguments {
+    #[command(flatten)]
+    common: cli::Common,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Operator(Box<cli::Command>),
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Run the controllers
+    Manager,
+}
+
+/// The manager is parsed apart: kubectl's flags are not its own, and its `--namespace` means something else.
+#[derive(Parser)]
+#[command(name = NAME)]
+enum Server {
     /// Run the controllers
     Manager(manager::Options),
-    /// Print the install
-    Manifests(cli::manifests::Options),
 }
 
 fn main() -> ExitCode {
     // Before anything builds a TLS client. kube brings ring already; the successor would add a second crypto library.
     #[allow(deprecated)]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let result = match Command::parse() {
-        Command::Manager(options) => run(manager::run(options, Arc::new(Libvirt))),
-        Command::Manifests(options) => cli::manifests::render(&options).map(|yaml| print!("{yaml}")),
-    };
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("capi-libvirt: {error:#}");
-            ExitCode::FAILURE
-        }
+    if std::env::args_os().nth(1).is_some_and(|word| word == "manager") {
+        let Server::Manager(options) = Server::parse();
+        return exit(run(manager::run(options, Arc::new(Libvirt))).flatten().map(|()| ExitCode::SUCCESS));
     }
+    let arguments = Arguments::parse();
+    exit(match arguments.command {
+        Command::Operator(command) => run(cli::run(*command, &arguments.common)),
+        Command::Manager => Err(anyhow::anyhow!("the manager's flags go after the word manager")),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), NAME, &mut script);
+            io::stdout().write_all(&script).map(|()| ExitCode::SUCCESS).map_err(Into::into)
+        }
+    })
 }
 
-fn run(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+fn exit(result: anyhow::Result<ExitCode>) -> ExitCode {
+    result.unwrap_or_else(|error| {
+        eprintln!("{NAME}: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run<T>(command: impl Future<Output = T>) -> anyhow::Result<T> {
     // The work is mostly waiting, and a thread for each core of a large node would only cost memory.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let result = runtime.block_on(command);
     runtime.shutdown_background();
-    result
+    Ok(result)
 }

@@ -73,7 +73,7 @@ views! {
     struct ConditionView { #[serde(rename = "type")] kind: String, status: String }
 
     struct Cluster { metadata: ObjectMeta, spec: ClusterSpec, status: ClusterStatus }
-    struct ClusterSpec { paused: bool, infrastructure_ref: Reference, control_plane_endpoint: PartialEndpoint, cluster_network: ClusterNetwork }
+    struct ClusterSpec { paused: bool, infrastructure_ref: Reference, control_plane_ref: Reference, control_plane_endpoint: PartialEndpoint, cluster_network: ClusterNetwork }
     struct PartialEndpoint { host: String, port: u16 }
     struct ClusterNetwork { api_server_port: Option<u16> }
     struct ClusterStatus { initialization: ClusterInitialization, failure_domains: Vec<FailureDomain>, control_plane: Replicas, workers: Replicas }

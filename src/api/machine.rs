@@ -199,6 +199,10 @@ impl LibvirtMachine {
         Some(VmId { uuid: self.spec.binding.as_ref()?.uuid, machine: self.key() })
     }
 
+    pub fn host(&self) -> Option<&str> {
+        self.spec.binding.as_ref().map(|binding| &*binding.host)
+    }
+
     pub fn resolved(&self) -> Option<&Resolved> {
         self.spec.binding.as_ref()?.resolved.as_ref()
     }

@@ -18,6 +18,7 @@ mod instance_type;
 mod machine;
 mod network;
 mod quota;
+pub mod request;
 mod schema;
 mod selector;
 mod template;

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use super::Report;
 use crate::api::crd;
 
 /// The same objects as `config/default`, which a test compares.
@@ -35,9 +36,9 @@ pub fn objects() -> Result<Vec<Value>> {
     Ok(objects)
 }
 
-pub fn render(options: &Options) -> Result<String> {
+pub fn run(options: &Options) -> Result<Report> {
     let mut objects = objects()?;
     let images = objects.iter_mut().filter_map(|object| object.pointer_mut("/spec/template/spec/containers/0/image"));
     images.zip(&options.image).for_each(|(image, wanted)| *image = json!(wanted));
-    Ok(serde_saphyr::to_string_multiple(&objects)?)
+    Report::of_objects(objects)
 }

@@ -1,3 +1,83 @@
 //! The operator's commands.
 
-pub mod manifests;
+mod bundle;
+mod capacity;
+mod console;
+mod doctor;
+mod host;
+mod management;
+mod manifests;
+mod orphans;
+mod output;
+mod plan;
+mod snapshot;
+mod trial;
+mod version;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Subcommand;
+use management::{Management, Target};
+use output::{Format, Report};
+
+/// A command could not do its work. 1 is for one that did, and whose answer is no.
+const TROUBLE: u8 = 2;
+
+#[derive(clap::Args)]
+pub struct Common {
+    #[command(flatten)]
+    target: Target,
+    /// The form of the output
+    #[arg(short, long, global = true, value_enum, default_value = "table", help_heading = "Common options")]
+    output: Format,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Add a host, or set its mode
+    #[command(subcommand)]
+    Host(host::Command),
+    /// Say what is wrong, the root cause first, and how to fix it. Exits 1 on a fault
+    Doctor(doctor::Options),
+    /// Show how full the fleet is, what still fits, and whether it survives the loss of a host
+    Capacity,
+    /// Say whether the clusters in some files would fit, and where. Exits 1 if they would not
+    Plan(plan::Options),
+    /// Print a machine's serial console
+    Console(console::Options),
+    /// List the domains and volumes that no machine claims, or remove them
+    Orphans(orphans::Options),
+    /// Write one archive for a bug report, with no secret in it
+    Bundle(bundle::Options),
+    /// Print the versions of this program, of the installed manager and of the hosts' libvirt
+    Version(version::Options),
+    /// Print the install
+    Manifests(manifests::Options),
+}
+
+pub async fn run(command: Command, common: &Common) -> ExitCode {
+    match dispatch(command, common).await.and_then(|report| report.print(common.output)) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            output::aside(format!("capi-libvirt: {error:#}"));
+            ExitCode::from(TROUBLE)
+        }
+    }
+}
+
+async fn dispatch(command: Command, common: &Common) -> Result<Report> {
+    let management = Management::connect(&common.target);
+    match command {
+        Command::Host(command) => host::run(command, &common.target).await,
+        Command::Doctor(options) => doctor::run(&management.await?, &options).await,
+        Command::Capacity => capacity::run(&management.await?).await,
+        Command::Plan(options) => plan::run(&management.await?, &options).await,
+        Command::Console(options) => console::run(&management.await?, &options, common.output).await,
+        Command::Orphans(options) => orphans::run(&management.await?, &options).await,
+        Command::Bundle(options) => bundle::run(&management.await?, &options).await,
+        Command::Version(options) => version::run(&common.target, &options).await,
+        Command::Manifests(options) => manifests::run(&options),
+    }
+}

@@ -30,8 +30,7 @@ pub struct Drain {
 /// `cluster` names a Cluster.
 pub async fn reconcile(context: Arc<Context>, cluster: Key) -> Reconciled {
     let cache = &context.cache;
-    let host_of =
-        |machine: &LibvirtMachine| Key::global(machine.spec.binding.as_ref().map_or("", |binding| &binding.host));
+    let host_of = |machine: &LibvirtMachine| Key::global(machine.host().unwrap_or_default());
     let mut leaving = cache.machines_of(&cluster);
     leaving.retain(|machine| {
         let is_draining = cache.hosts.get(&host_of(machine)).is_some_and(|host| host.spec.mode() == HostMode::Draining);

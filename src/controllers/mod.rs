@@ -29,10 +29,10 @@ use parking_lot::Mutex;
 use queue::Queue;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-pub use write::with_deadline;
 
 use crate::api::Object;
 use crate::api::capi::WATCH_FILTER_LABEL;
+use crate::api::request::with_deadline;
 use crate::cache::Cache;
 use crate::fleet::{Fleet, Permit};
 use crate::hypervisor::{Connector, Measured};

@@ -1,8 +1,6 @@
 //! Every write to the API server: under a deadline, only by the leader, and only on a change.
 
-use std::time::Duration;
-
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::Request;
@@ -12,16 +10,9 @@ use serde_json::{Value, json};
 
 use super::Context;
 use super::events::Note;
+use crate::api::request::{FIELD_MANAGER, pruned, with_deadline};
 use crate::api::{Condition, Conditioned, FINALIZER, Finding, READY};
 use crate::cache::{Cache, Cached, Holds};
-
-const DEADLINE: Duration = Duration::from_secs(15);
-const FIELD_MANAGER: &str = "capi-libvirt";
-
-/// kube's client has no deadline of its own, and a frozen API server would hold a worker for ever.
-pub async fn with_deadline<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
-    Ok(tokio::time::timeout(DEADLINE, request).await.context("the API server did not answer in time")??)
-}
 
 /// The object changed or went since it was read, and the watch will bring the news.
 pub fn is_stale(error: &anyhow::Error) -> bool {
@@ -33,23 +24,6 @@ pub fn with_ready(object: &(impl Resource + Conditioned), ready: &Finding) -> Ve
     let mut conditions = object.conditions().to_vec();
     ready.record(&mut conditions, READY, object.meta().generation, Timestamp::now());
     conditions
-}
-
-/// JSON without what Rust calls `None` or an empty list, which the schemas have no place for.
-pub fn pruned(value: impl Serialize) -> Value {
-    fn prune(value: &mut Value) {
-        match value {
-            Value::Array(items) => items.iter_mut().for_each(prune),
-            Value::Object(fields) => {
-                fields.retain(|_, field| !field.is_null() && field.as_array().is_none_or(|items| !items.is_empty()));
-                fields.values_mut().for_each(prune);
-            }
-            _ => {}
-        }
-    }
-    let mut value = json!(value);
-    prune(&mut value);
-    value
 }
 
 fn patch_params() -> PatchParams {

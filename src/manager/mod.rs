@@ -16,7 +16,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::controllers::{self, Metrics, Settings, with_deadline};
+use crate::api::request::with_deadline;
+use crate::controllers::{self, Metrics, Settings};
 use crate::fleet::Permit;
 use crate::hypervisor::Connector;
 

@@ -137,6 +137,18 @@ impl Bytes {
         Self::mib(self.0.div_ceil(1 << 20))
     }
 
+    /// For people: three digits or so.
+    pub fn rounded(self) -> String {
+        let power = (self.0.max(1).ilog2() / 10) as usize;
+        let amount = self.0 as f64 / (1u64 << (10 * power)) as f64;
+        let digits = if amount < 100.0 { format!("{amount:.1}") } else { format!("{amount:.0}") };
+        format!(
+            "{}{}",
+            digits.strip_suffix(".0").unwrap_or(&digits),
+            power.checked_sub(1).map_or("", |index| BINARY_SUFFIXES[index])
+        )
+    }
+
     pub fn times(self, factor: Quantity) -> Self {
         Self(Quantity::whole(self.0).times(factor).floor())
     }

@@ -14,9 +14,10 @@ use serde_json::json;
 
 use super::events::Note;
 use super::scheduler::Dirty;
-use super::write::{is_stale, pruned};
+use super::write::is_stale;
 use super::{Context, Reconciled, claims};
 use crate::api::capi::{SKIP_FOR_MAINTENANCE, SKIP_REMEDIATION_ANNOTATION};
+use crate::api::request::pruned;
 use crate::api::{
     ADOPTED_ANNOTATION, Finding, HostMode, LibvirtMachine, LibvirtTombstone, LibvirtTombstoneSpec, Object, Reason,
 };

@@ -1,0 +1,169 @@
+//! The management cluster, as the operator's kubeconfig reaches it, and through it the hosts.
+
+use std::fmt::Debug;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::{ApiResource, DynamicObject, ListParams};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Api, Client, Config, Resource};
+use serde::de::DeserializeOwned;
+
+use crate::api::request::with_deadline;
+use crate::api::{LibvirtHost, Object, PROVIDER_NAMESPACE};
+use crate::hypervisor::{Connector, Credentials, Endpoint, Hypervisor, Libvirt};
+use crate::model::{Key, Sensitive};
+
+const CONNECT_DEADLINE: Duration = Duration::from_secs(20);
+const PAGE: u32 = 500;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Common options")]
+pub struct Target {
+    /// The management cluster's kubeconfig [default: as kubectl]
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context
+    #[arg(long, global = true)]
+    context: Option<String>,
+    /// The namespace of a cluster or a machine [default: the context's]
+    #[arg(short, long, global = true)]
+    namespace: Option<String>,
+    /// Where the manager and the hosts' credentials are
+    #[arg(long, global = true, default_value = PROVIDER_NAMESPACE, value_name = "NAMESPACE")]
+    pub provider_namespace: String,
+}
+
+pub struct Management {
+    pub client: Client,
+    pub namespace: String,
+    /// Only if `-n` was given.
+    pub only_namespace: Option<String>,
+    pub provider_namespace: String,
+}
+
+pub fn is_not_found(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 404)
+}
+
+/// The API server's own sentence, without kube's dump of the whole answer after it.
+pub async fn request<T>(what: &str, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    with_deadline(request).await.map_err(|error| match error.downcast_ref() {
+        Some(kube::Error::Api(status)) if status.code != 404 => anyhow!("{what}: {}", status.message),
+        Some(kube::Error::Api(_)) => error.context(format!("{what}: it was not found")),
+        _ => anyhow!("{what}: {}", error.root_cause()),
+    })
+}
+
+impl Management {
+    pub async fn connect(target: &Target) -> Result<Self> {
+        let options = KubeConfigOptions { context: target.context.clone(), ..KubeConfigOptions::default() };
+        let config = match (&target.kubeconfig, &target.context) {
+            (None, None) => Config::infer().await.map_err(anyhow::Error::from),
+            (None, Some(_)) => Config::from_kubeconfig(&options).await.map_err(Into::into),
+            (Some(path), _) => {
+                async { Ok(Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?) }.await
+            }
+        };
+        let mut config = config.map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))?;
+        config.default_retry = false;
+        Ok(Self {
+            namespace: target.namespace.clone().unwrap_or(config.default_namespace.clone()),
+            only_namespace: target.namespace.clone(),
+            provider_namespace: target.provider_namespace.clone(),
+            client: Client::try_from(config)?,
+        })
+    }
+
+    pub fn key(&self, name: &str) -> Key {
+        Key::new(&self.namespace, name)
+    }
+
+    /// An empty namespace is all of them, or none for a cluster-scoped kind.
+    pub fn api(&self, kind: &ApiResource, namespace: &str) -> Api<DynamicObject> {
+        match namespace {
+            "" => Api::all_with(self.client.clone(), kind),
+            _ => Api::namespaced_with(self.client.clone(), namespace, kind),
+        }
+    }
+
+    pub async fn list_raw(
+        &self,
+        kind: &ApiResource,
+        namespace: &str,
+        mut params: ListParams,
+    ) -> Result<Vec<DynamicObject>> {
+        let (api, what, mut all) = (self.api(kind, namespace), format!("listing {}", kind.plural), Vec::new());
+        params.limit = Some(PAGE);
+        loop {
+            let page = request(&what, api.list(&params)).await?;
+            all.extend(page.items);
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(all);
+            }
+        }
+    }
+
+    pub async fn list<K: Resource<DynamicType = ()> + DeserializeOwned>(&self) -> Result<Vec<Arc<K>>> {
+        let kind = ApiResource::erase::<K>(&());
+        let objects = self.list_raw(&kind, "", ListParams::default()).await;
+        let objects = objects.map_err(|error| {
+            if is_not_found(&error) {
+                anyhow!("the cluster has no kind {}; run `capi-libvirt doctor`", kind.kind)
+            } else {
+                error
+            }
+        })?;
+        let read = |object: DynamicObject| {
+            let key = Key::new(
+                object.metadata.namespace.clone().unwrap_or_default(),
+                object.metadata.name.clone().unwrap_or_default(),
+            );
+            object
+                .try_parse()
+                .map_err(|error| super::output::aside(format!("ignoring {} {key}: {error}", kind.kind)))
+                .ok()
+        };
+        Ok(objects.into_iter().filter_map(read).map(Arc::new).collect())
+    }
+
+    pub async fn find<K: Resource<DynamicType = ()> + DeserializeOwned + Debug>(&self, key: &Key) -> Result<Option<K>> {
+        let (kind, what) = (ApiResource::erase::<K>(&()), format!("reading {} {key}", K::kind(&())));
+        match request(&what, self.api(&kind, &key.namespace).get(&key.name)).await {
+            // The parser's error could quote a Secret.
+            Ok(object) => object.try_parse().map(Some).map_err(|_| anyhow!("{what}: it cannot be parsed")),
+            Err(error) if is_not_found(&error) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn get<K: Resource<DynamicType = ()> + DeserializeOwned + Debug>(&self, key: &Key) -> Result<K> {
+        self.find(key).await?.with_context(|| format!("there is no {} {key}", K::kind(&())))
+    }
+
+    /// From this machine, with the manager's credentials.
+    pub async fn reach(&self, host: &LibvirtHost) -> Result<Arc<dyn Hypervisor>> {
+        let mut credentials: Option<Credentials> = None;
+        if let Some(reference) = &host.spec.credentials_ref {
+            let secret: Secret = self.get(&Key::new(&self.provider_namespace, &reference.name)).await?;
+            credentials =
+                Some(secret.data.into_iter().flatten().map(|(key, value)| (key, Sensitive(value.0))).collect());
+        }
+        open(&host.spec.uri, credentials.as_ref())
+            .await
+            .with_context(|| format!("reaching LibvirtHost {} from here", host.key()))
+    }
+}
+
+pub async fn open(uri: &str, credentials: Option<&Credentials>) -> Result<Arc<dyn Hypervisor>> {
+    let endpoint = Endpoint::new(uri, credentials).map_err(|problem| anyhow!(problem.message))?;
+    let opening = tokio::task::spawn_blocking(move || Libvirt.connect(&endpoint, None));
+    tokio::time::timeout(CONNECT_DEADLINE, opening)
+        .await
+        .map_err(|_| anyhow!("libvirt does not answer"))??
+        .map_err(|problem| anyhow!(problem.message))
+}

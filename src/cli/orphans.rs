@@ -1,0 +1,130 @@
+//! `orphans`: the domains and volumes that no machine claims, and the only way that they are removed.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::core::v1::Namespace;
+use serde::Serialize;
+use serde_json::json;
+use uuid::Uuid;
+
+use super::output::{aside, confirm, table};
+use super::trial::is_connected;
+use super::{Management, Report};
+use crate::api::{LibvirtHost, LibvirtMachine, LibvirtTombstone, Object, Orphan, counted};
+use crate::fleet::job::Operator;
+use crate::hypervisor::Hypervisor;
+use crate::model::{Claim, Key, VmId, VolumeRef, volume_owner};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Only these
+    #[arg(value_name = "UUID")]
+    only: Vec<Uuid>,
+    /// Remove them, disks and all, after asking
+    #[arg(long)]
+    delete: bool,
+    /// Do not ask
+    #[arg(short, long, requires = "delete")]
+    yes: bool,
+}
+
+#[derive(Serialize)]
+struct Found<'a> {
+    host: String,
+    #[serde(flatten)]
+    orphan: &'a Orphan,
+    #[serde(skip)]
+    object: &'a Arc<LibvirtHost>,
+}
+
+pub async fn run(management: &Management, options: &Options) -> Result<Report> {
+    let hosts = management.list::<LibvirtHost>().await?;
+    hosts
+        .iter()
+        .filter(|host| !is_connected(host))
+        .for_each(|host| aside(format!("{} does not answer, so it may have others", host.key())));
+    let mut found = Vec::new();
+    for object in &hosts {
+        let orphans = object.status.iter().flat_map(|status| &status.orphans);
+        found.extend(orphans.map(|orphan| Found { host: object.key().name, orphan, object }));
+    }
+    if let Some(unknown) = options.only.iter().find(|uuid| found.iter().all(|each| each.orphan.uuid != **uuid)) {
+        anyhow::bail!("{unknown} is not an orphan");
+    }
+    found.retain(|each| options.only.is_empty() || options.only.contains(&each.orphan.uuid));
+    let row = |Found { host, orphan, .. }: &Found<'_>| {
+        let state = match (&orphan.domain, orphan.running) {
+            (None, _) => "only volumes",
+            (_, true) => "running",
+            (_, false) => "shut off",
+        };
+        format!("{host}\t{}\t{state}\t{}", orphan.uuid, orphan.machine.as_deref().unwrap_or("-"))
+    };
+    let list = if found.is_empty() {
+        "There are no orphans.".to_owned()
+    } else {
+        table("HOST\tUUID\tSTATE\tMADE FOR", found.iter().map(row))
+    };
+    if !options.delete || found.is_empty() {
+        return Ok(Report::new(list, json!({"orphans": found, "deleted": false})));
+    }
+    if !options.yes {
+        aside(&list);
+        confirm(&format!("Remove {} for good, with all disks?", counted(found.len(), "VM")), "give --yes")?;
+    }
+    let management_cluster =
+        management.get::<Namespace>(&Key::global("kube-system")).await?.metadata.uid.unwrap_or_default();
+    for each in &found {
+        let host = management.reach(each.object).await?;
+        ensure_unclaimed(management, each.orphan.uuid).await?;
+        remove(&*host, each, &management_cluster)
+            .with_context(|| format!("removing {} from {}", each.orphan.uuid, each.host))?;
+        aside(format!("removed {} from {}", each.orphan.uuid, each.host));
+    }
+    Ok(Report::new("", json!({"orphans": found, "deleted": true})))
+}
+
+/// The report may be old, and a restore may have brought the machine back since.
+async fn ensure_unclaimed(management: &Management, uuid: Uuid) -> Result<()> {
+    let machines = management.list::<LibvirtMachine>().await?;
+    let tombstones = management.list::<LibvirtTombstone>().await?;
+    let mut claims = machines
+        .iter()
+        .filter_map(|machine| machine.vm())
+        .chain(tombstones.iter().map(|tombstone| tombstone.spec.vm()));
+    claims
+        .find(|vm| vm.uuid == uuid)
+        .map_or(Ok(()), |vm| Err(anyhow::anyhow!("{uuid} is claimed again, by {}", vm.machine)))
+}
+
+fn remove(host: &dyn Hypervisor, found: &Found<'_>, management_cluster: &str) -> Result<()> {
+    let uuid = found.orphan.uuid;
+    let pools = found
+        .object
+        .spec
+        .pools()
+        .iter()
+        .map(|pool| pool.pool.clone())
+        .filter(|pool| host.pool(pool).map_or(true, |facts| facts.is_some()));
+    if let Some(domain) = host.domain(uuid)? {
+        let owner = domain
+            .owner
+            .filter(|owner| owner.management_cluster == management_cluster && found.orphan.domain.is_some());
+        let machine = owner.context("its domain is not, or no longer, the one that was reported")?.machine;
+        let claim =
+            Claim { id: VmId { uuid, machine }, management_cluster: management_cluster.to_owned(), may_adopt: false };
+        return Ok(Operator { host, claim: &claim, permit: &|| true }.tear_down(&pools.collect())?);
+    }
+    let mut volumes = Vec::new();
+    for pool in pools {
+        let names = host.volume_names(&pool)?.into_iter().filter(|name| volume_owner(name) == Some(uuid));
+        volumes.extend(names.map(|name| VolumeRef { pool: pool.clone(), name }));
+    }
+    for other in host.domain_states()?.into_keys() {
+        let Some(domain) = host.domain(other)? else { continue };
+        let uses = |volume: &VolumeRef| domain.files.iter().any(|file| file.ends_with(&volume.name));
+        ensure!(!volumes.iter().any(uses), "the domain {} uses one of its volumes", domain.name);
+    }
+    Ok(volumes.iter().try_for_each(|volume| host.delete_volume(volume))?)
+}
