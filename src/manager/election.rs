@@ -73,6 +73,7 @@ impl Election {
             sleep(RENEW_EVERY).await;
             if !self.is_leader() || self.attempt().await == Some(false) {
                 *self.leads_until.lock() = None;
+                tracing::error!("giving up, since the Lease is another's or could not be renewed in time");
                 return anyhow!("lost the Lease {LEASE_NAME}");
             }
         }

@@ -11,18 +11,24 @@ mod scenarios {
     mod booted_guest;
     mod bootstrap;
     mod clusterctl;
+    mod commands;
     mod connections;
     mod contract;
     mod crashes;
+    mod doctor;
+    mod drift;
     mod election;
+    mod first_boot;
     mod gitops;
     mod hardware;
+    mod host_modes;
     mod images;
     mod install;
     mod long;
     mod machines;
     mod placement;
     mod rollouts;
+    mod telemetry;
     mod templates;
     mod tenants;
 }

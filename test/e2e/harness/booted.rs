@@ -45,6 +45,14 @@ impl Lab {
         });
     }
 
+    /// The machine's `Bootstrapped` condition, once it is no longer Unknown.
+    pub fn wait_for_boot_verdict(&self, machine: &str) -> Value {
+        wait_up_to(BOOT, "a verdict on the first boot", || {
+            let boot = condition(&self.get(MACHINE, machine), "Bootstrapped");
+            if boot["status"] == "True" || boot["status"] == "False" { Ok(boot) } else { Err(boot.to_string()) }
+        })
+    }
+
     pub fn delete_booted_cluster(&self) {
         self.delete(CAPI_CLUSTER, "c");
         wait_up_to(BOOT, "the Cluster to go", || {

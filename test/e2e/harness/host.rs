@@ -39,6 +39,21 @@ impl Lab {
         host
     }
 
+    /// An image of one sector, with `code` in the place of a boot loader.
+    pub fn add_boot_sector_image(&self, host: &Host, name: &str, code: &[u8]) {
+        let mut disk = vec![0; 1 << 20];
+        disk[..code.len()].copy_from_slice(code);
+        disk[510..512].copy_from_slice(&[0x55, 0xaa]);
+        fs::write(host.path("pool").join(name), disk).unwrap();
+        host.virsh("pool-refresh default");
+        self.create(IMAGE, name, json!({"spec": {"source": {"volume": {"name": name}}}}));
+    }
+
+    /// The image `silent` boots, and then halts for ever.
+    pub fn add_silent_image(&self, host: &Host) {
+        self.add_boot_sector_image(host, "silent", &[0xfa, 0xf4, 0xeb, 0xfd]);
+    }
+
     /// As the README does it.
     pub fn add_ssh_host(&self, name: &str, spec: Value) -> Host {
         let host = self.boot_host(name);
@@ -89,7 +104,16 @@ impl Host {
 
     pub fn uri(&self, transport: &str) -> String {
         let user = if transport == "ssh" { "root@" } else { "" };
-        format!("qemu+{transport}://{user}{}/system", fs::read_to_string(self.path("address")).unwrap().trim())
+        format!("qemu+{transport}://{user}{}/system", self.address())
+    }
+
+    pub fn address(&self) -> String {
+        fs::read_to_string(self.path("address")).unwrap().trim().to_owned()
+    }
+
+    pub fn hide_kvm(&self) {
+        self.sh("if [ -e /dev/kvm ]; then mount --bind /dev/null /dev/kvm; fi; rm -f /var/cache/libvirt/qemu/capabilities/*");
+        self.lab("restart-libvirtd");
     }
 
     pub fn ssh_credentials(&self) -> Value {

@@ -60,6 +60,10 @@ impl Manager {
             .all(|probe| try_run("curl", &["-fsS", &format!("http://{}/{probe}", self.health)], "").is_ok())
     }
 
+    pub fn metrics_address(&self) -> &str {
+        &self.metrics
+    }
+
     pub fn metrics(&self) -> String {
         try_run("curl", &["-fsS", &format!("http://{}/metrics", self.metrics)], "").unwrap_or_default()
     }

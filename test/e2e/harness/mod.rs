@@ -1,6 +1,7 @@
 //! What a scenario works with: a namespace of its own, hosts, and the manager under its ServiceAccount.
 
 mod booted;
+mod cli;
 mod cluster;
 mod host;
 mod manager;

@@ -42,6 +42,8 @@ pub const NAMESPACE: Kind = Kind("v1", "Namespace", Scope::Cluster);
 pub const NODE: Kind = Kind("v1", "Node", Scope::Cluster);
 pub const POD: Kind = Kind("v1", "Pod", Scope::KubeSystem);
 pub const CONFIG_MAP: Kind = Kind("v1", "ConfigMap", Scope::KubeSystem);
+pub const EVENT: Kind = Kind("v1", "Event", Scope::Scenario);
+pub const WEBHOOK: Kind = Kind("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", Scope::Cluster);
 pub const SECRET: Kind = Kind("v1", "Secret", Scope::Scenario);
 pub const CREDENTIALS: Kind = Kind("v1", "Secret", Scope::System);
 pub const LEASE: Kind = Kind("coordination.k8s.io/v1", "Lease", Scope::System);
@@ -150,19 +152,33 @@ impl Lab {
         wait_until_eq(|| self.get(kind, name), Value::Null);
     }
 
-    /// The object, once its `Ready` has this reason and its message holds `words`.
+    /// The object, once its condition of that type has this reason and its message holds `words`.
     #[track_caller]
-    pub fn wait_reason(&self, kind: Kind, name: &str, reason: &str, words: &str) -> Value {
+    pub fn wait_condition(&self, kind: Kind, name: &str, type_: &str, reason: &str, words: &str) -> Value {
         wait_for(&format!("{} {name} to be {reason} with {words:?}", kind.1), || {
             let object = self.get(kind, name);
-            let ready = condition(&object, "Ready");
-            let is_current = ready["observedGeneration"] == object["metadata"]["generation"];
-            if is_current && ready["reason"] == reason && ready_message(&object).contains(words) {
+            let found = condition(&object, type_);
+            let is_current = found["observedGeneration"] == object["metadata"]["generation"];
+            if is_current && found["reason"] == reason && text(&found["message"]).contains(words) {
                 Ok(object)
             } else {
-                Err(ready.to_string())
+                Err(found.to_string())
             }
         })
+    }
+
+    #[track_caller]
+    pub fn wait_reason(&self, kind: Kind, name: &str, reason: &str, words: &str) -> Value {
+        self.wait_condition(kind, name, "Ready", reason, words)
+    }
+
+    /// The provider's, in order, such as `Normal Placed`.
+    pub fn events_of(&self, name: &str) -> Vec<String> {
+        let events = self
+            .list(EVENT)
+            .into_iter()
+            .filter(|event| event["source"]["component"] == "capi-libvirt" && event["involvedObject"]["name"] == name);
+        events.map(|event| format!("{} {}", text(&event["type"]), text(&event["reason"]))).collect()
     }
 
     #[track_caller]

@@ -24,7 +24,8 @@ const CHANGES: [(u32, &str); 10] = [
     (264, "set metadata"),
 ];
 pub const LOOK_UP_DOMAIN: u32 = 24;
-pub const LIST_DOMAINS: u32 = 273;
+pub const LOOK_UP_VOLUME: u32 = 95;
+const LIST_DOMAINS: u32 = 273;
 const REMOTE_PROGRAM: u32 = 0x2000_8086;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -91,6 +92,12 @@ impl Proxy {
 
     pub fn count(&self, procedure: u32) -> usize {
         self.state.lock().calls.iter().filter(|call| **call == procedure).count()
+    }
+
+    /// Until the manager has read every domain's state again, which takes five lists.
+    pub fn wait_for_resync(&self) {
+        let before = self.count(LIST_DOMAINS) / 5;
+        wait_until_eq(|| self.count(LIST_DOMAINS) / 5 > before, true);
     }
 
     pub fn changes(&self) -> Vec<&'static str> {

@@ -20,8 +20,9 @@ const REPORT: &str = r#"
     cat /root/marker /etc/netplan/*.yaml"#;
 
 #[test]
-fn a_guest_from_a_url_has_its_addresses_disks_and_firmware_before_and_after_a_reboot() {
+fn a_guest_from_a_url_has_its_addresses_disks_and_firmware_before_and_after_maintenance() {
     let (lab, web) = (Lab::with_stand_in(), WebServer::start());
+    lab.start_manager(&["--leader-elect"]);
     let host = lab.boot_host("a");
     host.virsh("net-start default");
     host.add_pool("ssd", "10G");
@@ -30,6 +31,7 @@ fn a_guest_from_a_url_has_its_addresses_disks_and_firmware_before_and_after_a_re
         &host,
         16,
         json!({
+            "shutdownGraceSeconds": 600,
             "storagePools": [{"name": "default", "pool": "default"}, {"name": "fast", "pool": "ssd"}],
             "networks": [{"name": "default", "bridge": "br0"}, {"name": "nat", "network": "default"}],
         }),
@@ -42,7 +44,7 @@ fn a_guest_from_a_url_has_its_addresses_disks_and_firmware_before_and_after_a_re
     lab.patch(
         SECRET,
         "bootstrap",
-        json!({"stringData": {"value": format!("#cloud-config\nruncmd: [echo {MARKER} >>/root/marker]\n")}}),
+        json!({"stringData": {"value": format!("#cloud-config\nruncmd: [echo {MARKER} >>/root/marker, exit 1]\n")}}),
     );
     let routes = json!([{"to": "203.0.113.0/24", "via": "198.51.100.2"}]);
     let machine = lab.provision("guest", json!({
@@ -79,11 +81,17 @@ fn a_guest_from_a_url_has_its_addresses_disks_and_firmware_before_and_after_a_re
         wait_until_eq(|| ips_of(&lab.get(MACHINE, "guest")), ["198.51.100.210", "2001:db8::210", &leased]);
     };
     check("true");
+    assert_eq!(lab.wait_for_boot_verdict("guest")["reason"], "CloudInitFailed");
+    lab.wait_diagnosis("CloudInitFailed", "scripts-user");
 
     lab.join_node(&machine);
     wait_until_eq(|| host.seed_file(&machine, "user-data").contains(MARKER), false);
     let first_boot = host.in_guest(&machine, "cat /proc/sys/kernel/random/boot_id").unwrap();
-    // The agent may go down before it can answer.
-    let _ = host.in_guest(&machine, "systemctl reboot");
+    // Not synced, so that only a clean shutdown keeps it.
+    host.in_guest(&machine, "echo unsynced >/root/last-words").unwrap();
+    lab.cli("host maintain a --wait").exits(0);
+    assert_eq!(host.virsh(&format!("domstate --reason {}", uuid_of(&machine))), "shut off (shutdown)");
+    lab.cli("host activate a").exits(0);
     check(&format!("test $(cat /proc/sys/kernel/random/boot_id) != {}", first_boot.trim()));
+    assert_eq!(host.in_guest(&machine, "cat /root/last-words").unwrap(), "unsynced\n");
 }

@@ -47,7 +47,12 @@ fn a_cluster_moves_there_and_back_and_through_a_directory_and_no_domain_notices(
     // Until the target adopts them, the domains carry the source's name, and it has no machine for them.
     neighbour.provision("new", json!({}));
     neighbour.delete_machine("new");
-    assert!(source.list(MACHINE).is_empty());
+    source.start_manager(&[]);
+    source.patch(HOST, "a", json!({"spec": {"shutdownGraceSeconds": 1}}));
+    let status = source.wait_ready(HOST, "a")["status"].take();
+    source.patch(HOST, "a", json!({"spec": {"shutdownGraceSeconds": null}}));
+    assert_eq!((source.list(MACHINE).len(), &status["orphans"]), (0, &Value::Null));
+    assert_eq!(status["handedOver"], json!(sorted(machines.iter().map(|(_, uuid, _)| uuid))));
     target.start_manager(&[]);
     arrive(&target);
     target.move_to(&source);
@@ -140,4 +145,7 @@ fn an_upgrade_and_a_delete_of_the_provider_disturb_no_vm() {
     assert_eq!(state(), before);
     clusterctl("init --infrastructure libvirt:v0.1.99");
     works_again("after-the-delete");
+
+    kubectl("delete crd libvirtquotas.infrastructure.cluster.x-k8s.io");
+    lab.wait_diagnosis("CRDsMissing", "LibvirtQuota");
 }

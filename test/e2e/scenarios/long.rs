@@ -78,3 +78,57 @@ fn a_booted_cluster_is_moved_and_then_its_worker_is_rolled() {
     target.delete_booted_cluster();
     hosts.iter().for_each(Host::assert_clean);
 }
+
+#[test]
+fn real_first_boots_are_told_apart() {
+    let lab = Lab::with_cluster();
+    let networks = json!([{"name": "default", "bridge": "br0"}, {"name": "dead", "bridge": "dead0"}]);
+    lab.add_host("a", 32, json!({"networks": networks})).sh("ip link add dead0 up type bridge");
+    lab.create(TYPE, "guest", json!({"spec": {"cpu": 1, "memory": "768Mi"}}));
+    lab.create(IMAGE, "golden", json!({"spec": {"source": {"volume": {"name": "golden.qcow2"}}}}));
+    let join = "kubeadm join --token abcdef.0123456789abcdef --discovery-token-unsafe-skip-ca-verification";
+    // An empty resolv.conf asks the guest's own loopback, and nothing listens on the lab's port 1.
+    let cases = [
+        ("default", "runcmd: [echo fine]".to_owned(), "Bootstrapped", ""),
+        ("dead", "runcmd: [echo fine]".into(), "NoAddress", "DHCP"),
+        ("default", "bootcmd: [echo c >/proc/sysrq-trigger]".into(), "KernelPanic", "sysrq"),
+        (
+            "default",
+            format!("runcmd: [touch /etc/kubernetes/kubelet.conf, {join} 198.51.100.1:1]"),
+            "KubeadmFailed",
+            "already exists",
+        ),
+        (
+            "default",
+            "runcmd: [kubeadm config images pull --kubernetes-version 1.34.3 --image-repository registry.invalid]"
+                .into(),
+            "DNSFailed",
+            "registry.invalid",
+        ),
+        (
+            "default",
+            "runcmd: [kubeadm config images pull --kubernetes-version 1.34.3 --image-repository 198.51.100.1:1]".into(),
+            "ImagePullFailed",
+            "198.51.100.1:1",
+        ),
+    ];
+    for pair in cases.chunks(2) {
+        for (network, config, reason, _) in pair {
+            let name = reason.to_lowercase();
+            lab.create(SECRET, &name, json!({"stringData": {"value": format!("#cloud-config\n{config}\n")}}));
+            let spec = json!({"instanceType": "guest", "image": "golden", "interfaces": [{"name": "eth0", "network": network}]});
+            lab.add_machine_with(&name, spec, json!({"bootstrap": {"dataSecretName": name}}));
+        }
+        for (_, _, reason, words) in pair {
+            let name = reason.to_lowercase();
+            let verdict = lab.wait_for_boot_verdict(&name);
+            println!("{verdict}");
+            assert!(
+                verdict["reason"] == *reason && text(&verdict["message"]).contains(words),
+                "{}",
+                lab.cli(&format!("console {name}")).out
+            );
+            lab.delete_machine(&name);
+        }
+    }
+}

@@ -1,6 +1,6 @@
 //! One machine's life on a real host.
 
-use crate::harness::proxy::{LIST_DOMAINS, LOOK_UP_DOMAIN, Proxy};
+use crate::harness::proxy::{LOOK_UP_DOMAIN, Proxy};
 use crate::harness::*;
 
 #[test]
@@ -199,18 +199,18 @@ fn at_rest_and_over_a_restart_nothing_is_written_and_no_machine_is_polled() {
     lab.wait_reason(CLUSTER, "c", "Ready", "1 machine waits");
     wait_until_eq(|| lab.get(HOST, "a")["status"]["machines"].clone(), 2);
     wait_until_eq(|| lab.get(IMAGE, "empty")["status"]["readyHosts"].clone(), "1/1");
-    let one_resync = || {
-        let before = proxy.count(LIST_DOMAINS);
-        wait_until_eq(|| proxy.count(LIST_DOMAINS) >= before + 5, true);
-    };
-    one_resync();
+    ["m0", "m1", "m2"].iter().filter(|name| !host_of(&lab.get(MACHINE, name)).is_empty()).for_each(|name| {
+        lab.wait_condition(MACHINE, name, "Bootstrapped", "NoBootableDisk", "");
+    });
+    lab.wait_condition(CLUSTER, "c", "EndpointReachable", "WaitingForControlPlane", "");
+    proxy.wait_for_resync();
     let (writes, changes, lookups) = (lab.api_writes().len(), proxy.changes(), proxy.count(LOOK_UP_DOMAIN));
-    one_resync();
+    proxy.wait_for_resync();
     assert_eq!(proxy.count(LOOK_UP_DOMAIN), lookups);
     assert!(lookups > 0);
     lab.start_manager(&[]);
-    one_resync();
-    one_resync();
+    proxy.wait_for_resync();
+    proxy.wait_for_resync();
     assert_eq!((&lab.api_writes()[writes..], proxy.changes()), (&[][..], changes));
     assert!(writes > 0);
 }

@@ -1,0 +1,117 @@
+//! The lab is broken in one way after another, and `doctor` names each cause first.
+//! Missing CRDs are in `clusterctl.rs`, and a failing cloud-init in `booted_guest.rs`.
+
+use std::net::TcpListener;
+
+use crate::harness::*;
+
+fn lab_with_a_leader() -> Lab {
+    let lab = Lab::without_manager();
+    lab.start_manager(&["--leader-elect"]);
+    lab.add_catalog();
+    lab
+}
+
+#[test]
+fn faults_of_the_manager_and_of_a_host_come_before_the_machines_that_they_hold_up() {
+    let lab = lab_with_a_leader();
+    lab.add_cluster(json!({}));
+    let host = lab.add_ssh_host("a", json!({}));
+    lab.add_silent_image(&host);
+    lab.provision("m", json!({"image": "silent"}));
+    lab.wait_condition(CLUSTER, "c", "EndpointReachable", "WaitingForControlPlane", "");
+    assert_has(&lab.cli("doctor c").exits(0), "No fault was found");
+    assert_has(&lab.cli("doctor other").exits(2), "there is no Cluster");
+    let elsewhere = lab.cli("doctor --provider-namespace default -o json").json();
+    assert_eq!([0, 1].map(|index| text(&elsewhere["findings"][index]["reason"])), ["RBACIncomplete", "NoLeader"]);
+
+    let stranger = std::fs::read_to_string(host.path("etc/ssh/ssh_host_ed25519_key")).unwrap();
+    lab.patch(CREDENTIALS, "a", json!({"stringData": {"ssh-privatekey": stranger}}));
+    assert_has(&lab.wait_diagnosis("AuthenticationFailed", "refused our credentials"), "create secret generic a");
+    let old_key = format!("{} {}", host.address(), sh("cat \"$LAB_DIR/pki/authorized_keys\""));
+    lab.patch(CREDENTIALS, "a", json!({"stringData": merged(host.ssh_credentials(), json!({"known_hosts": old_key}))}));
+    assert_has(&lab.wait_diagnosis("HostIdentityRejected", "SSH key"), &format!("ssh-keyscan {}", host.address()));
+    lab.patch(CREDENTIALS, "a", json!({"stringData": host.ssh_credentials()}));
+    lab.wait_healthy();
+
+    host.sh("kill $(cat /run/libvirtd.pid)");
+    assert_has(&lab.wait_diagnosis("HostUnreachable", ""), "restart libvirtd");
+    lab.begin_deleting("m");
+    let fix = lab.wait_diagnosis("HostUnreachable", "holds up the deletion of 1 machine");
+    lab.cli(fix.rsplit("capi-libvirt ").next().unwrap()).exits(0);
+    lab.wait_gone(MACHINE, "m");
+    lab.wait_healthy();
+
+    lab.kill_manager();
+    lab.wait_diagnosis("NoLeader", "no longer renews");
+}
+
+#[test]
+fn faults_of_a_pool_a_network_an_image_and_kvm_are_named() {
+    let lab = lab_with_a_leader();
+    lab.add_cluster(json!({}));
+    let host = lab.boot_host("a");
+    host.add_pool("small", "32M");
+    lab.register(
+        "a",
+        &host,
+        1,
+        json!({"storagePools": [{"name": "default", "pool": "default"}, {"name": "small", "pool": "small"}]}),
+    );
+    lab.wait_ready(HOST, "a");
+    lab.wait_healthy();
+
+    host.virsh("pool-destroy default");
+    lab.add_machine("m", json!({"placement": {"hostSelector": {"matchLabels": {"never": "true"}}}}));
+    sh(&lab.wait_diagnosis("PoolInactive", "pool default"));
+    lab.wait_diagnosis("NoEligibleHost", "host selector");
+    host.sh("fallocate -l 30M /run/small/filler && virsh pool-refresh small");
+    lab.wait_diagnosis("PoolFull", "pool small");
+    host.sh("rm /run/small/filler && virsh pool-refresh small");
+
+    lab.patch(HOST, "a", json!({"spec": {"networks": [{"name": "default", "network": "absent"}]}}));
+    lab.wait_diagnosis("NetworkMissing", "network absent");
+    lab.patch(HOST, "a", json!({"spec": {"networks": [{"name": "default", "network": "default"}]}}));
+    sh(&lab.wait_diagnosis("NetworkInactive", "network default"));
+    host.virsh("vol-delete --pool default empty.qcow2; pool-refresh default");
+    lab.wait_diagnosis("ImageUnavailable", "no volume empty.qcow2");
+
+    host.hide_kvm();
+    lab.patch(HOST, "a", json!({"spec": {"virtualization": "KVM"}}));
+    lab.wait_diagnosis("VirtualizationUnavailable", "no KVM");
+    assert_has(&lab.cli(&format!("host add {} --dry-run", host.uri("tcp"))).exits(2), "--emulated");
+}
+
+#[test]
+fn faults_of_machines_and_of_the_endpoint_are_named() {
+    let lab = lab_with_a_leader();
+    let address = free_address();
+    let port: u16 = address.rsplit(':').next().unwrap().parse().unwrap();
+    lab.add_cluster(json!({"controlPlaneEndpoint": {"host": "127.0.0.1", "port": port}}));
+    let host = lab.add_host("a", 2, json!({}));
+    lab.add_silent_image(&host);
+    lab.add_ip_pool("one", "198.51.100.210", 24, None);
+    let addressed =
+        json!({"image": "silent", "interfaces": [{"name": "eth0", "addressesFromPools": [pool_ref("one")]}]});
+    lab.provision("control", addressed.clone());
+    lab.patch(CAPI_MACHINE, "control", json!({"metadata": {"labels": {"cluster.x-k8s.io/control-plane": ""}}}));
+    lab.wait_diagnosis("EndpointUnreachable", "refuses connections");
+    assert_eq!(condition(&lab.get(CLUSTER, "c"), "Ready")["status"], "True");
+
+    // With the endpoint still silent, which is what each of these would cause.
+    let diagnose = |name: &str, spec: Value, reason: &str, words: &str| {
+        lab.add_machine(name, spec);
+        lab.wait_diagnosis(reason, words);
+        lab.delete_machine(name);
+    };
+    diagnose("large", json!({"instanceType": "big"}), "InstanceTypeUnavailable", "short of memory");
+    diagnose("unaddressed", addressed, "WaitingForIPAddress", "InClusterIPPool one");
+    diagnose("unbootable", json!({}), "NoBootableDisk", "No bootable device");
+    lab.create(QUOTA, "q", json!({"spec": {"hard": {"machines": 1}}}));
+    lab.wait_ready(QUOTA, "q");
+    diagnose("extra", json!({}), "QuotaExceeded", "limit on machines");
+
+    let _api_server = TcpListener::bind(address).unwrap();
+    lab.wait_condition(CLUSTER, "c", "EndpointReachable", "EndpointReachable", "");
+    lab.wait_healthy();
+}
