@@ -5,6 +5,7 @@ require_lab
 manager=$(realpath "${1:?usage: demo.sh PATH_OF_CAPI_LIBVIRT}")
 [[ -n ${LAB_GOLDEN_IMAGE-} ]] || die "the demo needs the golden image: run 'lab image'"
 
+PATH=$(dirname "$manager"):$PATH
 cd "$LAB_DIR"
 POLL_SECONDS=1
 
@@ -15,22 +16,13 @@ show() {
   "$@"
 }
 
-# Each host has memory for one kvm.small, after the 1Gi reserved by default.
+# Each host gets memory for one kvm.small, after the 1Gi reserved by default.
 add_host() {
+  local flags=(--name "$1" --bridge br0 --ssh-key credentials/ssh-privatekey --known-hosts "hosts/$1/known_hosts")
+  [[ $LAB_VIRTUALIZATION == KVM ]] || flags+=(--emulated)
   "$LAB" host start "$1"
-  show kubectl create secret generic "$1" --namespace capi-libvirt-system \
-    --from-file=credentials/ssh-privatekey --from-file="hosts/$1/known_hosts"
-  kubectl apply -f - <<HOST
-apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
-kind: LibvirtHost
-metadata: {name: $1}
-spec:
-  uri: qemu+ssh://root@$(<"hosts/$1/address")/system
-  credentialsRef: {name: $1}
-  virtualization: $LAB_VIRTUALIZATION
-  capacity: {cpu: 2, memory: 5Gi}
-  networks: [{name: default, bridge: br0}]
-HOST
+  show capi-libvirt host add "qemu+ssh://root@$(<"hosts/$1/address")/system" "${flags[@]}"
+  kubectl patch libvirthost "$1" --type merge --patch '{"spec": {"capacity": {"cpu": 2, "memory": "5Gi"}}}'
 }
 
 add_image() {
@@ -100,6 +92,9 @@ step "Ask for more workers than fit"
 show kubectl scale machinedeployment demo-md-0 --replicas 3
 wait_for 300 "two machines to wait for room" two_wait_for_room
 show clusterctl describe cluster demo
+show capi-libvirt capacity
+# It exits 1 for the machines that wait.
+show capi-libvirt doctor || (($? == 1))
 
 if [[ ${KEEP-} == 1 ]]; then
   step "The lab stays up until Ctrl-C"
