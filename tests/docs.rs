@@ -22,7 +22,8 @@ fn find(pattern: &str, file: &Path) -> Vec<String> {
 #[test]
 fn troubleshooting_lists_every_reason() {
     let page = include_str!("../docs/troubleshooting.md");
-    let doctors: Vec<_> = files_in("src/cli/doctor").flat_map(|file| find(r#""([A-Z]+[a-z]+[A-Z][A-Za-z]+)","#, &file)).collect();
+    let doctors: Vec<_> =
+        files_in("src/cli/doctor").flat_map(|file| find(r#""([A-Z]+[a-z]+[A-Z][A-Za-z]+)","#, &file)).collect();
     assert!(doctors.contains(&"PoolFull".to_owned()));
     let reasons = Reason::ALL.iter().map(Reason::to_string).chain(doctors);
     let missing: Vec<_> = reasons.filter(|reason| !page.contains(&format!("`{reason}`"))).collect();
@@ -37,8 +38,14 @@ fn every_link_leads_to_a_page_and_a_heading() {
             let (file, anchor) = link.split_once('#').unwrap_or((&link, ""));
             let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
             assert!(target.exists(), "{} links to {link}", page.display());
-            let anchors = find(r"(?m)^#+ (.*)", &target).into_iter().map(|heading| heading.to_lowercase().replace(' ', "-").replace('\'', ""));
-            assert!(anchor.is_empty() || anchors.into_iter().any(|each| each == anchor), "{} links to {link}", page.display());
+            let anchors = find(r"(?m)^#+ (.*)", &target)
+                .into_iter()
+                .map(|heading| heading.to_lowercase().replace(' ', "-").replace('\'', ""));
+            assert!(
+                anchor.is_empty() || anchors.into_iter().any(|each| each == anchor),
+                "{} links to {link}",
+                page.display()
+            );
         }
     }
 }

@@ -72,6 +72,8 @@ fn readiness(image: &LibvirtImage, hosts: &[ImageOnHost], present: usize) -> Fin
         Finding::ready(
             in_state(ImageState::Absent).find(|host| !is_downloadable(host)).map(described).unwrap_or_default(),
         )
+    } else if in_state(ImageState::Unknown).any(|host| host.message.is_none()) {
+        Finding::not_ready(Reason::WaitingForImage, "looking for it on the hosts")
     } else {
         let example = hosts.first().map_or("no LibvirtHost is registered".to_owned(), described);
         Finding::not_ready(Reason::ImageUnavailable, format!("no host has the image; {example}"))

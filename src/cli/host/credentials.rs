@@ -13,6 +13,7 @@ use crate::hypervisor::Credentials;
 use crate::model::Sensitive;
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Options {
     /// The private key for SSH, with no passphrase. It is stored in the cluster, so make one for the purpose
     #[arg(short = 'i', long, value_name = "FILE")]

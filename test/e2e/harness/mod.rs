@@ -45,7 +45,7 @@ pub fn wait_up_to<T>(patience: Duration, what: &str, mut look: impl FnMut() -> R
             Ok(found) => return found,
             Err(seen) => assert!(began.elapsed() < patience, "timed out waiting for {what}; last seen: {seen}"),
         }
-        std::thread::sleep((began.elapsed() / 20).clamp(Duration::from_millis(30), Duration::from_secs(3)));
+        std::thread::sleep((began.elapsed() / 20).clamp(Duration::from_millis(50), Duration::from_secs(3)));
     }
 }
 

@@ -1,6 +1,6 @@
 //! Kubernetes objects as plain JSON, so that scenarios check the API as a user sees it and not our Rust types.
 
-use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
+use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams};
 use kube::core::Request;
 
 use super::*;
@@ -117,7 +117,10 @@ impl Lab {
 
     /// `Null` if there is none.
     pub fn get(&self, kind: Kind, name: &str) -> Value {
-        self.list(kind).into_iter().find(|object| name_of(object) == name).unwrap_or_default()
+        match send!(self, self.collection(kind).get(name, &GetParams::default())) {
+            Err(error) if error.contains("not found") => Value::Null,
+            other => other.unwrap(),
+        }
     }
 
     pub fn list(&self, kind: Kind) -> Vec<Value> {

@@ -28,7 +28,8 @@ fn adapt_control_plane(control_plane: &mut Value) {
 
 impl Lab {
     fn add_cluster_secret(&self, purpose: &str, data: Value) {
-        let metadata = json!({"labels": {"cluster.x-k8s.io/cluster-name": "c"}});
+        let metadata =
+            json!({"labels": {"cluster.x-k8s.io/cluster-name": "c", "clusterctl.cluster.x-k8s.io/move": ""}});
         self.create(SECRET, &format!("c-{purpose}"), json!({"metadata": metadata, "stringData": data}));
     }
 
