@@ -42,7 +42,7 @@ fn main() -> ExitCode {
     // Before anything builds a TLS client. kube brings ring already; the successor would add a second crypto library.
     #[allow(deprecated)]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    if std::env::args_os().nth(1).is_some_and(|word| word == "manager") {
+    if std::env::args_os().skip(1).find(|word| word != "help").is_some_and(|word| word == "manager") {
         let Server::Manager(options) = Server::parse();
         return exit(run(manager::run(options, Arc::new(Libvirt))).flatten().map(|()| ExitCode::SUCCESS));
     }
@@ -53,7 +53,9 @@ fn main() -> ExitCode {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), NAME, &mut script);
-            io::stdout().write_all(&script).map(|()| ExitCode::SUCCESS).map_err(Into::into)
+            // clap_complete 4.6 spells a name with a hyphen in two ways for bash, and then finds no subcommand.
+            let script = String::from_utf8_lossy(&script).replace("capi__subcmd__libvirt", "capi__libvirt");
+            io::stdout().write_all(script.as_bytes()).map(|()| ExitCode::SUCCESS).map_err(Into::into)
         }
     })
 }

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Condition, schema};
+use super::{Condition, LibvirtMachine, Object, schema};
 use crate::model::{Key, VmId};
 
 /// What to remove. The controller writes it.
@@ -40,6 +40,19 @@ pub struct LibvirtTombstoneSpec {
 }
 
 impl LibvirtTombstoneSpec {
+    pub fn of(machine: &LibvirtMachine) -> Option<Self> {
+        let (binding, resolved) = machine.spec.binding.as_ref().zip(machine.resolved())?;
+        let Key { namespace, name } = machine.key();
+        Some(Self {
+            host: binding.host.clone(),
+            host_uuid: resolved.host_uuid,
+            uuid: binding.uuid,
+            machine_namespace: namespace,
+            machine_name: name,
+            pools: resolved.pools().into_iter().collect(),
+        })
+    }
+
     pub fn vm(&self) -> VmId {
         VmId { uuid: self.uuid, machine: Key::new(&self.machine_namespace, &self.machine_name) }
     }

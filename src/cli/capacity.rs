@@ -1,7 +1,6 @@
 //! `capacity`: how full the fleet is, what still fits, and whether it survives the loss of any one host.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use serde::Serialize;
@@ -9,8 +8,8 @@ use serde::Serialize;
 use super::output::{BAD, GOOD, bar, styled, table};
 use super::snapshot::Snapshot;
 use super::trial::Trial;
-use super::{Management, Report};
-use crate::api::{LibvirtHost, Object};
+use super::{Management, Report, host_loss};
+use crate::api::Object;
 use crate::model::{Bytes, Key};
 use crate::placement::HostView;
 
@@ -101,7 +100,10 @@ struct Capacity {
 
 pub async fn run(management: &Management) -> Result<Report> {
     let snapshot = Snapshot::take(management).await?;
-    let hosts: Vec<_> = Trial::new(&snapshot).scheduler.hosts().map(|view| measure(&snapshot, view)).collect();
+    let mut trial = Trial::new(&snapshot);
+    let views: Vec<_> = trial.scheduler.hosts().cloned().collect();
+    let hosts: Vec<_> =
+        views.iter().map(|view| measure(&snapshot, view, host_loss::problem(&snapshot, &mut trial, view))).collect();
     let (mut zones, mut total) = (BTreeMap::new(), Room { name: "total".into(), ..Room::default() });
     for host in &hosts {
         zones.entry(&host.zone).or_insert_with(|| Room { name: host.zone.clone(), ..Room::default() }).add(&host.room);
@@ -140,7 +142,7 @@ pub async fn run(management: &Management) -> Result<Report> {
     Ok(Report::new(render(&capacity), &capacity))
 }
 
-fn measure(snapshot: &Snapshot, view: &HostView) -> Host {
+fn measure(snapshot: &Snapshot, view: &HostView, loss_problem: Option<String>) -> Host {
     let (spec, usage) = (&view.host.spec, &view.usage);
     let (cpu, memory) = view.allocatable().unwrap_or_default();
     // Two names may lead to one pool.
@@ -169,62 +171,7 @@ fn measure(snapshot: &Snapshot, view: &HostView) -> Host {
     } else {
         format!("{:?}", spec.mode())
     };
-    Host { room, zone: spec.zone().to_owned(), state, loss_problem: survive(snapshot, &view.host).err() }
-}
-
-/// Places the host's machines again as Cluster API would have them replaced.
-fn survive(snapshot: &Snapshot, host: &Arc<LibvirtHost>) -> Result<(), String> {
-    let name = host.key().name;
-    let mut lost: Vec<_> = snapshot
-        .machines_on(&name)
-        .filter(|machine| !machine.is_deleting())
-        .filter_map(|machine| Some((machine, snapshot.owner_of(machine)?)))
-        .collect();
-    if lost.is_empty() {
-        return Ok(());
-    }
-    lost.sort_by_key(|(_, owner)| !owner.is_control_plane());
-    let mut trial = Trial::new(snapshot);
-    trial.lose(host);
-    lost.iter().for_each(|(machine, _)| trial.remove(&machine.key()));
-
-    let mut zones_of: BTreeMap<Key, Vec<String>> = BTreeMap::new();
-    let control_planes: BTreeSet<_> =
-        lost.iter().filter(|(_, owner)| owner.is_control_plane()).map(|(_, owner)| owner.cluster()).collect();
-    for cluster in control_planes {
-        let is_member = |machine: &&Arc<crate::api::LibvirtMachine>| {
-            snapshot.owner_of(machine).is_some_and(|owner| owner.is_control_plane() && owner.cluster() == cluster)
-        };
-        let members: Vec<_> = snapshot
-            .machines
-            .values()
-            .filter(is_member)
-            .filter_map(|machine| Some((machine.host()?, machine.resolved()?)))
-            .collect();
-        let left: Vec<_> =
-            members.iter().filter(|(host, _)| *host != name).map(|(_, bound)| bound.zone.clone()).collect();
-        if left.len() * 2 <= members.len() {
-            return Err(format!(
-                "the control plane of {cluster} keeps {} of {} machines, which is no quorum",
-                left.len(),
-                members.len()
-            ));
-        }
-        zones_of.insert(cluster, left);
-    }
-    for (machine, owner) in lost {
-        let (mut successor, mut zones) =
-            ((**owner).clone(), zones_of.get_mut(&owner.cluster()).filter(|_| owner.is_control_plane()));
-        if let Some(taken) = &mut zones {
-            successor.spec.failure_domain =
-                trial.next_zone(&owner.cluster(), &taken.iter().map(String::as_str).collect::<Vec<_>>());
-            taken.extend(successor.spec.failure_domain.clone());
-        }
-        trial
-            .place(&machine.key(), &machine.spec, &successor)
-            .map_err(|refusal| format!("{} finds no room: {refusal}", machine.key()))?;
-    }
-    Ok(())
+    Host { room, zone: spec.zone().to_owned(), state, loss_problem }
 }
 
 fn render(capacity: &Capacity) -> String {

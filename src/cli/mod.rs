@@ -5,6 +5,7 @@ mod capacity;
 mod console;
 mod doctor;
 mod host;
+mod host_loss;
 mod management;
 mod manifests;
 mod orphans;

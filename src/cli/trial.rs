@@ -31,17 +31,23 @@ impl<'a> Trial<'a> {
             all(&snapshot.images),
             all(&snapshot.quotas),
         ));
+        let mut by_host: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        snapshot
+            .machines
+            .values()
+            .for_each(|machine| by_host.entry(machine.host()).or_default().extend(machine.resolved()));
+        snapshot.machines.values().for_each(|machine| trial.restore(machine));
         for (key, host) in &snapshot.hosts {
-            trial.scheduler.set_host(&key.name, Some((host.clone(), link(snapshot, host))));
-        }
-        for (key, machine) in snapshot.machines.iter().filter(|(_, machine)| machine.resolved().is_some()) {
-            trial.settle(
-                key,
-                machine.spec.binding.clone().map(Arc::new),
-                snapshot.owner_of(machine).and_then(|owner| Peer::of(owner)),
-            );
+            let bound = by_host.remove(&Some(&key.name)).unwrap_or_default();
+            trial.set_link(host, link(snapshot, host, &bound));
         }
         trial
+    }
+
+    /// Puts the machine where it really is.
+    pub fn restore(&mut self, machine: &LibvirtMachine) {
+        let peer = self.snapshot.owner_of(machine).and_then(|owner| Peer::of(owner));
+        self.settle(&machine.key(), machine.spec.binding.clone().map(Arc::new), peer);
     }
 
     pub fn settle(&mut self, key: &Key, binding: Option<Arc<Binding>>, peer: Option<Peer>) {
@@ -56,8 +62,8 @@ impl<'a> Trial<'a> {
         self.scheduler.set_machine(machine, None, self.now);
     }
 
-    pub fn lose(&mut self, host: &Arc<LibvirtHost>) {
-        self.scheduler.set_host(&host.key().name, Some((host.clone(), down())));
+    pub fn set_link(&mut self, host: &Arc<LibvirtHost>, link: Link) {
+        self.scheduler.set_host(&host.key().name, Some((host.clone(), link)));
     }
 
     /// Where a control plane that has machines in the zones `taken` puts its next.
@@ -90,7 +96,7 @@ impl<'a> Trial<'a> {
     }
 }
 
-fn down() -> Link {
+pub fn down() -> Link {
     Link::Down { problem: LinkProblem::new(LinkProblemKind::Unreachable, ""), since: Instant::now() }
 }
 
@@ -106,7 +112,7 @@ pub fn is_connected(host: &LibvirtHost) -> bool {
 }
 
 /// Rebuilds from a host's status as much of its inventory as placement reads.
-fn link(snapshot: &Snapshot, host: &LibvirtHost) -> Link {
+fn link(snapshot: &Snapshot, host: &LibvirtHost, bound: &[&Resolved]) -> Link {
     let Some(status) = host.status.as_ref().filter(|_| is_connected(host)) else { return down() };
     let (spec, name) = (&host.spec, host.key().name);
     let facts = HostFacts {
@@ -137,15 +143,13 @@ fn link(snapshot: &Snapshot, host: &LibvirtHost) -> Link {
         inventory.pools.insert(pool.pool.clone(), facts);
     }
     for network in spec.networks() {
-        let state = part(&status.networks, &network.name).map(|part| part.state);
-        inventory.facts.libvirt_version =
-            if state == Some(PartState::Unsupported) { 0 } else { inventory.facts.libvirt_version };
-        let facts = state.map(|state| Network {
-            active: state != PartState::Inactive,
-            autostart: true,
-            kind: if state == PartState::Unsupported { NetworkKind::Managed } else { NetworkKind::OpenVswitch },
-        });
-        inventory.networks.extend(network.network.clone().zip(facts));
+        let Some(PartStatus { state, .. }) = part(&status.networks, &network.name) else { continue };
+        let mut kind = NetworkKind::OpenVswitch;
+        if state == PartState::Unsupported {
+            (kind, inventory.facts.libvirt_version) = (NetworkKind::Managed, 0);
+        }
+        let facts = Network { active: state != PartState::Inactive, autostart: true, kind };
+        inventory.networks.extend(network.network.clone().map(|name| (name, facts)));
     }
     for image in snapshot.images.values() {
         let Ok(volume) = image.spec.volume_on(spec, "") else { continue };
@@ -162,14 +166,12 @@ fn link(snapshot: &Snapshot, host: &LibvirtHost) -> Link {
             .images
             .insert(volume, size.map(|size| Image { format: "qcow2".into(), size: size.unwrap_or_default() }));
     }
-    inventory.domains.insert(uuid::Uuid::nil(), Arc::new(others(snapshot, host, status)));
+    inventory.domains.insert(uuid::Uuid::nil(), Arc::new(others(host, status, bound)));
     Link::Up(Arc::new(inventory))
 }
 
 /// One domain that stands for all that is allocated and is no machine's.
-fn others(snapshot: &Snapshot, host: &LibvirtHost, status: &LibvirtHostStatus) -> Domain {
-    let name = host.key().name;
-    let bound: Vec<_> = snapshot.machines_on(&name).filter_map(|machine| machine.resolved()).collect();
+fn others(host: &LibvirtHost, status: &LibvirtHostStatus, bound: &[&Resolved]) -> Domain {
     let rest = |resource: &str, taken: u64| amount(&status.allocated, resource).saturating_sub(taken);
     let pools: BTreeMap<_, _> = host.spec.pools().iter().map(|pool| (&pool.pool, &pool.name)).collect();
     let disks = pools.into_iter().map(|(pool, alias)| {

@@ -27,6 +27,7 @@ use kube::Client;
 pub use metrics::Metrics;
 use parking_lot::Mutex;
 use queue::Queue;
+pub use scheduler::facts_of;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
@@ -36,7 +37,7 @@ use crate::api::request::with_deadline;
 use crate::cache::Cache;
 use crate::fleet::{Fleet, Permit};
 use crate::hypervisor::{Connector, Measured};
-use crate::lifecycle::Progress;
+use crate::lifecycle::{Progress, Removal};
 use crate::model::Key;
 
 #[derive(Clone, Debug)]
@@ -85,7 +86,7 @@ struct Context {
     /// By LibvirtCluster.
     probes: Mutex<HashMap<Key, cluster::probe::Probed>>,
     progress: Mutex<HashMap<Key, Progress>>,
-    removals: Mutex<HashMap<Key, tombstone::Removal>>,
+    removals: Mutex<HashMap<Key, Removal>>,
     /// By Cluster: why its kubeconfig was refused.
     refused_kubeconfigs: Mutex<HashMap<Key, String>>,
 }

@@ -10,7 +10,8 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::timeout_at;
 
 use super::{Context, machine};
-use crate::api::{LibvirtMachine, Object, Verdict};
+use crate::api::{LibvirtMachine, Object, Tenant, Verdict};
+use crate::lifecycle::Family;
 use crate::model::{Key, Link};
 use crate::placement::{Catalog, Changes, Demand, HostView, MachineFacts, Peer, Request, Scheduler, Tally};
 
@@ -171,14 +172,25 @@ fn catalog(context: &Context) -> Catalog {
     )
 }
 
-/// Machines that another manager reconciles hold room too; only ours ask for it.
 fn facts(context: &Context, machine: &LibvirtMachine) -> MachineFacts {
-    let family = machine::family(&context.cache, machine);
+    let (key, family) = (machine.key(), machine::family(&context.cache, machine));
+    let shunned = context.progress.lock().get(&key).map(|progress| progress.shunned()).unwrap_or_default();
+    facts_of(machine, &family, context.passes_filter(machine), context.cache.tenant(&key.namespace), shunned)
+}
+
+/// Machines that another manager reconciles hold room too; only ours ask for it.
+pub fn facts_of(
+    machine: &LibvirtMachine,
+    family: &Family,
+    is_ours: bool,
+    tenant: Tenant,
+    shunned: Vec<String>,
+) -> MachineFacts {
     let peer = family.owner.as_deref().and_then(Peer::of);
     let is_settled = machine.spec.provider_id.is_some() || machine.is_deleting();
     let may_ask = !is_settled
         && machine.has_finalizer()
-        && context.passes_filter(machine)
+        && is_ours
         && !family.pauses(machine)
         && family.bootstrap_secret().is_ok();
     let cluster_lives_on = family.cluster.as_ref().is_some_and(|cluster| !cluster.is_deleting());
@@ -190,15 +202,10 @@ fn facts(context: &Context, machine: &LibvirtMachine) -> MachineFacts {
         peer,
         is_being_rolled: cluster_lives_on && family.owner.as_ref().is_some_and(|owner| owner.is_outdated()),
         request: family.owner.as_ref().filter(|_| may_ask).map(|owner| Request {
-            demand: Arc::new(Demand::of(
-                &machine.spec,
-                owner,
-                settings,
-                context.cache.tenant(&machine.key().namespace),
-            )),
+            demand: Arc::new(Demand::of(&machine.spec, owner, settings, tenant)),
             is_control_plane: owner.is_control_plane(),
             created: machine.creation_timestamp().map_or(0, |time| time.0.as_second()),
-            shunned: context.progress.lock().get(&machine.key()).map(|progress| progress.shunned()).unwrap_or_default(),
+            shunned,
         }),
     }
 }

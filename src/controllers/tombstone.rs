@@ -1,7 +1,7 @@
 //! LibvirtTombstone: removes the VM once its host answers, and only then frees its addresses.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::write::with_ready;
 use super::{Context, Reconciled, claims};
@@ -9,19 +9,8 @@ use crate::api::{Finding, LibvirtTombstone, LibvirtTombstoneStatus, Reason};
 use crate::fleet::job::{JobError, Operator};
 use crate::fleet::{Lane, Session};
 use crate::hypervisor::Hypervisor;
-use crate::model::{Claim, Key, backoff};
-
-/// A call that timed out lands when its daemon wakes, so the host must be found clean twice, this far apart.
-const SETTLE: Duration = Duration::from_secs(5);
-
-#[derive(Clone, Default)]
-pub struct Removal {
-    is_running: bool,
-    clean_runs: usize,
-    failures: usize,
-    last_error: Option<String>,
-    next_run: Option<Instant>,
-}
+use crate::lifecycle::RemovalStep;
+use crate::model::{Claim, Key};
 
 pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
     let cache = &context.cache;
@@ -33,19 +22,14 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
         return Ok(None);
     };
     let vm = tombstone.spec.vm();
-    if let Some(machine) = cache.machines.get(&vm.machine).filter(|machine| machine.vm().as_ref() == Some(&vm)) {
-        // The write of this tombstone timed out and landed late, after the machine had gone on with its VM.
-        if machine.spec.provider_id.is_some() && machine.metadata.deletion_timestamp.is_none() {
-            context.delete(&*tombstone).await?;
-        }
-        return Ok(None);
-    }
-
     let removal = context.removals.lock().entry(key.clone()).or_default().clone();
-    if removal.clean_runs >= 2 {
+    let step = removal.step(&tombstone.spec, cache.machines.get(&vm.machine).as_deref(), Instant::now());
+    if step == RemovalStep::Finish {
         for claim in claims::of_vm(cache, &vm) {
             context.delete(&*claim).await?;
         }
+    }
+    if matches!(step, RemovalStep::Finish | RemovalStep::Discard) {
         return context.delete(&*tombstone).await.map(|()| None);
     }
     // By UUID, since the host may have come back under another name.
@@ -60,8 +44,8 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
         ),
         (Some(_), error) => Finding::not_ready(Reason::Deleting, error.as_deref().unwrap_or("removing the VM")),
     };
-    let recheck = removal.next_run.filter(|due| *due > Instant::now());
-    if let Some(session) = session.filter(|_| !removal.is_running && recheck.is_none()) {
+    let recheck = if let RemovalStep::Wait(due) = step { due } else { None };
+    if let Some(session) = session.filter(|_| step == RemovalStep::TearDown) {
         context.removals.lock().entry(key.clone()).or_default().is_running = true;
         tokio::spawn(remove(context.clone(), key, session, tombstone.clone()));
     }
@@ -84,17 +68,7 @@ async fn remove(context: Arc<Context>, key: Key, session: Arc<Session>, tombston
         Err(error) => Some(error.to_string()),
     };
     if let Some(removal) = context.removals.lock().get_mut(&key) {
-        let (clean_runs, failures) =
-            if error.is_none() { (removal.clean_runs + 1, 0) } else { (0, removal.failures + 1) };
-        let wait =
-            if error.is_none() { SETTLE } else { backoff(Duration::from_secs(1), Duration::from_secs(30), failures) };
-        *removal = Removal {
-            is_running: false,
-            clean_runs,
-            failures,
-            last_error: error,
-            next_run: Some(Instant::now() + wait),
-        };
+        removal.record(error, Instant::now());
     }
     context.queues.tombstones.wake(key);
 }

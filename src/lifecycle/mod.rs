@@ -4,10 +4,12 @@ mod boot;
 mod delete;
 pub mod drain;
 mod drift;
+mod job;
 mod keep;
 mod maintenance;
 mod progress;
 mod provision;
+mod removal;
 mod status;
 
 use std::net::IpAddr;
@@ -15,7 +17,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use boot::Glimpse;
+pub use job::Job;
 pub use progress::{Outcome, Progress, Task};
+pub use removal::{Removal, RemovalStep, SETTLE};
 pub use status::status;
 
 use crate::api::capi::{self, Cluster, Machine};

@@ -31,21 +31,14 @@ fn subject(host: &LibvirtHost) -> String {
 }
 
 fn connection(scope: &Scope<'_>, host: &LibvirtHost) -> Option<Problem> {
-    let (name, spec, namespace) = (host.key().name, &host.spec, &scope.management.provider_namespace);
+    let (name, spec) = (host.key().name, &host.spec);
     let ready = host.ready().filter(|ready| ready.status != "True")?;
-    let secret = spec.credentials_ref.as_ref().map_or(&name, |reference| &reference.name);
     let url = url::Url::parse(&spec.uri).ok();
     let is_ssh = url.as_ref().is_some_and(|url| url.scheme().ends_with("ssh"));
     let address =
         url.as_ref().and_then(|url| url.host_str()).filter(|address| !address.is_empty()).unwrap_or("the host");
-    let files = if is_ssh {
-        "--from-file=ssh-privatekey=KEY --from-file=known_hosts"
-    } else {
-        "--from-file=tls.crt --from-file=tls.key --from-file=ca.crt"
-    };
-    let store = format!(
-        "kubectl -n {namespace} create secret generic {secret} {files} --dry-run=client -o yaml | kubectl apply -f -"
-    );
+    let files = if is_ssh { "--ssh-key FILE" } else { "--tls-cert FILE --tls-key FILE --tls-ca FILE" };
+    let store = format!("capi-libvirt host add '{}' --name {name} {files}", spec.uri);
     let reason = Reason::named(&ready.reason)?;
     let mut problem = Problem::of(
         subject(host),
@@ -56,12 +49,6 @@ fn connection(scope: &Scope<'_>, host: &LibvirtHost) -> Option<Problem> {
                 "add the key to authorized_keys of an account in the group libvirt on {address}, or store the right key:\n{store}"
             ),
             Reason::AuthenticationFailed => format!("store a certificate that the host's CA has signed:\n{store}"),
-            Reason::HostIdentityRejected if is_ssh => {
-                let port = url.as_ref().and_then(url::Url::port).map(|port| format!("-p {port} ")).unwrap_or_default();
-                format!(
-                    "find out why it changed; if that is harmless:\nssh-keyscan {port}{address} >known_hosts && {store}"
-                )
-            }
             Reason::HostIdentityRejected => format!("find out why it changed; if that is harmless:\n{store}"),
             Reason::HostUnreachable => format!(
                 "check that {address} is up and that the manager's pod can reach it; there: systemctl restart libvirtd"

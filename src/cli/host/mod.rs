@@ -2,6 +2,7 @@
 
 mod add;
 mod credentials;
+mod discovery;
 
 use std::time::Duration;
 

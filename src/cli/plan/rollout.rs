@@ -1,5 +1,6 @@
 //! Plays a group's way from the machines that it has to those that it should have.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -87,9 +88,10 @@ impl Rollout {
 
     /// An old one if there is any, from the zone that has most.
     fn remove_one(&mut self, trial: &mut Trial<'_>) {
-        let zones: Vec<_> = self.current.iter().chain(&self.outgoing).map(|(_, zone)| zone.clone()).collect();
+        let mut in_zone: BTreeMap<String, usize> = BTreeMap::new();
+        self.current.iter().chain(&self.outgoing).for_each(|(_, zone)| *in_zone.entry(zone.clone()).or_default() += 1);
         let from = if self.outgoing.is_empty() { &mut self.current } else { &mut self.outgoing };
-        let fullest = (0..from.len()).max_by_key(|index| zones.iter().filter(|zone| **zone == from[*index].1).count());
+        let fullest = (0..from.len()).max_by_key(|index| in_zone.get(&from[*index].1));
         fullest.into_iter().for_each(|index| trial.remove(&from.swap_remove(index).0));
     }
 

@@ -87,6 +87,9 @@ fn parking_obstacle(context: &Context, machine: &LibvirtMachine, inventory: &Inv
         Some(_) if is_at_rest => None,
         _ if family.pauses(machine) => Some("it is paused, so it is left running"),
         Some(_) if !domain.is_some_and(is_ours) => Some("its domain is not ours to stop; see its Ready condition"),
+        Some(_) if family.owner.is_some_and(|owner| owner.skips_remediation().is_none()) => {
+            Some("its Machine has yet to be annotated, to hold off remediation")
+        }
         Some(_) => Some("its guest is shutting down"),
         None => Some("it is being placed elsewhere"),
     }

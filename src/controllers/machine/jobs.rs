@@ -8,15 +8,14 @@ use anyhow::{Context as _, Result};
 use kube::ResourceExt;
 
 use super::{blueprint, family, tombstone_of};
-use crate::api::capi::DELETE_FOR_MOVE_ANNOTATION;
-use crate::api::{Binding, DEFAULT, HostMode, LibvirtMachine, Object};
+use crate::api::{DEFAULT, LibvirtMachine};
 use crate::controllers::Context;
 use crate::controllers::events::Note;
 use crate::fleet::Lane;
 use crate::fleet::job::{Eraser, JobError, JobResult, Operator};
 use crate::guest;
 use crate::hypervisor::{DomainCommand, Hypervisor};
-use crate::lifecycle::{Glimpse, Observed, Outcome, Task};
+use crate::lifecycle::{Glimpse, Job, Observed, Outcome, Task};
 use crate::model::{Key, Link, VolumeRole};
 
 type Work = Box<dyn FnOnce(&Operator<'_>) -> JobResult<Outcome> + Send>;
@@ -38,8 +37,8 @@ pub async fn submit(context: &Arc<Context>, seen: &Observed<'_>, task: Task) -> 
     let inventory = seen.link.and_then(Link::inventory);
     let (session, inventory) =
         context.fleet.session(&binding.host).zip(inventory).context("the host is not connected")?;
-    let ticket =
-        Ticket { context: context.clone(), key: seen.machine.key(), uid: seen.machine.uid(), uuid: binding.uuid, task };
+    let job = Job { task, vm: claim.id.clone(), uid: seen.machine.uid(), binding: binding.clone() };
+    let ticket = Ticket { context: context.clone(), job };
     // A binding written by hand names no pools.
     let pools: BTreeSet<_> = binding.resolved.as_ref().map_or_else(
         || inventory.pools.keys().filter(|name| inventory.pool(name).is_some()).cloned().collect(),
@@ -84,7 +83,7 @@ pub async fn submit(context: &Arc<Context>, seen: &Observed<'_>, task: Task) -> 
             Box::new(move |operator| operator.find_addresses(&macs, endpoint).map(Outcome::Found))
         }
     };
-    if let Some(progress) = context.progress.lock().get_mut(&ticket.key) {
+    if let Some(progress) = context.progress.lock().get_mut(&claim.id.machine) {
         progress.running = Some(seen.now);
     }
     let (lane, subject) = if matches!(task, Task::FindAddresses | Task::WatchBoot) {
@@ -92,11 +91,10 @@ pub async fn submit(context: &Arc<Context>, seen: &Observed<'_>, task: Task) -> 
     } else {
         (Lane::Normal, Some(binding.uuid))
     };
-    let (host_uuid, planned) = (inventory.facts.uuid, seen.machine.spec.binding.clone());
+    let host_uuid = inventory.facts.uuid;
     tokio::spawn(async move {
         let holder = ticket.clone();
-        let job =
-            move |host: &dyn Hypervisor| work(&Operator { host, claim: &claim, permit: &|| holder.is_valid(&planned) });
+        let job = move |host: &dyn Hypervisor| work(&Operator { host, claim: &claim, permit: &|| holder.is_valid() });
         let result = session.run(host_uuid, lane, subject, job).await;
         ticket.finish(
             match result.unwrap_or_else(|error| Err(JobError::Failed { step: "reaching the host", error })) {
@@ -123,54 +121,42 @@ fn step_note(task: Task) -> Option<Note> {
     })
 }
 
-/// What a job was planned for.
 #[derive(Clone)]
 struct Ticket {
     context: Arc<Context>,
-    key: Key,
-    uid: Option<String>,
-    uuid: uuid::Uuid,
-    task: Task,
+    job: Job,
 }
 
 impl Ticket {
     /// Asked again before each change on the host, since a job can wait long in its queue.
-    fn is_valid(&self, planned: &Option<Binding>) -> bool {
+    fn is_valid(&self) -> bool {
         let cache = &self.context.cache;
-        let still_wants = |machine: &LibvirtMachine| {
-            let is_same = machine.uid() == self.uid && machine.spec.binding == *planned;
-            let is_held = family(cache, machine).pauses(machine)
-                || (machine.is_deleting() && machine.is_annotated(DELETE_FOR_MOVE_ANNOTATION));
-            let is_buried = self.task == Task::Create && tombstone_of(cache, machine).is_some();
-            let host = planned.as_ref().and_then(|binding| cache.hosts.get(&Key::global(&binding.host)));
-            let is_in_maintenance = host.is_some_and(|host| host.spec.mode() == HostMode::Maintenance);
-            let suits_mode = match self.task {
-                Task::Create | Task::Start | Task::Mend => !is_in_maintenance,
-                Task::ShutDown | Task::PowerOff => is_in_maintenance,
-                _ => true,
-            };
-            is_same && suits_mode && !is_held && !is_buried && machine.is_deleting() == (self.task == Task::TearDown)
+        let is_wanted = |machine: Arc<LibvirtMachine>| {
+            let host = machine.host().and_then(|host| cache.hosts.get(&Key::global(host)));
+            let mode = host.map(|host| host.spec.mode()).unwrap_or_default();
+            self.job.is_wanted(&machine, &family(cache, &machine), mode, tombstone_of(cache, &machine).is_some())
         };
-        (self.context.is_leader)() && cache.machines.get(&self.key).is_some_and(|machine| still_wants(&machine))
+        (self.context.is_leader)() && cache.machines.get(&self.job.vm.machine).is_some_and(is_wanted)
     }
 
     fn finish(&self, outcome: Outcome) {
         let mut all = self.context.progress.lock();
-        if let Some(progress) =
-            all.get_mut(&self.key).filter(|progress| progress.is_about(self.uid.as_deref(), self.uuid))
+        if let Some(progress) = all
+            .get_mut(&self.job.vm.machine)
+            .filter(|progress| progress.is_about(self.job.uid.as_deref(), self.job.vm.uuid))
         {
             let note = match &outcome {
-                Outcome::Failed { cause, .. } if !progress.has_failed_so(self.task, cause) => {
+                Outcome::Failed { cause, .. } if !progress.has_failed_so(self.job.task, cause) => {
                     Some(Note::warning("StepFailed", cause))
                 }
-                Outcome::Done => step_note(self.task),
+                Outcome::Done => step_note(self.job.task),
                 _ => None,
             };
-            if let Some((machine, note)) = self.context.cache.machines.get(&self.key).zip(note) {
+            if let Some((machine, note)) = self.context.cache.machines.get(&self.job.vm.machine).zip(note) {
                 self.context.events.tell(&*machine, note);
             }
-            progress.finish(self.task, outcome, Instant::now());
+            progress.finish(self.job.task, outcome, Instant::now());
         }
-        self.context.queues.machines.wake(self.key.clone());
+        self.context.queues.machines.wake(self.job.vm.machine.clone());
     }
 }

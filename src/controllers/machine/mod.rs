@@ -170,18 +170,9 @@ async fn take(context: &Arc<Context>, seen: &Observed<'_>, step: &Step) -> Resul
 }
 
 async fn bury(context: &Context, machine: &LibvirtMachine) -> Result<()> {
-    let (binding, vm) = machine.spec.binding.as_ref().zip(machine.vm()).context("the machine has no binding")?;
-    let resolved = binding.resolved.as_ref().context("the binding was never resolved")?;
-    let spec = LibvirtTombstoneSpec {
-        host: binding.host.clone(),
-        host_uuid: resolved.host_uuid,
-        uuid: binding.uuid,
-        machine_namespace: vm.machine.namespace.clone(),
-        machine_name: vm.machine.name.clone(),
-        pools: resolved.pools().into_iter().collect(),
-    };
-    context.create::<LibvirtTombstone>(None, json!({"metadata": {"name": vm.tag()}, "spec": spec})).await?;
-    let message = format!("gave up {} on {}; a LibvirtTombstone removes whatever is there", binding.uuid, binding.host);
+    let spec = LibvirtTombstoneSpec::of(machine).context("the machine has no binding that was resolved")?;
+    context.create::<LibvirtTombstone>(None, json!({"metadata": {"name": spec.vm().tag()}, "spec": spec})).await?;
+    let message = format!("gave up {} on {}; a LibvirtTombstone removes whatever is there", spec.uuid, spec.host);
     context.events.tell(machine, Note::warning("Abandoned", message));
     Ok(())
 }

@@ -24,9 +24,10 @@ fn host_add_asks_about_the_key_finds_what_is_there_and_waits_for_the_manager() {
     lab.kill_manager();
     assert_has(&lab.cli_with(&format!("{add} --bridge br0 --timeout 1s"), "y\n").exits(1), "the manager cannot use it");
     lab.start_manager(&[]);
-    assert_has(&lab.cli_with(&format!("{add} --bridge br0 --zone z"), "y\n").exits(0), "LibvirtHost a is ready");
+    assert_has(&lab.cli_with(&format!("{add} --zone z"), "y\n").exits(0), "LibvirtHost a is ready");
     let pools = json!([{"name": "default", "pool": "default"}, {"name": "fast-ssd", "pool": "Fast_SSD"}]);
     assert_eq!(lab.get(HOST, "a")["spec"]["storagePools"], pools);
+    assert_eq!(lab.get(HOST, "a")["spec"]["networks"], json!([{"name": "default", "bridge": "br0"}]));
     assert_eq!(lab.provision("m", json!({}))["status"]["failureDomain"], "z");
 
     let over_tls = format!(

@@ -27,11 +27,12 @@ fn faults_of_the_manager_and_of_a_host_come_before_the_machines_that_they_hold_u
 
     let stranger = std::fs::read_to_string(host.path("etc/ssh/ssh_host_ed25519_key")).unwrap();
     lab.patch(CREDENTIALS, "a", json!({"stringData": {"ssh-privatekey": stranger}}));
-    assert_has(&lab.wait_diagnosis("AuthenticationFailed", "refused our credentials"), "create secret generic a");
+    assert_has(&lab.wait_diagnosis("AuthenticationFailed", "refused our credentials"), "authorized_keys");
     let old_key = format!("{} {}", host.address(), sh("cat \"$LAB_DIR/pki/authorized_keys\""));
     lab.patch(CREDENTIALS, "a", json!({"stringData": merged(host.ssh_credentials(), json!({"known_hosts": old_key}))}));
-    assert_has(&lab.wait_diagnosis("HostIdentityRejected", "SSH key"), &format!("ssh-keyscan {}", host.address()));
-    lab.patch(CREDENTIALS, "a", json!({"stringData": host.ssh_credentials()}));
+    let fix = lab.wait_diagnosis("HostIdentityRejected", "SSH key");
+    let key = lab_path("credentials/ssh-privatekey").display().to_string();
+    lab.cli_with(&fix.rsplit("capi-libvirt ").next().unwrap().replace('\'', "").replace("FILE", &key), "y\n").exits(0);
     lab.wait_healthy();
 
     host.sh("kill $(cat /run/libvirtd.pid)");
