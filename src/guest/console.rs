@@ -182,11 +182,13 @@ impl ConsoleReader {
 
 fn excerpt(line: &str) -> String {
     // In this order, since half of a secret is no longer recognized.
-    let line = without_secrets(line.trim());
-    match line.char_indices().nth(LONGEST_EXCERPT) {
-        Some((end, _)) => format!("{}…", &line[..end]),
-        None => line,
+    let line: Vec<_> = without_secrets(line.trim()).chars().collect();
+    if line.len() <= LONGEST_EXCERPT {
+        return line.into_iter().collect();
     }
+    // Go's errors begin with what failed, and end with why.
+    let (head, tail) = (&line[..LONGEST_EXCERPT / 2 - 1], &line[line.len() - LONGEST_EXCERPT / 2..]);
+    head.iter().chain(&['…']).chain(tail).collect()
 }
 
 #[cfg(test)]
@@ -278,7 +280,12 @@ mod tests {
             "y ".repeat(9000)
         );
         let found = diagnose(&line);
-        assert!(found.detail.chars().count() <= LONGEST_EXCERPT + 1 && !found.detail.contains("abcdef"), "{found:?}");
+        assert!(
+            found.detail.chars().count() <= LONGEST_EXCERPT
+                && found.detail.ends_with("y expired")
+                && !found.detail.contains("abcdef"),
+            "{found:?}"
+        );
     }
 
     #[test]

@@ -6,8 +6,6 @@
 mod forward;
 
 mod endpoint;
-#[cfg(test)]
-pub mod fake;
 mod libvirt;
 mod measured;
 pub mod xml;

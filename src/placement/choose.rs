@@ -29,6 +29,7 @@ pub struct Search<'a> {
     pub claim: Option<&'a Binding>,
     /// Hosts to use only when no other will do.
     pub shunned: &'a [String],
+    pub new_uuid: fn() -> Uuid,
 }
 
 impl<'a> Search<'a> {
@@ -201,7 +202,7 @@ impl<'a> Search<'a> {
         };
         Binding {
             host: host.view.name().to_owned(),
-            uuid: self.claim.map_or_else(Uuid::new_v4, |claim| claim.uuid),
+            uuid: self.claim.map_or_else(self.new_uuid, |claim| claim.uuid),
             instance_type: type_name.to_owned(),
             resolved: Some(resolved),
         }

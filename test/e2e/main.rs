@@ -2,6 +2,8 @@
 
 #![cfg(test)]
 
+#[path = "../../tests/model/conformance.rs"]
+mod conformance;
 mod harness;
 
 mod scenarios {

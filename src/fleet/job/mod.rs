@@ -191,4 +191,21 @@ fn node_addresses(seen: &[SeenAddress], mac: &str, endpoint: Option<IpAddr>) -> 
 }
 
 #[cfg(test)]
-mod tests;
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_nodes_own_addresses_are_reported() {
+        let seen = [
+            ("m", "192.0.2.5", 24),
+            ("m", "192.0.2.10", 24),
+            ("m", "192.0.2.77", 32),
+            ("m", "fe80::1", 64),
+            ("m", "2001:db8::5", 128),
+            ("cni", "10.244.0.1", 24),
+        ]
+        .map(|(mac, ip, prefix)| SeenAddress { mac: mac.into(), ip: ip.parse().unwrap(), prefix });
+        let found = node_addresses(&seen, "m", "192.0.2.10".parse().ok());
+        assert_eq!(found, ["192.0.2.5", "2001:db8::5"].map(|ip| ip.parse::<IpAddr>().unwrap()));
+    }
+}

@@ -78,9 +78,16 @@ pub struct Scheduler {
     is_due: bool,
     changes: Changes,
     hasher: RandomState,
+    /// In the place of random ones.
+    uuids: Option<fn() -> Uuid>,
 }
 
 impl Scheduler {
+    /// For a run that has to be the same each time.
+    pub fn with_uuids(source: fn() -> Uuid) -> Self {
+        Self { uuids: Some(source), ..Self::default() }
+    }
+
     /// With the UID of the object that it is about.
     pub fn verdict(&self, machine: &Key) -> Option<(&str, &Verdict)> {
         self.machines.get(machine).and_then(|entry| Some((&*entry.facts.uid, entry.verdict.as_ref()?)))
@@ -284,6 +291,7 @@ impl Scheduler {
             tally: self.tally(&demand.tenant.namespace),
             claim,
             shunned,
+            new_uuid: self.uuids.unwrap_or(Uuid::new_v4),
         }
         .run()
     }

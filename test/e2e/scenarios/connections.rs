@@ -127,3 +127,12 @@ fn a_frozen_host_hurts_only_its_own_machines() {
     wait_until_eq(|| lab.count_with_reason("Ready"), 7);
     assert_eq!(frozen.domains().len(), 6);
 }
+
+#[test]
+fn libvirtd_passes_the_conformance_test_that_the_model_host_passes() {
+    use capi_libvirt::hypervisor::{Connector, Endpoint, Libvirt};
+    let lab = Lab::without_manager();
+    let endpoint = Endpoint::new(&lab.boot_host("a").uri("tcp"), None).unwrap();
+    let virtualization = serde_json::from_value(json!(env("LAB_VIRTUALIZATION"))).unwrap();
+    crate::conformance::check(&*Libvirt.connect(&endpoint, None).unwrap(), "empty.qcow2", virtualization);
+}

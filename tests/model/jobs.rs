@@ -1,15 +1,20 @@
-use std::cell::Cell;
+//! One VM's jobs, with a fault at each of their changes.
 
-use super::*;
-use crate::hypervisor::fake::{FakeHost, Fault, GOLDEN, POOL};
-use crate::model::*;
+use std::cell::Cell;
+use std::collections::BTreeSet;
+
+use capi_libvirt::fleet::job::*;
+use capi_libvirt::hypervisor::Hypervisor;
+use capi_libvirt::model::*;
+
+use crate::host::{Fault, GOLDEN, ModelHost, POOL};
 
 fn claim(namespace: &str, management_cluster: &str) -> Claim {
     let id = VmId { uuid: uuid::Uuid::from_u128(7), machine: Key::new(namespace, "web") };
     Claim { id, management_cluster: management_cluster.into(), may_adopt: false }
 }
 
-fn blueprint(full_clone: bool) -> Blueprint {
+pub fn blueprint(full_clone: bool) -> Blueprint {
     let disk = |name: &str| DiskPlan { name: name.into(), pool: POOL.into(), size: Bytes::gib(2) };
     Blueprint {
         hardware: Hardware {
@@ -30,16 +35,16 @@ fn blueprint(full_clone: bool) -> Blueprint {
     }
 }
 
-fn operator<'a>(host: &'a FakeHost, claim: &'a Claim) -> Operator<'a> {
+fn operator<'a>(host: &'a ModelHost, claim: &'a Claim) -> Operator<'a> {
     Operator { host, claim, permit: &|| true }
 }
 
-fn pools() -> BTreeSet<String> {
+pub fn pools() -> BTreeSet<String> {
     [POOL.to_owned()].into()
 }
 
-fn running_vm(claim: &Claim) -> FakeHost {
-    let host = FakeHost::with_golden_image();
+fn running_vm(claim: &Claim) -> ModelHost {
+    let host = ModelHost::with_golden_image();
     operator(&host, claim).create(&blueprint(false)).and_then(|()| operator(&host, claim).start(None)).unwrap();
     host
 }
@@ -51,7 +56,7 @@ fn a_fault_at_any_change_is_mended_by_repeating_the_job() {
         [(false, Fault::Refused), (false, Fault::TimedOut), (true, Fault::Refused), (true, Fault::TimedOut)]
     {
         for at in 0.. {
-            let host = FakeHost::with_golden_image();
+            let host = ModelHost::with_golden_image();
             host.0.lock().fault = Some((at, fault));
             let (operator, struck) = (operator(&host, &claim), Cell::new(false));
             let twice = |job: &dyn Fn() -> JobResult| {
@@ -81,7 +86,7 @@ fn a_fault_at_any_change_is_mended_by_repeating_the_job() {
 fn no_change_is_begun_once_the_permit_is_withdrawn() {
     let claim = claim("a", "here");
     for allowed in 0..7 {
-        let host = FakeHost::with_golden_image();
+        let host = ModelHost::with_golden_image();
         let permit = || host.0.lock().changes < allowed;
         assert_eq!(
             Operator { host: &host, claim: &claim, permit: &permit }.create(&blueprint(false)),
@@ -121,19 +126,4 @@ fn an_inactive_pool_is_not_an_empty_one() {
     let host = running_vm(&claim);
     host.0.lock().pool_inactive = true;
     assert!(operator(&host, &claim).tear_down(&pools()).is_err());
-}
-
-#[test]
-fn only_the_nodes_own_addresses_are_reported() {
-    let seen = [
-        ("m", "192.0.2.5", 24),
-        ("m", "192.0.2.10", 24),
-        ("m", "192.0.2.77", 32),
-        ("m", "fe80::1", 64),
-        ("m", "2001:db8::5", 128),
-        ("cni", "10.244.0.1", 24),
-    ]
-    .map(|(mac, ip, prefix)| SeenAddress { mac: mac.into(), ip: ip.parse().unwrap(), prefix });
-    let found = node_addresses(&seen, "m", "192.0.2.10".parse().ok());
-    assert_eq!(found, ["192.0.2.5", "2001:db8::5"].map(|ip| ip.parse::<IpAddr>().unwrap()));
 }

@@ -1,13 +1,15 @@
-//! A host in memory, for unit tests and fault injection.
+//! A host in memory, for fault injection. `conformance.rs` keeps it true to libvirt.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Read;
+use std::io::{Cursor, Read, Write};
 
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use super::{AddressSource, DomainCommand, HostError, HostResult, Hypervisor, SeenAddress, Volume, VolumeSpec};
-use crate::model::*;
+use capi_libvirt::hypervisor::{
+    AddressSource, DomainCommand, HostError, HostResult, Hypervisor, SeenAddress, Volume, VolumeSpec,
+};
+use capi_libvirt::model::*;
 
 pub const POOL: &str = "default";
 pub const GOLDEN: &str = "golden.qcow2";
@@ -18,10 +20,16 @@ pub enum Fault {
     Refused,
     /// The change is made, and the caller never hears so.
     TimedOut,
+    /// The caller gives up, and the change is made later.
+    Late,
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct FakeState {
+type Change = Box<dyn FnOnce(&mut State) -> HostResult<()> + Send>;
+
+#[derive(Default)]
+pub struct State {
+    pub uuid: Uuid,
+    pub memory: Bytes,
     pub domains: BTreeMap<Uuid, Domain>,
     pub volumes: BTreeMap<String, (Volume, Vec<u8>)>,
     /// Domains whose guest has run.
@@ -30,9 +38,10 @@ pub struct FakeState {
     pub changes: usize,
     /// Strikes the change with this number.
     pub fault: Option<(usize, Fault)>,
+    late: Vec<Change>,
 }
 
-pub struct FakeHost(pub Mutex<FakeState>);
+pub struct ModelHost(pub Mutex<State>);
 
 fn refused<T>(message: &str) -> HostResult<T> {
     Err(HostError::Refused(message.to_owned()))
@@ -42,16 +51,31 @@ fn file(name: &str, format: &str) -> DiskFile {
     DiskFile { path: format!("/pool/{name}"), format: format.to_owned() }
 }
 
-impl FakeHost {
+impl ModelHost {
     pub fn with_golden_image() -> Self {
         let golden = Volume { file: file(GOLDEN, "qcow2"), capacity: Bytes::gib(1), backing: Vec::new() };
-        Self(Mutex::new(FakeState {
+        Self(Mutex::new(State {
             volumes: [(GOLDEN.to_owned(), (golden, b"golden".to_vec()))].into(),
-            ..FakeState::default()
+            ..State::default()
         }))
     }
 
-    fn change(&self, change: impl FnOnce(&mut FakeState) -> HostResult<()>) -> HostResult<()> {
+    pub fn land_late_calls(&self) {
+        let mut state = self.0.lock();
+        std::mem::take(&mut state.late).into_iter().for_each(|change| drop(change(&mut state)));
+    }
+
+    pub fn reboot(&self) {
+        let State { domains, booted, late, .. } = &mut *self.0.lock();
+        late.clear();
+        domains.retain(|_, domain| domain.state.persistent);
+        for (uuid, domain) in domains {
+            domain.state.power = if domain.state.autostart { Power::Running } else { Power::Off };
+            booted.extend(domain.owner.as_ref().filter(|_| domain.state.autostart).map(|_| *uuid));
+        }
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State) -> HostResult<()> + Send + 'static) -> HostResult<()> {
         let mut state = self.0.lock();
         let number = state.changes;
         state.changes += 1;
@@ -59,19 +83,24 @@ impl FakeHost {
             None => change(&mut state),
             Some((_, Fault::Refused)) => refused("injected"),
             Some((_, Fault::TimedOut)) => change(&mut state).and(Err(HostError::Disconnected("injected".into()))),
+            Some((_, Fault::Late)) => {
+                state.late.push(Box::new(change));
+                Err(HostError::Disconnected("injected".into()))
+            }
         }
     }
 
-    fn in_pool<T>(&self, read: impl FnOnce(&FakeState) -> T) -> HostResult<T> {
+    fn in_pool<T>(&self, read: impl FnOnce(&State) -> T) -> HostResult<T> {
         let state = self.0.lock();
         if state.pool_inactive { refused("the pool is not active") } else { Ok(read(&state)) }
     }
 }
 
-impl Hypervisor for FakeHost {
+impl Hypervisor for ModelHost {
     fn facts(&self) -> HostResult<HostFacts> {
         let guests = [(Virtualization::Kvm, Architecture::Amd64)].into();
-        Ok(HostFacts { uuid: Uuid::from_u128(1), libvirt_version: 9_000_000, cpu: 8, memory: Bytes::gib(17), guests })
+        let State { uuid, memory, .. } = *self.0.lock();
+        Ok(HostFacts { uuid, libvirt_version: 9_000_000, cpu: 8, memory, guests })
     }
 
     fn domain_states(&self) -> HostResult<BTreeMap<Uuid, DomainState>> {
@@ -83,7 +112,8 @@ impl Hypervisor for FakeHost {
     }
 
     fn define(&self, spec: &DomainSpec) -> HostResult<()> {
-        self.change(|host| {
+        let spec = spec.clone();
+        self.change(move |host| {
             let off = DomainState { power: Power::Off, autostart: false, persistent: true };
             let files = spec.disks.iter().flat_map(|disk| &disk.chain).map(|file| file.path.clone());
             let domain = Domain {
@@ -104,22 +134,27 @@ impl Hypervisor for FakeHost {
     }
 
     fn command(&self, uuid: Uuid, command: &DomainCommand) -> HostResult<()> {
-        self.change(|host| {
+        let command = command.clone();
+        self.change(move |host| {
             let Some(domain) = host.domains.get_mut(&uuid) else { return refused("no such domain") };
             let has_files =
                 domain.files.iter().all(|path| host.volumes.values().any(|(volume, _)| volume.file.path == *path));
             match (command, domain.state.power) {
-                (DomainCommand::StartPaused, Power::Off) if has_files => domain.state.power = Power::Paused,
+                (DomainCommand::StartPaused, Power::Off) if has_files => {
+                    (domain.state.power, (domain.cpu, domain.memory)) = (Power::Paused, domain.defined_size);
+                }
                 (DomainCommand::Resume, Power::Paused) => {
                     domain.state.power = Power::Running;
                     host.booted.insert(uuid);
                 }
-                (DomainCommand::SetAutostart(wanted), _) => domain.state.autostart = *wanted,
-                (DomainCommand::Resize { cpu, memory }, _) => domain.defined_size = (*cpu, *memory),
-                (DomainCommand::ShutDown, Power::Running) => domain.state.power = Power::Off,
-                (DomainCommand::Stamp(owner), _) => domain.owner = Some(owner.clone()),
+                (DomainCommand::SetAutostart(wanted), _) if domain.state.persistent => domain.state.autostart = wanted,
+                (DomainCommand::Resize { cpu, memory }, _) => domain.defined_size = (cpu, memory),
+                (DomainCommand::ShutDown, Power::Running) => {}
+                (DomainCommand::Stamp(owner), _) => domain.owner = Some(owner),
                 (DomainCommand::Destroy, Power::Running | Power::Paused) => domain.state.power = Power::Off,
-                (DomainCommand::Undefine, _) => (domain.state.persistent, domain.state.autostart) = (false, false),
+                (DomainCommand::Undefine, _) if domain.state.persistent => {
+                    (domain.state.persistent, domain.state.autostart) = (false, false);
+                }
                 _ => return refused("not valid in this state"),
             }
             host.domains.retain(|_, domain| domain.state.persistent || domain.state.power != Power::Off);
@@ -154,7 +189,10 @@ impl Hypervisor for FakeHost {
         self.in_pool(|_| ())
     }
 
-    fn volume_names(&self, _: &str) -> HostResult<Vec<String>> {
+    fn volume_names(&self, pool: &str) -> HostResult<Vec<String>> {
+        if pool != POOL {
+            return refused("no such pool");
+        }
         self.in_pool(|host| host.volumes.keys().cloned().collect())
     }
 
@@ -163,11 +201,12 @@ impl Hypervisor for FakeHost {
     }
 
     fn create_volume(&self, volume: &VolumeRef, spec: &VolumeSpec) -> HostResult<()> {
-        self.change(|host| {
+        let (volume, spec) = (volume.clone(), spec.clone());
+        self.change(move |host| {
             if host.volumes.contains_key(&volume.name) {
                 return refused("the volume exists already");
             }
-            let (format, capacity, backing) = match spec {
+            let (format, capacity, backing) = match &spec {
                 VolumeSpec::File => ("raw", Bytes(0), None),
                 VolumeSpec::Qcow2 { size, backing } => ("qcow2", *size, backing.clone()),
                 VolumeSpec::CopyOf { size, .. } => ("qcow2", *size, None),
@@ -179,27 +218,32 @@ impl Hypervisor for FakeHost {
     }
 
     fn write_volume(&self, volume: &VolumeRef, offset: u64, data: &mut dyn Read) -> HostResult<()> {
-        self.change(|host| {
-            let Some((_, content)) = host.volumes.get_mut(&volume.name) else { return refused("no such volume") };
-            let mut cursor = std::io::Cursor::new(content);
+        let (name, mut bytes) = (volume.name.clone(), Vec::new());
+        data.read_to_end(&mut bytes).unwrap();
+        self.change(move |host| {
+            let Some((_, content)) = host.volumes.get_mut(&name) else { return refused("no such volume") };
+            let mut cursor = Cursor::new(content);
             cursor.set_position(offset);
-            std::io::copy(data, &mut cursor).map(drop).or_else(|error| refused(&error.to_string()))
+            cursor.write_all(&bytes).or_else(|error| refused(&error.to_string()))
         })
     }
 
     fn read_volume(&self, volume: &VolumeRef, offset: u64, limit: u64) -> HostResult<Vec<u8>> {
-        self.in_pool(|host| {
-            host.volumes[&volume.name].1.iter().skip(offset as usize).take(limit as usize).copied().collect()
-        })
+        let content = self.in_pool(|host| host.volumes.get(&volume.name).map(|(_, content)| content.clone()))?;
+        content.map_or_else(
+            || refused("no such volume"),
+            |content| Ok(content.into_iter().skip(offset as usize).take(limit as usize).collect()),
+        )
     }
 
     fn volume_length(&self, volume: &VolumeRef) -> HostResult<u64> {
-        self.in_pool(|host| host.volumes[&volume.name].1.len() as u64)
+        self.read_volume(volume, 0, u64::MAX).map(|content| content.len() as u64)
     }
 
     fn delete_volume(&self, volume: &VolumeRef) -> HostResult<()> {
-        self.change(|host| {
-            host.volumes.remove(&volume.name);
+        let name = volume.name.clone();
+        self.change(move |host| {
+            host.volumes.remove(&name);
             Ok(())
         })
     }

@@ -1,0 +1,198 @@
+//! What can happen next: a manager's move, a user's, or a mishap.
+
+use std::time::Duration;
+
+use capi_libvirt::api::*;
+use capi_libvirt::hypervisor::{DomainCommand, Hypervisor};
+
+use super::world::World;
+use super::{HOSTS, host_index};
+
+const MOST_MACHINES: usize = 7;
+
+impl World {
+    pub fn step(&mut self) {
+        match self.random.usize(..100) {
+            0..70 => self.managers_move(),
+            70..86 => self.users_move(),
+            _ => self.mishap(),
+        }
+        self.check();
+    }
+
+    fn any_machine(&mut self, plane: usize) -> Option<std::sync::Arc<LibvirtMachine>> {
+        self.random.choice(self.planes[plane].api.machines.values()).cloned()
+    }
+
+    fn managers_move(&mut self) {
+        let index = if self.random.usize(..8) == 0 { 1 - self.home } else { self.home };
+        let (plane, host) = (&mut self.planes[index], self.random.usize(..HOSTS.len()));
+        let (cache, api) = (&mut plane.manager.cache, &plane.api);
+        match self.random.usize(..22) {
+            // Each kind has a watch of its own.
+            0..2 => cache.machines.clone_from(&api.machines),
+            2 => cache.owners.clone_from(&api.owners),
+            3 => cache.tombstones.clone_from(&api.tombstones),
+            4 => (cache.modes, cache.is_paused) = (api.modes, api.is_paused),
+            5..7 => self.survey(index, host),
+            7..9 => plane.manager.schedule(self.now),
+            9..14 => {
+                let Some(key) = self.random.choice(cache.machines.keys()).cloned() else { return };
+                // A write's answer brings the next pass at once.
+                (0..self.random.usize(1..4)).for_each(|_| drop(self.reconcile(index, &key)));
+            }
+            14..17 => {
+                self.random.choice(0..plane.manager.jobs.len()).into_iter().for_each(|job| self.run_job(index, job))
+            }
+            17..19 => self
+                .random
+                .choice(cache.tombstones.keys())
+                .copied()
+                .into_iter()
+                .for_each(|uuid| self.remove(index, uuid)),
+            _ => drop(self.round(index)),
+        }
+    }
+
+    fn users_move(&mut self) {
+        let (home, serial) = (self.home, self.story.len());
+        let (machine, host) = (self.any_machine(home), self.random.usize(..HOSTS.len()));
+        let line = match (self.random.usize(..24), machine) {
+            (0..9, _) if self.planes[home].api.machines.len() < MOST_MACHINES => {
+                let drift_policy = self.random.choice([DriftPolicy::Repair, DriftPolicy::Report]);
+                let spec = LibvirtMachineSpec {
+                    instance_type: "small".into(),
+                    image: "os".into(),
+                    drift_policy,
+                    ..Default::default()
+                };
+                self.planes[home].api.create(LibvirtMachine::new(&format!("m{serial}"), spec), format!("u{serial}"));
+                format!("creates m{serial} ({drift_policy:?})")
+            }
+            (9..14, Some(machine)) => {
+                // No one deletes a running machine within the moment that its own creation is late.
+                if machine.spec.provider_id.is_some() {
+                    self.pass_time(Duration::ZERO);
+                }
+                self.planes[home].api.delete(&machine.key());
+                format!("deletes {}", machine.key())
+            }
+            (14, Some(machine)) => {
+                self.planes[home].api.edit(&machine.key(), |machine| machine.status = None);
+                format!("wipes the status of {}", machine.key())
+            }
+            (15, _) => {
+                self.planes[home].api.is_paused = self.random.usize(..3) == 0;
+                format!("sets paused to {}", self.planes[home].api.is_paused)
+            }
+            (16..21, _) => {
+                use HostMode::*;
+                let mode = self.random.choice([
+                    Active,
+                    Active,
+                    Active,
+                    Cordoned,
+                    Draining,
+                    Maintenance,
+                    Maintenance,
+                    Lost,
+                    Lost,
+                ]);
+                self.planes[home].api.modes[host] = mode.unwrap_or_default();
+                format!("sets {} to {mode:?}", HOSTS[host])
+            }
+            (21, Some(_)) => return self.change_planes(),
+            (22..24, _) => {
+                let Some(stale) = self.any_machine(1 - home) else { return };
+                self.planes[1 - home].api.delete(&stale.key());
+                format!("deletes the old copy of {}", stale.key())
+            }
+            _ => return,
+        };
+        self.tell(format!("the user {line}"));
+    }
+
+    /// clusterctl moves only a cluster that is whole. A restore leaves the originals, and their manager, running.
+    fn change_planes(&mut self) {
+        self.converge();
+        let (source, target, is_restore) = (self.home, 1 - self.home, self.random.bool());
+        self.tell(format!("the user {} the machines to plane {target}", if is_restore { "restores" } else { "moves" }));
+        self.planes[target].api.machines.clear();
+        for (key, machine) in self.planes[source].api.machines.clone() {
+            if machine.spec.provider_id.is_some() {
+                let uid = format!("{key} at {}", self.story.len());
+                self.planes[target].api.create(LibvirtMachine::clone(&machine), uid);
+            }
+            if !is_restore || machine.spec.provider_id.is_none() {
+                let api = &mut self.planes[source].api;
+                api.edit(&key, |machine| {
+                    machine.metadata.annotations =
+                        Some([(capi::DELETE_FOR_MOVE_ANNOTATION.into(), String::new())].into())
+                });
+                api.delete(&key);
+            }
+        }
+        self.home = target;
+        self.round(source);
+        let api = &mut self.planes[source].api;
+        for key in api
+            .machines
+            .values()
+            .filter(|machine| machine.is_deleting())
+            .map(|machine| machine.key())
+            .collect::<Vec<_>>()
+        {
+            api.edit(&key, |machine| machine.metadata.finalizers = None);
+        }
+        self.planes[source].manager.cache = self.planes[source].api.clone();
+        if is_restore {
+            self.converge();
+        }
+    }
+
+    fn mishap(&mut self) {
+        let (home, index) = (self.home, self.random.usize(..HOSTS.len()));
+        let victim = self
+            .any_machine(home)
+            .filter(|machine| machine.spec.provider_id.is_some())
+            .and_then(|machine| machine.spec.binding.clone());
+        let line = match (self.random.usize(..24), victim) {
+            (0..2, _) => return self.restart(home),
+            (2..7, _) => {
+                self.is_reachable[index] = self.random.usize(..5) > 1;
+                format!("{} answers: {}", HOSTS[index], self.is_reachable[index])
+            }
+            (7, _) => {
+                self.hosts[index].reboot();
+                (0..2).for_each(|plane| self.planes[plane].manager.survey(index, None, self.now));
+                format!("{} reboots", HOSTS[index])
+            }
+            (8, _) => {
+                self.hosts[index].0.lock().pool_inactive ^= true;
+                format!("the pool of {} stops or starts", HOSTS[index])
+            }
+            (9..12, Some(binding)) => {
+                let command = self.random.choice([DomainCommand::Destroy, DomainCommand::SetAutostart(false)]).unwrap();
+                let _ = self.hosts[host_index(&binding.host)].command(binding.uuid, &command);
+                format!("someone gives {} the command {command:?}", binding.uuid.as_u128())
+            }
+            (12, Some(binding)) => {
+                self.pass_time(Duration::ZERO);
+                self.hosts[host_index(&binding.host)].0.lock().domains.remove(&binding.uuid);
+                self.undefined.insert(binding.uuid);
+                format!("someone undefines {}", binding.uuid.as_u128())
+            }
+            (13..15, _) => return self.land_late_writes(home),
+            (15, _) => {
+                self.hosts[index].land_late_calls();
+                format!("late calls land on {}", HOSTS[index])
+            }
+            _ => {
+                let seconds = self.random.choice([1, 6, 40]).unwrap();
+                self.pass_time(Duration::from_secs(seconds));
+                format!("{seconds} s pass")
+            }
+        };
+        self.tell(line);
+    }
+}
