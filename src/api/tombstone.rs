@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Condition, LibvirtMachine, Object, schema};
-use crate::model::{Key, VmId};
+use crate::model::{Claim, Key, VmId};
 
 /// What to remove. The controller writes it.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -37,6 +37,9 @@ pub struct LibvirtTombstoneSpec {
     /// The libvirt pools that may hold its volumes.
     #[schemars(transform = schema::list_of(17, schema::libvirt_name))]
     pub pools: Vec<String>,
+    /// The machine came by a move or a restore, so the domain may still carry another management cluster's stamp.
+    #[serde(default)]
+    pub may_adopt: bool,
 }
 
 impl LibvirtTombstoneSpec {
@@ -50,7 +53,12 @@ impl LibvirtTombstoneSpec {
             machine_namespace: namespace,
             machine_name: name,
             pools: resolved.pools().into_iter().collect(),
+            may_adopt: !machine.has_adopted(),
         })
+    }
+
+    pub fn claim(&self, management_cluster: &str) -> Claim {
+        Claim { id: self.vm(), management_cluster: management_cluster.to_owned(), may_adopt: self.may_adopt }
     }
 
     pub fn vm(&self) -> VmId {

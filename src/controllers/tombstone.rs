@@ -10,7 +10,7 @@ use crate::fleet::job::{JobError, Operator};
 use crate::fleet::{Lane, Session};
 use crate::hypervisor::Hypervisor;
 use crate::lifecycle::RemovalStep;
-use crate::model::{Claim, Key};
+use crate::model::Key;
 
 pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
     let cache = &context.cache;
@@ -58,8 +58,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
 
 async fn remove(context: Arc<Context>, key: Key, session: Arc<Session>, tombstone: Arc<LibvirtTombstone>) {
     let spec = &tombstone.spec;
-    let claim =
-        Claim { id: spec.vm(), management_cluster: context.settings.management_cluster.clone(), may_adopt: false };
+    let claim = spec.claim(&context.settings.management_cluster);
     let (pools, is_leader) = (spec.pools.iter().cloned().collect(), context.is_leader.clone());
     let job = move |host: &dyn Hypervisor| Operator { host, claim: &claim, permit: &*is_leader }.tear_down(&pools);
     let error = match session.run(spec.host_uuid, Lane::Normal, Some(spec.uuid), job).await {

@@ -276,8 +276,8 @@ mod tests {
     fn an_excerpt_is_short_and_holds_no_token() {
         let line = format!(
             "error execution phase join: {} token abcdef.0123456789abcdef {}\n",
-            "x ".repeat(98),
-            "y ".repeat(9000)
+            "x ".repeat(42),
+            "y ".repeat(500) + "expired"
         );
         let found = diagnose(&line);
         assert!(

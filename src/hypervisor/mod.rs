@@ -8,6 +8,9 @@ mod forward;
 mod endpoint;
 mod libvirt;
 mod measured;
+#[cfg(test)]
+#[path = "../../tests/model/host.rs"]
+pub mod model_host;
 pub mod xml;
 
 use std::collections::BTreeMap;

@@ -92,7 +92,8 @@ pub fn endpoints(scope: &Scope<'_>) -> Vec<Problem> {
 pub fn machines(scope: &Scope<'_>) -> Vec<Problem> {
     let mut alike: BTreeMap<_, (Problem, usize)> = BTreeMap::new();
     for machine in scope.machines() {
-        let Some((runs, problem)) = examine(scope, machine) else { continue };
+        let found = held(machine).or_else(|| examine(scope, machine)).or_else(|| without_node(scope, machine));
+        let Some((runs, problem)) = found else { continue };
         let is_worker = !scope.snapshot.owner_of(machine).is_some_and(|owner| owner.is_control_plane());
         let key = (
             runs,
@@ -190,4 +191,42 @@ fn examine(scope: &Scope<'_>, machine: &LibvirtMachine) -> Option<(bool, Problem
     };
     // A machine that cannot be made is a nearer cause than one whose guest is unwell.
     Some((condition.type_ != READY, Problem::of(subject, condition, fix).warning_if(is_minor)))
+}
+
+fn held(machine: &LibvirtMachine) -> Option<(bool, Problem)> {
+    let (key, is_paused) = (machine.key(), machine.condition(PAUSED)?.status == "True");
+    let (message, fix) = match (machine.is_annotated(capi::PAUSED_ANNOTATION), machine.is_deleting()) {
+        (true, _) => ("it is paused", format!("annotate libvirtmachine {} {}-", key.name, capi::PAUSED_ANNOTATION)),
+        (false, true) if is_paused => ("its deletion waits while its Cluster is paused", "edit clusters".to_owned()),
+        (false, _) => return None,
+    };
+    let problem = Problem::fault(
+        format!("LibvirtMachine {key}"),
+        Reason::Paused,
+        message,
+        format!("kubectl -n {} {fix}", key.namespace),
+    );
+    Some((false, problem.warning_if(!machine.is_deleting())))
+}
+
+/// The VM is well, as far as the provider can see, and yet gives no working Node.
+fn without_node(scope: &Scope<'_>, machine: &LibvirtMachine) -> Option<(bool, Problem)> {
+    let (Key { namespace, name }, subject) = (machine.key(), format!("LibvirtMachine {}", machine.key()));
+    let (owner, boot) = (scope.snapshot.owner_of(machine)?, machine.condition(BOOTSTRAPPED)?);
+    machine.ready().filter(|ready| ready.status == "True")?;
+    let problem = if owner.status.node_ref.is_some() {
+        let fix = format!(
+            "a new cluster needs a CNI; otherwise: clusterctl describe cluster -n {namespace} {}",
+            owner.spec.cluster_name
+        );
+        owner
+            .has("NodeReady", "False")
+            .then(|| Problem::fault(subject, "NodeNotReady", "its Node has joined, and is not Ready", fix))?
+    } else {
+        let message = if boot.status == "True" { "its first boot ended well" } else { &boot.message };
+        let fix = format!("capi-libvirt -n {namespace} console {name}");
+        has_lasted(boot.last_transition_time.0)
+            .then(|| Problem::fault(subject, "NodeNotJoined", format!("no Node has joined yet; {message}"), fix))?
+    };
+    Some((true, problem.warning()))
 }

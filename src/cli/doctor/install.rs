@@ -20,6 +20,7 @@ use crate::model::Key;
 
 /// A leader renews every 2 s, and may have to try twice.
 const RENEWAL_WITHIN: Duration = Duration::from_secs(8);
+const HANDOVER_WITHIN: Duration = Duration::from_secs(1);
 const REINSTALL: &str =
     "clusterctl delete --infrastructure libvirt && clusterctl init --infrastructure libvirt  # no VM is disturbed";
 
@@ -69,7 +70,7 @@ pub async fn leader(management: &Management) -> Result<Vec<Problem>> {
     };
     let first = read().await?;
     let holder = first.as_ref().and_then(|lease| lease.holder_identity.clone()).filter(|holder| !holder.is_empty());
-    while holder.is_some() && began.elapsed() < RENEWAL_WITHIN {
+    while began.elapsed() < if holder.is_some() { RENEWAL_WITHIN } else { HANDOVER_WITHIN } {
         tokio::time::sleep(Duration::from_millis(200)).await;
         if read().await?.is_some_and(|lease| lease.holder_identity.is_some() && Some(&lease) != first.as_ref()) {
             return Ok(Vec::new());

@@ -112,21 +112,21 @@ mod tests {
     use anyhow::bail;
 
     use super::*;
-    use crate::hypervisor::fake::{FakeHost, Fault, GOLDEN, POOL};
+    use crate::hypervisor::model_host::{Fault, GOLDEN, ModelHost, POOL};
     use crate::model::copy_name;
 
     fn copy() -> VolumeRef {
         VolumeRef { pool: POOL.into(), name: copy_name("here", "content") }
     }
 
-    fn bring_raw(host: &FakeHost) -> Result<()> {
+    fn bring_raw(host: &ModelHost) -> Result<()> {
         bring(host, &copy(), &|| true, |write| write(&mut &[7; 4096][..]))
     }
 
     #[test]
     fn a_copy_is_usable_only_when_whole_whatever_fails() {
         for (at, fault) in (0..3).flat_map(|at| [(at, Fault::Refused), (at, Fault::TimedOut)]) {
-            let host = FakeHost::with_golden_image();
+            let host = ModelHost::with_golden_image();
             host.0.lock().fault = Some((at, fault));
             assert!(bring_raw(&host).is_err());
             assert_eq!(host.volume_names(POOL).unwrap(), [GOLDEN]);
@@ -138,7 +138,7 @@ mod tests {
 
     #[test]
     fn a_source_that_fails_its_checksum_at_the_end_leaves_nothing() {
-        let host = FakeHost::with_golden_image();
+        let host = ModelHost::with_golden_image();
         assert!(
             bring(&host, &copy(), &|| true, |write| write(&mut &[7; 4096][..]).and_then(|()| bail!("wrong checksum")))
                 .is_err()
@@ -148,7 +148,7 @@ mod tests {
 
     #[test]
     fn a_copy_stays_while_any_disk_is_backed_by_it() {
-        let host = FakeHost::with_golden_image();
+        let host = ModelHost::with_golden_image();
         bring_raw(&host).unwrap();
         let overlay = VolumeRef { pool: POOL.into(), name: "someone-elses.qcow2".into() };
         let backing = Some(host.volume(&copy()).unwrap().unwrap().file);

@@ -1,14 +1,29 @@
 #!/usr/bin/env bash
-# scenarios.sh [FILTER...]: runs the scenarios that match in one lab, or with no filter all of them.
-set -euo pipefail
-here=$(dirname "$(realpath "$0")")
+# scenarios.sh [FILTER...]: runs the scenarios that match in one lab, or with no filter all but the long ones.
+source "$(dirname "$0")/common.sh"
 
 if (($#)); then
-  # Through sed, so that two labs' output mixes only as whole lines.
-  "$here/lab" run cargo test --locked --offline --test e2e -- --test-threads=1 "$@" 2>&1 | sed -u ''
-  exit
+  exec "$LAB_SOURCE/lab" run cargo test --locked --offline --test e2e -- --test-threads=1 "$@"
 fi
 
-# These halves mostly wait, so they take a core each. A booted cluster needs both.
-printf '%s\n' 'booted_guest images::' '--skip booted_ --skip images::' | xargs -P 2 -L 1 "$0"
-"$0" booted_cluster
+binary=$(cargo test --locked --test e2e --no-run --message-format=json | jq -r 'select(.target.name == "e2e").executable')
+queue=$(mktemp -d)
+trap 'rm -rf "$queue"' EXIT
+named() { "$binary" --list "$@" | sed -n 's/: test$//p'; }
+
+# work_off LABS NAME...: a lab that fails is seen in what it leaves undone.
+work_off() {
+  seq "$1" | xargs -P "$1" -I{} "$LAB_SOURCE/lab" run "$LAB_SOURCE/run/work-off.sh" "$binary" "$queue" "${@:2}" || true
+}
+
+# These mostly wait, so three labs share two cores; the slowest go first. A booted cluster needs both.
+slow=(booted_guest:: clusterctl:: rollouts:: crashes:: images::)
+mapfile -t names < <(for each in "${slow[@]}"; do named "$each"; done && named --skip long:: --skip booted_cluster::)
+work_off 3 "${names[@]}"
+mapfile -t names < <(named booted_cluster::)
+work_off 1 "${names[@]}"
+
+passed=$(find "$queue" -name passed | wc -l)
+failed=$(($(named --skip long:: | wc -l) - passed))
+echo "scenarios: $passed passed, $failed failed"
+((passed > 0 && failed == 0))

@@ -112,6 +112,11 @@ fn faults_of_machines_and_of_the_endpoint_are_named() {
     lab.wait_ready(QUOTA, "q");
     diagnose("extra", json!({}), "QuotaExceeded", "limit on machines");
 
+    lab.patch(MACHINE, "control", json!({"metadata": {"annotations": {"cluster.x-k8s.io/paused": ""}}}));
+    lab.begin_deleting("control");
+    sh(&lab.wait_diagnosis("Paused", "it is paused"));
+    lab.wait_gone(MACHINE, "control");
+
     let _api_server = TcpListener::bind(address).unwrap();
     lab.wait_condition(CLUSTER, "c", "EndpointReachable", "EndpointReachable", "");
     lab.wait_healthy();

@@ -70,6 +70,7 @@ fn draining_replaces_one_machine_at_a_time_and_only_when_that_is_safe() {
     };
     set_ready("False");
     blocked("a", "not Ready");
+    assert_has(&lab.cli("doctor").out, "WARNING NodeNotReady");
     let grow = |host: &str| lab.patch(HOST, host, json!({"spec": {"capacity": {"memory": "2Gi"}}}));
     grow("b");
     lab.wait_ready(HOST, "b");

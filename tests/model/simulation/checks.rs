@@ -51,7 +51,8 @@ impl World {
                 "{}'s domain was removed, or rebuilt",
                 machine.key()
             );
-            let volumes = host.volumes.keys().filter(|name| volume_owner(name) == Some(binding.uuid));
+            let prefix = format!("capi-{}", binding.uuid);
+            let volumes = host.volumes.range(prefix.clone()..).take_while(|(name, _)| name.starts_with(&prefix));
             assert!(is_undefined || volumes.count() == VOLUMES, "{} has lost a volume", machine.key());
         }
     }

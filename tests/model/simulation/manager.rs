@@ -226,7 +226,7 @@ impl Manager {
         ) {
             RemovalStep::Finish | RemovalStep::Discard => drop(send(&mut self.cache, Write::Unbury(vm.uuid))),
             RemovalStep::TearDown if self.links[index].inventory().is_some() => {
-                let claim = Claim { id: vm, management_cluster: self.cluster.into(), may_adopt: false };
+                let claim = tombstone.claim(self.cluster);
                 let result = self.on_host(index, host, now, |host| {
                     Operator { host, claim: &claim, permit: leads }.tear_down(&pools())
                 });

@@ -219,6 +219,9 @@ impl World {
     /// Lets one plane catch up with everything, once.
     pub fn round(&mut self, plane: usize) -> usize {
         self.planes[plane].manager.cache = self.planes[plane].api.clone();
+        if self.planes[plane].api.machines.is_empty() && self.planes[plane].api.tombstones.is_empty() {
+            return 0;
+        }
         (0..HOSTS.len()).for_each(|host| self.survey(plane, host));
         self.planes[plane].manager.schedule(self.now);
         let (keys, tombstones): (Vec<_>, Vec<_>) = (

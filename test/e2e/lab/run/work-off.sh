@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# work-off.sh BINARY QUEUE NAME...: runs each of the scenarios that no other lab has claimed in the folder QUEUE.
+source "$(dirname "$0")/../common.sh"
+require_lab
+binary=$1 queue=$2 status=0
+
+for name in "${@:3}"; do
+  mkdir -m 777 "$queue/$name" 2>/dev/null || continue
+  began=$SECONDS
+  if output=$("$binary" --exact "$name" 2>&1) && [[ $output == *" 1 passed"* ]]; then
+    touch "$queue/$name/passed"
+    printf 'ok     %4d s  %s\n' $((SECONDS - began)) "${name#scenarios::}"
+  else
+    status=1
+    printf 'FAILED %4d s  %s\n%s\n' $((SECONDS - began)) "${name#scenarios::}" "$output"
+  fi
+done
+exit $status
