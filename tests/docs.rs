@@ -22,8 +22,9 @@ fn find(pattern: &str, file: &Path) -> Vec<String> {
 #[test]
 fn troubleshooting_lists_every_reason() {
     let page = include_str!("../docs/troubleshooting.md");
-    let doctors: Vec<_> =
-        files_in("src/cli/doctor").flat_map(|file| find(r#""([A-Z]+[a-z]+[A-Z][A-Za-z]+)","#, &file)).collect();
+    let doctors: Vec<_> = files_in("src/cli/doctor")
+        .flat_map(|file| find(r#"(?:[^s]\(| )"([A-Z]+[a-z]+[A-Z][A-Za-z]+)","#, &file))
+        .collect();
     assert!(doctors.contains(&"PoolFull".to_owned()));
     let reasons = Reason::ALL.iter().map(Reason::to_string).chain(doctors);
     let missing: Vec<_> = reasons.filter(|reason| !page.contains(&format!("`{reason}`"))).collect();

@@ -77,6 +77,11 @@ spec:
                 minLength: 1
                 pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                 type: string
+              mayAdopt:
+                description: >-
+                  The machine came by a move or a restore, so the domain may still carry another
+                  management cluster's stamp.
+                type: boolean
               pools:
                 description: The libvirt pools that may hold its volumes.
                 items:
