@@ -30,6 +30,7 @@ mod scenarios {
     mod machines;
     mod placement;
     mod rollouts;
+    mod stored;
     mod telemetry;
     mod templates;
     mod tenants;

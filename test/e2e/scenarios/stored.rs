@@ -1,0 +1,49 @@
+//! What earlier releases wrote, in `test/e2e/samples/`. Add a folder for a new format, and never edit one.
+
+use std::fs;
+use std::path::Path;
+
+use crate::harness::*;
+
+#[test]
+fn the_objects_domains_and_volumes_of_every_release_are_adopted_and_can_be_removed() {
+    for release in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/test/e2e/samples")).unwrap() {
+        adopt(&release.unwrap().path());
+    }
+}
+
+/// A sample has the machine `kept`, and the tombstone of the machine `buried`, both of the namespace `stored`.
+fn adopt(sample: &Path) {
+    let read = |name: &str| fs::read_to_string(sample.join(name)).unwrap();
+    let mut lab = Lab::without_manager();
+    lab.namespace = "stored".into();
+    let _ = lab.try_create(NAMESPACE, "stored", json!({}));
+    let host = lab.boot_host("a");
+    for volume in read("volumes.txt").lines() {
+        let format = if volume.ends_with(".qcow2") { "qcow2" } else { "raw" };
+        host.virsh(&format!("vol-create-as default {volume} 1M --format {format}"));
+    }
+    // As after an upgrade: the same management cluster, and the same host.
+    let in_xml = |xml: &str, before: &str, length: usize| xml.split_once(before).unwrap().1[..length].to_owned();
+    let own_cluster = text(&lab.get(NAMESPACE, "kube-system")["metadata"]["uid"]);
+    for xml in ["kept.xml", "buried.xml"].map(read) {
+        host.define("define", &xml.replace(&in_xml(&xml, "managementCluster=\"", 36), &own_cluster));
+        host.virsh(&format!("start {0}; autostart {0}", in_xml(&xml, "<uuid>", 36)));
+    }
+    let objects = read("objects.yaml").replace("qemu+tcp://198.51.100.10/system", &host.uri("tcp"));
+    lab.apply(
+        &objects.replace(&in_xml(&objects, "hostUUID: ", 36), &in_xml(&host.virsh("capabilities"), "<uuid>", 36)),
+    );
+    let kept = lab.get(MACHINE, "kept");
+    let domain = || (host.virsh(&format!("domid {}", uuid_of(&kept))), host.xml(&kept));
+    let before = domain();
+
+    lab.start_manager(&[]);
+    let adopted = lab.wait_ready(MACHINE, "kept");
+    assert_eq!((&adopted["spec"], ready_message(&adopted)), (&kept["spec"], String::new()));
+    wait_until_eq(|| lab.list(TOMBSTONE).len(), 0);
+    assert_eq!((host.domains(), host.volumes().len(), domain()), (vec![uuid_of(&kept)], 4, before));
+    assert_eq!(lab.wait_ready(HOST, "a")["status"]["orphans"], Value::Null);
+    lab.delete_machine("kept");
+    host.assert_clean();
+}
