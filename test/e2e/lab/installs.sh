@@ -9,8 +9,14 @@ trap 'rm -rf "$work"' EXIT
 rm -rf "$INSTALLS_DIR"
 cd "$work"
 
-# Unoptimized and in the checkout's target folder, which has the dependencies built.
-install() { cargo install --locked --debug --target-dir "$target" --root "$INSTALLS_DIR/$1" "${@:2}"; }
+# Unoptimized and in the checkout's target folder, which has the dependencies built. Cargo would
+# take the checkout's own build of this crate for the one to install, and later the reverse.
+forget() { cargo clean --quiet --manifest-path "$CHECKOUT/Cargo.toml" --target-dir "$target" --package cluster-api-provider-libvirt; }
+install() {
+  forget
+  cargo install --locked --debug --target-dir "$target" --root "$INSTALLS_DIR/$1" "${@:2}"
+  forget
+}
 
 cargo package --locked --no-verify --allow-dirty --manifest-path "$CHECKOUT/Cargo.toml" --target-dir .
 tar -xzf package/*.crate
