@@ -233,8 +233,10 @@ impl<'a> Observed<'a> {
 fn ownership(standing: Standing, seen: &Observed<'_>) -> Option<Plan> {
     let conflict = |message: String| Some(Plan::not_ready(Reason::DomainConflict, message));
     match standing {
-        Standing::Ours => (!seen.machine.has_adopted()).then(|| Plan::step(Step::MarkAdopted)),
-        Standing::Adoptable => Some(Plan::default().and_run(Task::Adopt, None, seen)),
+        Standing::Ours if seen.machine.has_adopted() => None,
+        Standing::Ours if seen.progress.is_stamped => Some(Plan::step(Step::MarkAdopted)),
+        // After a move there and back, the stamp in the snapshot may be one from before.
+        Standing::Ours | Standing::Adoptable => Some(Plan::default().and_run(Task::Adopt, None, seen)),
         Standing::AdoptedAway => conflict(format!(
             "another management cluster has adopted the domain, so it is left alone; to take it back, remove the annotation {}",
             crate::api::ADOPTED_ANNOTATION

@@ -60,6 +60,7 @@ pub struct Progress {
     /// Since when a job has been queued or running.
     pub running: Option<Instant>,
     pub(super) is_created: bool,
+    pub(super) is_stamped: bool,
     pub(super) is_torn_down: bool,
     /// No call for this binding can still land: this process has seen its whole life, and every answer.
     pub(super) is_certain: bool,
@@ -170,7 +171,8 @@ impl Progress {
                 (self.mends, self.last_mend) = (if self.mend_at(now).is_some() { self.mends + 1 } else { 1 }, Some(now))
             }
             Task::ShutDown => self.note_shutdown_asked(now),
-            Task::Adopt | Task::PowerOff | Task::Scrub | Task::WatchBoot | Task::FindAddresses => {}
+            Task::Adopt => self.is_stamped = true,
+            Task::PowerOff | Task::Scrub | Task::WatchBoot | Task::FindAddresses => {}
         }
     }
 

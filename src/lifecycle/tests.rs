@@ -229,7 +229,9 @@ fn a_copy_adopts_the_domain_and_the_original_then_leaves_it_alone() {
     assert_eq!(case.outcome(), (None, Some(Reason::DomainConflict)));
     case.machine.metadata.uid = Some("copy".into());
     assert_eq!(case.step(), Some(Step::Run(Task::Adopt)));
-    assert_eq!(case.with_domain(Power::Running, "here").step(), Some(Step::MarkAdopted));
+    let case = case.with_domain(Power::Running, "here");
+    assert_eq!(case.step(), Some(Step::Run(Task::Adopt)));
+    assert_eq!(case.after(Task::Adopt, Outcome::Done).step(), Some(Step::MarkAdopted));
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
+use std::sync::atomic::{AtomicU16, Ordering};
 
 use super::*;
 
@@ -14,8 +15,11 @@ pub struct Manager {
     metrics: String,
 }
 
+/// Never the same twice, and below the ports that the kernel gives to connections in the meantime.
 pub fn free_address() -> String {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
+    static NEXT_PORT: AtomicU16 = AtomicU16::new(20_000);
+    let addresses = std::iter::repeat_with(|| format!("127.0.0.1:{}", NEXT_PORT.fetch_add(1, Ordering::Relaxed)));
+    addresses.take(1000).find(|address| TcpListener::bind(address).is_ok()).unwrap()
 }
 
 impl Manager {

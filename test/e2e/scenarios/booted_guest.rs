@@ -31,7 +31,7 @@ fn a_guest_from_a_url_has_its_addresses_disks_and_firmware_before_and_after_main
         &host,
         16,
         json!({
-            "shutdownGraceSeconds": 600,
+            "shutdownGraceSeconds": 300,
             "storagePools": [{"name": "default", "pool": "default"}, {"name": "fast", "pool": "ssd"}],
             "networks": [{"name": "default", "bridge": "br0"}, {"name": "nat", "network": "default"}],
         }),
@@ -87,6 +87,8 @@ fn a_guest_from_a_url_has_its_addresses_disks_and_firmware_before_and_after_main
     lab.join_node(&machine);
     wait_until_eq(|| host.seed_file(&machine, "user-data").contains(MARKER), false);
     let first_boot = host.in_guest(&machine, "cat /proc/sys/kernel/random/boot_id").unwrap();
+    // The image masks it to boot faster, and without it neither the agent nor the power button shuts a guest down.
+    host.in_guest(&machine, "systemctl unmask systemd-logind; systemctl start systemd-logind").unwrap();
     // Not synced, so that only a clean shutdown keeps it.
     host.in_guest(&machine, "echo unsynced >/root/last-words").unwrap();
     lab.cli("host maintain a --wait").exits(0);
