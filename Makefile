@@ -6,12 +6,12 @@ KUSTOMIZE ?= kubectl kustomize
 
 LAB := test/e2e/lab/lab
 RELEASE := $(DIST)/infrastructure-libvirt/$(VERSION)
-SCRIPTS = .ci/run $(LAB) $(shell find test/e2e/lab templates -name '*.sh')
+SCRIPTS = .ci/run $(LAB) $(shell find test/e2e/lab tests templates -name '*.sh')
 
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .NOTPARALLEL:
-.PHONY: help demo test test-long unit e2e lint generate release tools image cargo
+.PHONY: help demo test test-long bench unit e2e lint generate release tools image cargo
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[-a-z0-9]+:.*## / {printf "  %-9s %s\n", $$1, $$2}' Makefile
@@ -22,11 +22,16 @@ demo: cargo image ## Make a real cluster in the lab; KEEP=1 leaves it up
 
 test: unit e2e ## Run all the tests
 
-test-long: cargo image ## Run what is too slow for CI: the container image, the installs, and a booted rollout and move
+test-long: cargo image ## Run what is too slow for CI: the container image, the installs, long faults, the soak and more
+	tests/model/simulation/teeth.sh
 	$(LAB) container build
 	test/e2e/lab/installs.sh
 	cargo test --locked --test e2e --no-run
 	test/e2e/lab/scenarios.sh long:: --nocapture
+
+bench: cargo tools ## Measure the release build beside its baselines; PARTS="latency scale" picks some
+	cargo bench --locked --bench bench --no-run
+	$(LAB) run cargo bench --locked --offline --bench bench -- $(PARTS)
 
 unit: cargo tools ## Run the tests that need no lab
 	cargo test --locked

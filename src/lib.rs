@@ -9,9 +9,12 @@ pub mod cache;
 pub mod cli;
 pub mod controllers;
 pub mod fleet;
+#[cfg(test)]
+mod fuzz;
 pub mod guest;
 pub mod hypervisor;
 pub mod lifecycle;
 pub mod manager;
 pub mod model;
 pub mod placement;
+pub mod process;

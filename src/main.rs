@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use capi_libvirt::hypervisor::Libvirt;
+use capi_libvirt::process::run;
 use capi_libvirt::{cli, manager};
 use clap::{CommandFactory, Parser, Subcommand};
 
@@ -39,9 +40,6 @@ enum Server {
 }
 
 fn main() -> ExitCode {
-    // Before anything builds a TLS client. kube brings ring already; the successor would add a second crypto library.
-    #[allow(deprecated)]
-    let _ = rustls::crypto::ring::default_provider().install_default();
     if std::env::args_os().skip(1).find(|word| word != "help").is_some_and(|word| word == "manager") {
         let Server::Manager(options) = Server::parse();
         return exit(run(manager::run(options, Arc::new(Libvirt))).flatten().map(|()| ExitCode::SUCCESS));
@@ -65,12 +63,4 @@ fn exit(result: anyhow::Result<ExitCode>) -> ExitCode {
         eprintln!("{NAME}: {error:#}");
         ExitCode::FAILURE
     })
-}
-
-fn run<T>(command: impl Future<Output = T>) -> anyhow::Result<T> {
-    // The work is mostly waiting, and a thread for each core of a large node would only cost memory.
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-    let result = runtime.block_on(command);
-    runtime.shutdown_background();
-    Ok(result)
 }

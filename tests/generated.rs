@@ -61,6 +61,15 @@ fn every_field_is_described_and_bounded_and_has_no_default() {
                     "{path} is unbounded"
                 );
             }
+            // Only we write a status, and Cluster API sets no limit on a template's labels and annotations.
+            let is_input = !path.contains(".status.") && !path.contains(".template.metadata.");
+            for text in [field, &field["items"], &field["additionalProperties"]] {
+                let is_bounded = ["maxLength", "enum", "format"].iter().any(|limit| !text[limit].is_null());
+                assert!(text["type"] != "string" || is_bounded || !is_input, "{path} is unbounded");
+            }
+            if field["additionalProperties"].is_object() && is_input {
+                assert!(field["maxProperties"].is_u64(), "{path} is unbounded");
+            }
             if field["type"] == "integer" && path.contains(".spec.") {
                 assert!(field["minimum"].is_i64() && field["maximum"].is_i64(), "{path} is unbounded");
             }

@@ -57,6 +57,13 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  # To check who asks for /metrics, with --metrics-cert-dir.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
   # Bootstrap data and workload kubeconfigs, read by name.
   - apiGroups: [""]
     resources: [secrets]

@@ -246,3 +246,9 @@ impl LibvirtHostSpec {
         unreserved.times(self.overcommit.memory.unwrap_or(Quantity::whole(1)))
     }
 }
+
+impl DeviceUnit {
+    pub fn has(&self, address: &str) -> bool {
+        self.pci_addresses.iter().any(|own| own.eq_ignore_ascii_case(address))
+    }
+}

@@ -14,7 +14,7 @@ pub type Labels = BTreeMap<String, String>;
 pub struct LabelSelector {
     /// Labels that must all be present, with these values.
     #[serde(default)]
-    #[schemars(extend("maxProperties" = 32))]
+    #[schemars(extend("maxProperties" = 32, "additionalProperties" = {"type": "string", "maxLength": 63}))]
     pub match_labels: Labels,
     /// Requirements that must all hold.
     #[serde(default)]

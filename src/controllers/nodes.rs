@@ -5,11 +5,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use http_body_util::Limited;
 use k8s_openapi::api::core::v1::{Node, Secret};
 use kube::api::{ListParams, Patch, PatchParams};
+use kube::client::ClientBuilder;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Api, Client, Config, ResourceExt};
+use kube::{Api, Config, ResourceExt};
 use serde_json::json;
+use tokio::time::timeout;
+use tower::util::MapResponseLayer;
 
 use super::machine::family;
 use super::{Context, Reconciled, with_deadline};
@@ -18,7 +22,12 @@ use crate::model::Key;
 
 /// Only while a machine of the cluster has run and has no Node yet.
 const LOOK_EVERY: Duration = Duration::from_secs(5);
+const LONGEST_LOOK: Duration = Duration::from_secs(30);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// The server is the tenant's, so neither the length of an answer nor their number is up to it.
+const LARGEST_ANSWER: usize = 8 << 20;
+const NODES_PER_PAGE: u32 = 100;
+const MOST_PAGES: usize = 50;
 
 /// `cluster` names a Cluster.
 pub async fn reconcile(context: Arc<Context>, cluster: Key) -> Reconciled {
@@ -49,7 +58,7 @@ pub async fn reconcile(context: Arc<Context>, cluster: Key) -> Reconciled {
     }
     // A cluster that does not answer yet is the normal state of one that is booting.
     if let Some(Ok(kubeconfig)) = config
-        && let Err(error) = set_provider_ids(&context, kubeconfig, &awaited).await
+        && let Ok(Err(error)) = timeout(LONGEST_LOOK, set_provider_ids(&context, kubeconfig, &awaited)).await
     {
         tracing::debug!("cannot look at the cluster's Nodes yet: {error:#}");
     }
@@ -80,8 +89,27 @@ fn vetted(text: &[u8]) -> Result<Kubeconfig, &'static str> {
 async fn set_provider_ids(context: &Context, kubeconfig: Kubeconfig, awaited: &BTreeMap<String, String>) -> Result<()> {
     let mut config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
     (config.connect_timeout, config.default_retry) = (Some(CONNECT_TIMEOUT), false);
-    let nodes = Api::<Node>::all(Client::try_from(config)?);
-    for node in with_deadline(nodes.list(&ListParams::default().match_any())).await? {
+    let bound = |answer: axum::http::Response<_>| answer.map(|body| Limited::new(body, LARGEST_ANSWER));
+    let nodes = Api::<Node>::all(ClientBuilder::try_from(config)?.with_layer(&MapResponseLayer::new(bound)).build());
+    let mut next = ListParams::default().limit(NODES_PER_PAGE);
+    for _ in 0..MOST_PAGES {
+        let page = with_deadline(nodes.list(&next)).await?;
+        name_nodes(context, &nodes, page.items, awaited).await?;
+        next.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if next.continue_token.is_none() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+async fn name_nodes(
+    context: &Context,
+    nodes: &Api<Node>,
+    page: Vec<Node>,
+    awaited: &BTreeMap<String, String>,
+) -> Result<()> {
+    for node in page {
         let system_uuid = node
             .status
             .as_ref()

@@ -61,9 +61,10 @@ pub async fn serve<Pass: Future<Output = Reconciled> + Send + 'static>(
     let (mut running, mut failures, mut passes) = (HashSet::new(), HashMap::new(), JoinSet::new());
     loop {
         let has_room = running.len() < context.settings.max_concurrent_reconciles;
-        let mut startable = due.as_mut().hold_unless(|key| has_room && !running.contains(key));
+        let mut startable = due.as_mut().hold_unless(|key| !running.contains(key));
         tokio::select! {
-            Some(key) = startable.next() => {
+            // Not asked when full, since it would search all the keys that it holds back, each time.
+            Some(key) = startable.next(), if has_room => {
                 running.insert(key.clone());
                 let pass = reconcile(context.clone(), key.clone()).instrument(tracing::error_span!("reconcile", controller, object = %key));
                 passes.spawn(async move { (key, Instant::now(), pass.await) });

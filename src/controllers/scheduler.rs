@@ -22,6 +22,7 @@ const START_UP_GRACE: Duration = Duration::from_secs(2);
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Dirty {
     Catalog,
+    Namespace(String),
     Host(String),
     Machine(Key),
 }
@@ -98,10 +99,9 @@ pub async fn run(context: Arc<Context>) {
 
     // The first pass must know of every binding, whether or not its change has been routed yet.
     let hosts = cache.hosts.keys().into_iter().map(|key| Dirty::Host(key.name));
-    handle
-        .dirty
-        .lock()
-        .extend(hosts.chain(cache.machines.keys().into_iter().map(Dirty::Machine)).chain([Dirty::Catalog]));
+    let namespaces = cache.namespaces.keys().into_iter().map(|key| Dirty::Namespace(key.name));
+    let machines = cache.machines.keys().into_iter().map(Dirty::Machine);
+    handle.dirty.lock().extend(hosts.chain(namespaces).chain(machines).chain([Dirty::Catalog]));
     let mut scheduler = Scheduler::default();
     loop {
         let now = Instant::now();
@@ -110,6 +110,9 @@ pub async fn run(context: Arc<Context>) {
         for each in dirty {
             match each {
                 Dirty::Catalog => scheduler.set_catalog(catalog(&context)),
+                Dirty::Namespace(name) => {
+                    scheduler.set_tenant(&name, Some(cache.tenant(&name)).filter(|tenant| tenant.labels.is_some()))
+                }
                 Dirty::Host(name) => scheduler.set_host(
                     &name,
                     cache.hosts.get(&Key::global(&name)).map(|host| (host, context.fleet.link(&name))),

@@ -120,6 +120,7 @@ impl Context {
             }
             Change::Namespace(delta) => {
                 let namespace = key_of(&delta).name;
+                self.scheduler.mark(Dirty::Namespace(namespace.clone()));
                 cache.machines.in_namespace(&namespace).iter().for_each(|machine| self.wake_machine(machine.key()));
                 cache.clusters.in_namespace(&namespace).iter().for_each(|cluster| queues.clusters.wake(cluster.key()));
             }

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU32;
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::sync::{Notify, Semaphore, SemaphorePermit, watch};
 use uuid::Uuid;
 
 use super::{HostConfig, Notice, Shared, on_thread};
@@ -37,6 +37,7 @@ pub struct Session {
     pub(super) opening: AtomicU32,
     workers: Semaphore,
     background: Semaphore,
+    front: Semaphore,
 }
 
 pub(super) struct State {
@@ -92,6 +93,7 @@ impl Session {
             opening: AtomicU32::new(0),
             workers: Semaphore::new(WORKERS),
             background: Semaphore::new(1),
+            front: Semaphore::new(WORKERS + 1),
         }
     }
 
@@ -151,6 +153,11 @@ impl Session {
         state.link = Link::Down { problem, since };
         drop(state);
         self.notify(Notice::Link);
+    }
+
+    /// For a job that is large to hold: it is put together, and run, while this is held.
+    pub async fn front_of_queue(&self) -> Option<SemaphorePermit<'_>> {
+        self.front.acquire().await.ok()
     }
 
     /// Queues `work`, first come first served, and runs it only if the session still leads to `host_uuid`.

@@ -300,4 +300,20 @@ mod tests {
         reader.read(&[b'x'; 100_000]);
         assert!(reader.unfinished.len() <= LONGEST_LINE && reader.diagnosis(None).detail.len() < 1024);
     }
+
+    #[test]
+    fn a_fuzzed_console_gives_a_short_diagnosis_with_no_control_character() {
+        let samples = [
+            "[  1.0] Kernel panic - not syncing: VFS: Unable to mount root fs\r\n",
+            "\x1b[0;1mcloud-init[7]: error execution phase preflight: token abcdef.0123456789abcdef expired\nCloud-init v. 1 finished at noon\n",
+            "cloud-init[7]: util.py[WARNING]: Running module scripts-user (<module 'cc_scripts_user'>) failed\n",
+            "[ERROR ImagePull]: failed to pull image https://me:pw@a/b?c=d: lookup a: no such host\nNo bootable device.\n",
+        ];
+        crate::fuzz::mutations(&samples.map(str::as_bytes), |console| {
+            let mut reader = ConsoleReader::default();
+            console.chunks(37).for_each(|piece| reader.read(piece));
+            let detail = reader.diagnosis(None).detail;
+            assert!(detail.len() < 2048 && !detail.contains(char::is_control), "{detail:?}");
+        });
+    }
 }

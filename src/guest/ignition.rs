@@ -150,4 +150,17 @@ mod tests {
         let error = config(&Sensitive(br#"{"ignition": "marker"}"#.to_vec()), "a", &dual_stack_and_dhcp()).unwrap_err();
         assert!(!error.to_string().contains("marker"));
     }
+
+    #[test]
+    fn fuzzed_bootstrap_data_is_wrapped_whole_or_refused_unquoted() {
+        let interfaces = [GuestInterface { mtu: Some(1400), ..GuestInterface::default() }];
+        crate::fuzz::mutations(&[br#"{"ignition": {"version": "3.3.0"}, "secret": "hunter2"}"#], |data| {
+            match config(&Sensitive(data.to_vec()), "m", &interfaces) {
+                Ok(wrapper) => {
+                    assert!(serde_json::from_slice::<Value>(&wrapper.0).unwrap().to_string().contains(&data_url(data)))
+                }
+                Err(error) => assert!(!error.to_string().contains("hunter2")),
+            }
+        });
+    }
 }

@@ -190,4 +190,30 @@ mod tests {
         let problem = Endpoint::new("qemu+tls://a/system", Some(&ssh(KEY, ""))).unwrap_err();
         assert_eq!(problem.message, "the Secret's tls.crt is missing");
     }
+
+    #[test]
+    fn no_fuzzed_uri_gives_ssh_an_option_or_the_host_a_command() {
+        let commands =
+            regex::Regex::new(r"^(nc -U (-- )?[-\w./]*|virt-ssh-helper 'qemu:///(system|session)\?mode=[-\w./]*')$")
+                .unwrap();
+        let samples = ["qemu+ssh://me@a:22/system?socket=/run/s&mode=direct", "qemu+tls://[::1]/session?proxy=netcat"];
+        let mut credentials = ssh(KEY, "a AAAA");
+        credentials.extend(
+            ["tls.crt", "tls.key", "ca.crt"]
+                .map(|key| (key.into(), Sensitive(format!("BEGIN CERTIFICATE{KEY}").into()))),
+        );
+        crate::fuzz::text_mutations(&samples, |uri| {
+            let Ok(endpoint) = Endpoint::new(uri, Some(&credentials)) else { return };
+            // libvirt also splits a query at semicolons, and panics in its wrapper come from a NUL.
+            let (url, arguments) = (endpoint.url(), endpoint.ssh_arguments(Path::new("/f")));
+            let mut options = url.query().unwrap_or_default().split(['&', ';']).filter(|option| !option.is_empty());
+            assert!(options.all(|option| {
+                ALLOWED_OPTIONS.iter().any(|name| percent_decode_str(option).decode_utf8_lossy().starts_with(name))
+            }));
+            assert!(!url.as_str().contains('\0'));
+            let [options @ .., dashes, _host, command] = &arguments[..] else { panic!() };
+            assert!(dashes == "--" && commands.is_match(command), "{command}");
+            assert!(options[6 + SSH_OPTIONS.len()..].iter().all(|it| it.starts_with("-p") || it.starts_with("-l")));
+        });
+    }
 }

@@ -39,7 +39,9 @@ fn bound_size(seen: &Observed<'_>) -> Option<(u64, Bytes)> {
 pub(super) fn differences(seen: &Observed<'_>, domain: &Domain) -> Vec<String> {
     let describe = |(cpu, memory): (u64, Bytes)| format!("{cpu} vCPU and {memory}");
     let differing = |size| {
-        bound_size(seen)
+        domain
+            .granted_size()
+            .or(bound_size(seen))
             .filter(|bound| *bound != size)
             .map(|bound| format!("{}, not {}", describe(size), describe(bound)))
     };
@@ -55,6 +57,7 @@ pub(super) fn differences(seen: &Observed<'_>, domain: &Domain) -> Vec<String> {
 
 /// A running guest is never stopped for its size: only the definition is put right.
 pub(super) fn mend(plan: Plan, seen: &Observed<'_>, domain: &Domain) -> Plan {
-    let is_amiss = !domain.state.autostart || bound_size(seen).is_some_and(|size| size != domain.defined_size);
+    let is_amiss =
+        !domain.state.autostart || bound_size(seen).is_some_and(|bound| domain.size_to_restore(bound).is_some());
     if is_amiss && repairs(seen) { plan.and_run(Task::Mend, seen.progress.mend_at(seen.now), seen) } else { plan }
 }

@@ -27,6 +27,8 @@ use crate::api::{Binding, Finding, HostMode, LibvirtCluster, LibvirtMachine, Obj
 use crate::model::{Claim, Domain, Inventory, Link, Standing};
 
 const SLOW_JOB: Duration = Duration::from_secs(120);
+/// What every machine passes through is reported only once it has lasted this long.
+const FLEETING: Duration = Duration::from_secs(1);
 
 /// The Cluster API objects around a machine. Any of them may be gone.
 #[derive(Clone, Debug, Default)]
@@ -258,7 +260,23 @@ pub fn plan(seen: &Observed<'_>) -> Plan {
             ready.message += "; the host has taken over 2 minutes, so it has a long queue, is copying a large image, or hangs on its storage";
         }
     }
+    if let Some(due) = fleeting_since(&plan, seen).map(|since| since + FLEETING).filter(|due| *due > seen.now) {
+        plan.ready = None;
+        plan.recheck_by(due);
+    }
     plan
+}
+
+fn fleeting_since(plan: &Plan, seen: &Observed<'_>) -> Option<Instant> {
+    let begins_job = matches!(plan.step, Some(Step::Run(_))).then_some(seen.now);
+    match plan.ready.as_ref()?.reason {
+        Reason::Provisioning => seen.progress.running.or(begins_job),
+        Reason::Deleting if seen.progress.failure(Task::TearDown).is_none() => seen.progress.running.or(begins_job),
+        Reason::WaitingForClusterInfrastructure | Reason::WaitingForBootstrapData if seen.machine.status.is_none() => {
+            seen.progress.first_seen
+        }
+        _ => None,
+    }
 }
 
 fn next(seen: &Observed<'_>) -> Plan {

@@ -85,6 +85,7 @@ pub struct Progress {
     pub wanted_since: Option<Instant>,
     /// When it was first seen on a host. Being placed anew does not restart this.
     pub placed_at: Option<Instant>,
+    pub(super) first_seen: Option<Instant>,
 }
 
 impl Progress {
@@ -112,6 +113,7 @@ impl Progress {
     }
 
     pub fn observe(&mut self, power: Option<Power>, mode: HostMode, now: Instant) {
+        self.first_seen.get_or_insert(now);
         self.placed_at = self.placed_at.or(self.binding.map(|_| now));
         self.in_service_since = (mode != HostMode::Maintenance).then(|| self.in_service_since.unwrap_or(now));
         if power == Some(Power::Off) {

@@ -178,8 +178,12 @@ fn repeated_failures_back_off_and_then_ask_for_another_host() {
 fn a_job_that_does_not_end_is_told_of_and_not_doubled() {
     let mut case = Case::placed();
     case.progress.running = Some(case.now);
-    assert_eq!(case.observe(plan).recheck, Some(case.now + SLOW_JOB));
-    let late = case.later(121).observe(plan);
+    let began = case.now;
+    assert_eq!(case.observe(plan), Plan { recheck: Some(began + FLEETING), ..Plan::default() });
+    let case = case.later(1);
+    assert_eq!(case.observe(plan).ready.unwrap().reason, Reason::Provisioning);
+    assert_eq!(case.observe(plan).recheck, Some(began + SLOW_JOB));
+    let late = case.later(120).observe(plan);
     assert!(late.step.is_none() && late.ready.unwrap().message.contains("over 2 minutes"));
 }
 

@@ -4,6 +4,8 @@ mod election;
 mod http;
 mod logging;
 mod options;
+mod scrapers;
+mod tls;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,10 +30,10 @@ pub async fn run(options: Options, connector: Arc<dyn Connector>) -> Result<()> 
     let (metrics, leading) = (Metrics::register(&mut registry), Gauge::<i64>::default());
     registry.register("leader", "1 while this replica runs the controllers", leading.clone());
     http::serve_health(&options.health_addr).await?;
-    http::serve_metrics(&options.metrics_addr, registry).await?;
 
     let client =
         Client::try_default().await.context("cannot configure the Kubernetes client; outside a pod, set KUBECONFIG")?;
+    http::serve_metrics(&options.metrics_addr, options.metrics_cert_dir.as_deref(), &client, registry).await?;
     let election =
         options.leader_elect.then(|| Arc::new(election::Election::new(client.clone(), &options.pod_namespace)));
     let lead = async {

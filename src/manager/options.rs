@@ -1,6 +1,7 @@
 //! The manager's flags.
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 use tracing::Level;
@@ -25,6 +26,9 @@ pub struct Options {
     /// Where to serve /metrics: host:port, :port, or 0 for nowhere
     #[arg(long, default_value = "0")]
     pub metrics_addr: String,
+    /// A folder with tls.crt and tls.key: serve /metrics over TLS, and only to those whom Kubernetes allows it
+    #[arg(long)]
+    pub metrics_cert_dir: Option<PathBuf>,
     #[arg(long, value_enum, default_value = "text")]
     pub log_format: LogFormat,
     /// error, warn, info, debug or trace

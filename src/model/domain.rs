@@ -88,6 +88,16 @@ impl Domain {
         self.owner.as_ref().is_some_and(|owner| owner.parked)
     }
 
+    /// The size to put its definition back to, if it has another. A tenant can write `bound`, so that never grows it.
+    pub fn size_to_restore(&self, bound: (u64, Bytes)) -> Option<(u64, Bytes)> {
+        let no_larger = (bound.0.min(self.defined_size.0), bound.1.min(self.defined_size.1));
+        Some(self.granted_size().unwrap_or(no_larger)).filter(|size| *size != self.defined_size)
+    }
+
+    pub fn granted_size(&self) -> Option<(u64, Bytes)> {
+        self.owner.as_ref()?.size
+    }
+
     pub fn is_for(&self, machine: &super::Key) -> bool {
         self.owner.as_ref().is_some_and(|owner| owner.machine == *machine)
     }
@@ -153,6 +163,13 @@ pub struct DomainSpec {
     pub seed_path: String,
     pub ignition_path: Option<String>,
     pub console_path: String,
+}
+
+impl DomainSpec {
+    pub fn owner(&self) -> Owner {
+        let size = Some((self.hardware.cpu, self.hardware.memory));
+        Owner { size, ..Owner::new(self.id.machine.clone(), &self.management_cluster) }
+    }
 }
 
 /// Bytes that must reach no log, event or condition.

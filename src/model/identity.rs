@@ -6,6 +6,8 @@ use std::fmt;
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
+use super::Bytes;
+
 /// A Kubernetes object's name. The namespace is empty for cluster-scoped kinds.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
@@ -44,11 +46,13 @@ pub struct Owner {
     pub scrubbed: bool,
     /// Stopped for its host's maintenance, and to be started after it.
     pub parked: bool,
+    /// The vCPUs and memory that placement granted. Not every stored domain has them.
+    pub size: Option<(u64, Bytes)>,
 }
 
 impl Owner {
     pub fn new(machine: Key, management_cluster: impl Into<String>) -> Self {
-        Self { machine, management_cluster: management_cluster.into(), scrubbed: false, parked: false }
+        Self { machine, management_cluster: management_cluster.into(), scrubbed: false, parked: false, size: None }
     }
 }
 
@@ -181,5 +185,31 @@ mod tests {
             assert!(id.hostname().len() <= 63 && !id.hostname().contains('.'));
             assert!(hostnames.insert(id.hostname()));
         }
+    }
+
+    #[test]
+    fn any_two_machines_get_distinct_plain_names() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut label = |longest| {
+            let middle: String = (0..random.usize(..longest))
+                .map(|_| random.choice("ab0-.".as_bytes()).map(|c| *c as char).unwrap())
+                .collect();
+            format!("a{middle}z")
+        };
+        let (mut machines, mut prefixes) = (HashSet::new(), HashSet::new());
+        for _ in 0..2000 {
+            let id = id(&label(61), &label(251));
+            let (hostname, volume) = (id.hostname(), id.volume_name(VolumeRole::Data("etcd")));
+            assert!(hostname.len() <= 63 && !hostname.contains('.') && !hostname.ends_with('-'), "{hostname}");
+            assert!(id.domain_name().len() <= 113 && volume.len() <= 255 && volume_owner(&volume) == Some(id.uuid));
+            assert_eq!(prefixes.insert(id.volume_prefix()), machines.insert(id.machine));
+        }
+    }
+
+    #[test]
+    fn a_fuzzed_volume_name_has_an_owner_only_if_it_holds_its_uuid() {
+        crate::fuzz::text_mutations(&[&id("a", "b").volume_name(VolumeRole::Root)], |name| {
+            assert!(volume_owner(name).is_none_or(|uuid| name.to_lowercase().starts_with(&format!("capi-{uuid}-"))));
+        });
     }
 }

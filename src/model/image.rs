@@ -82,4 +82,12 @@ mod tests {
         assert_eq!(Image::whole_copy(&copy, std::slice::from_ref(&copy)), None);
         assert_eq!(Image::whole_copy(&copy, &[marker]), None);
     }
+
+    #[test]
+    fn a_fuzzed_marker_vouches_only_for_the_copy_that_it_is_named_after() {
+        let marker = Image { format: "raw".into(), size: Bytes(1) }.marker_for(&copy_name("a", "b"));
+        crate::fuzz::text_mutations(&[&marker], |name| {
+            assert!(Image::from_marker(name).is_none_or(|(copy, _)| name.starts_with(&format!("{copy}{MARKER}"))));
+        });
+    }
 }

@@ -254,4 +254,14 @@ mod tests {
         assert_eq!(Bytes::gib(14).times("1.5".parse().unwrap()), Bytes::gib(21));
         assert_eq!(Bytes(u64::MAX).times(Quantity::whole(2)), Bytes(u64::MAX));
     }
+
+    #[test]
+    fn fuzzed_text_that_the_schema_admits_is_read_and_prints_as_the_same_number() {
+        let schema = regex::Regex::new(PATTERN).unwrap();
+        crate::fuzz::text_mutations(&["8Gi", "1.5", "+.5Ki", "12e3", "1500m", "8E"], |text| {
+            let read = text.parse::<Quantity>();
+            assert!(read.is_ok() || text.len() > 24 || !schema.is_match(text));
+            read.into_iter().for_each(|quantity| assert_eq!(quantity.to_string().parse(), Ok(quantity)));
+        });
+    }
 }

@@ -57,6 +57,7 @@ impl<'a> Search<'a> {
             let root_size = best.map_or(spec.root_disk.size_for(Bytes(0)), |host| host.root_size(self.demand));
             let storage = root_size + spec.data_disks.iter().map(|disk| disk.size.rounded_up_to_mib()).sum();
             let more = Tally::of(
+                1,
                 size.vcpus(),
                 size.ram(),
                 storage,

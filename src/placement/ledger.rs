@@ -1,6 +1,7 @@
 //! Who holds room where: bindings, and reservations whose write has not settled.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::AddAssign;
 use std::sync::Arc;
 
 use crate::api::{Binding, LibvirtQuota, Resolved};
@@ -22,6 +23,20 @@ pub struct Holding {
     pub peer: Option<Peer>,
     /// False for room kept for a rollout's next machine.
     pub is_machine: bool,
+    /// This scheduler gave the room, so the binding is no mere claim.
+    pub is_granted: bool,
+}
+
+impl Holding {
+    /// Room for a machine that does not exist yet.
+    pub fn kept(binding: Arc<Binding>) -> Self {
+        Self { binding, peer: None, is_machine: false, is_granted: true }
+    }
+
+    /// Takes no room, and keeps the binding's domain from taking any.
+    pub fn weightless(binding: &Binding) -> Self {
+        Self::kept(Arc::new(Binding { resolved: None, ..binding.clone() }))
+    }
 }
 
 /// What a namespace takes, by the names that a LibvirtQuota uses.
@@ -30,14 +45,16 @@ pub struct Tally(BTreeMap<String, u128>);
 
 impl Tally {
     pub fn of(
+        machines: u64,
         cpu: u64,
         memory: Bytes,
         storage: Bytes,
         devices: impl Iterator<Item = (impl AsRef<str>, usize)>,
     ) -> Self {
-        let amounts = [("cpu", cpu), ("memory", memory.0), ("storage", storage.0), ("machines", 1)];
-        let mut tally = Self(amounts.map(|(name, amount)| (name.to_owned(), amount.into())).into());
-        for (name, count) in devices {
+        let amounts = [("cpu", cpu), ("memory", memory.0), ("storage", storage.0), ("machines", machines)];
+        let taken = amounts.into_iter().filter(|(_, amount)| *amount > 0);
+        let mut tally = Self(taken.map(|(name, amount)| (name.to_owned(), amount.into())).collect());
+        for (name, count) in devices.filter(|(_, count)| *count > 0) {
             *tally.0.entry(format!("devices/{}", name.as_ref())).or_default() += count as u128;
         }
         tally
@@ -45,7 +62,7 @@ impl Tally {
 
     fn of_binding(resolved: &Resolved) -> Self {
         let devices = resolved.devices.iter().map(|device| (&device.name, 1));
-        Self::of(resolved.cpu, resolved.memory, resolved.disks().map(|disk| disk.size).sum(), devices)
+        Self::of(1, resolved.cpu, resolved.memory, resolved.disks().map(|disk| disk.size).sum(), devices)
     }
 
     pub fn get(&self, resource: &str) -> u64 {
@@ -54,6 +71,10 @@ impl Tally {
 
     pub fn text(resource: &str, amount: u64) -> String {
         if matches!(resource, "memory" | "storage") { Bytes(amount).to_string() } else { amount.to_string() }
+    }
+
+    pub fn passes(&self, quota: &LibvirtQuota) -> bool {
+        quota.spec.hard.iter().any(|(resource, limit)| self.get(resource) > limit.floor())
     }
 
     /// The first limit that `more` would pass, in words.
@@ -69,9 +90,17 @@ impl Tally {
     }
 }
 
+impl AddAssign<&Self> for Tally {
+    fn add_assign(&mut self, more: &Self) {
+        for (resource, amount) in &more.0 {
+            *self.0.entry(resource.clone()).or_default() += amount;
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Ledger {
-    host_of: HashMap<Key, String>,
+    host_of: BTreeMap<Key, String>,
     by_host: HashMap<String, BTreeMap<Key, Holding>>,
     by_namespace: HashMap<String, Tally>,
 }
@@ -83,6 +112,11 @@ impl Ledger {
 
     pub fn on(&self, host: &str) -> Option<&BTreeMap<Key, Holding>> {
         self.by_host.get(host)
+    }
+
+    pub fn hosts_of(&self, namespace: &str) -> BTreeSet<String> {
+        let from_first = self.host_of.range(Key::new(namespace, "")..);
+        from_first.take_while(|(key, _)| key.namespace == namespace).map(|(_, host)| host.clone()).collect()
     }
 
     pub fn tally(&self, namespace: &str) -> Tally {

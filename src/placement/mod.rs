@@ -7,6 +7,7 @@ mod filter;
 mod ledger;
 mod room;
 mod scheduler;
+mod usage;
 pub mod zones;
 
 use std::collections::BTreeMap;
@@ -16,8 +17,9 @@ pub use demand::Demand;
 pub use explain::SURGE_ADVICE;
 pub use filter::{LEAST_FREE_SPACE, Obstacle, network_obstacle, pool_obstacle};
 pub use ledger::{Peer, Tally};
-pub use room::{HostView, Usage};
+pub use room::HostView;
 pub use scheduler::{Changes, MachineFacts, Request, Scheduler};
+pub use usage::Usage;
 
 use crate::api::{LibvirtImage, LibvirtInstanceType, LibvirtQuota, Object};
 

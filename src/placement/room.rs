@@ -1,80 +1,10 @@
-//! How much of a host is taken, and how much is left.
+//! How much of a host is left.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::ledger::{Holding, Peer};
-use crate::api::{DeviceUnit, HostDevice, LibvirtHost, LibvirtInstanceTypeSpec};
-use crate::model::{Bytes, Inventory, Key, Link};
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Usage {
-    pub machines: usize,
-    pub cpu: u64,
-    pub memory: Bytes,
-    /// By libvirt's name for the pool. Thin disks count at their full size.
-    pub storage: BTreeMap<String, Bytes>,
-    pub pci_addresses: BTreeSet<String>,
-    pub(super) peers: Vec<Peer>,
-}
-
-impl Usage {
-    /// Every holding, and every other domain that runs or is set to autostart.
-    pub(super) fn of(holdings: Option<&BTreeMap<Key, Holding>>, inventory: Option<&Inventory>) -> Self {
-        let mut usage = Self::default();
-        let mut counted = BTreeSet::new();
-        for (key, holding) in holdings.into_iter().flatten() {
-            // A binding that merely copies a domain's UUID must not hide that domain.
-            let domain = inventory
-                .and_then(|inventory| inventory.domains.get(&holding.binding.uuid))
-                .filter(|domain| domain.is_for(key));
-            counted.extend(domain.map(|_| holding.binding.uuid));
-            let Some(resolved) = &holding.binding.resolved else { continue };
-            let (cpu, memory) = domain.map_or((0, Bytes(0)), |domain| (domain.cpu, domain.memory));
-            usage.add(
-                resolved.cpu.max(cpu),
-                resolved.memory.max(memory),
-                resolved.disks().map(|disk| (&disk.pool, disk.size)),
-            );
-            usage.pci_addresses.extend(resolved.pci_addresses().cloned());
-            usage.machines += usize::from(holding.is_machine);
-            usage.peers.extend(holding.peer);
-        }
-        for (uuid, domain) in inventory.into_iter().flat_map(|inventory| &inventory.domains) {
-            if domain.takes_room() && !counted.contains(uuid) {
-                usage.add(domain.cpu, domain.memory, domain.disks.iter().map(|disk| (&disk.pool, disk.size)));
-                usage.pci_addresses.extend(domain.pci_addresses.iter().cloned());
-            }
-        }
-        usage
-    }
-
-    fn add<'a>(&mut self, cpu: u64, memory: Bytes, disks: impl Iterator<Item = (&'a String, Bytes)>) {
-        self.cpu = self.cpu.saturating_add(cpu);
-        self.memory += memory;
-        for (pool, size) in disks {
-            *self.storage.entry(pool.clone()).or_default() += size;
-        }
-    }
-
-    pub fn in_pool(&self, pool: &str) -> Bytes {
-        self.storage.get(pool).copied().unwrap_or_default()
-    }
-
-    pub fn free_units<'a>(&self, device: &'a HostDevice) -> impl Iterator<Item = &'a DeviceUnit> {
-        device.units.iter().filter(|unit| {
-            unit.pci_addresses.iter().all(|address| !self.pci_addresses.contains(&address.to_lowercase()))
-        })
-    }
-
-    /// The machines here that `peer` should keep away from. Those on their way out do not count, or a rollout would deadlock.
-    pub(super) fn rivals_of(&self, peer: Option<Peer>) -> usize {
-        let is_rival = |other: &&Peer| {
-            peer.is_some_and(|peer| (peer.group, peer.revision) == (other.group, other.revision) && !other.outgoing)
-        };
-        self.peers.iter().filter(is_rival).count()
-    }
-}
+use super::Usage;
+use crate::api::{HostDevice, LibvirtHost, LibvirtInstanceTypeSpec};
+use crate::model::{Bytes, Link};
 
 /// A host as placement sees it.
 #[derive(Clone, Debug, PartialEq)]

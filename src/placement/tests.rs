@@ -394,3 +394,62 @@ fn no_history_overfills_a_host_or_leaves_a_machine_waiting_beside_room() {
         }
     }
 }
+
+#[test]
+fn a_binding_that_placement_would_never_give_takes_only_the_room_of_its_domain() {
+    let closed = json!({"allowedNamespaces": {}});
+    let device = |extra| json!({"devices": [merged(json!({"name": "l4", "units": [{"pciAddresses": ["0000:65:00.0"]}]}), extra)]});
+    let pool = json!({"storagePools": [merged(json!({"name": "default", "pool": "default"}), closed.clone())]});
+    let cases = [
+        (device(json!({})), json!({}), 1),
+        (device(json!({})), json!({"memory": "512Mi"}), 0),
+        (merged(device(json!({})), closed.clone()), json!({}), 0),
+        (merged(device(json!({})), pool), json!({}), 0),
+        (device(closed), json!({}), 0),
+    ];
+    for (host, quota, counted_gib) in cases {
+        let mut world = World::new(&[]);
+        world.host("a", device(json!({})), inventory("a", 8));
+        let binding = world.set("m", wants(json!({"instanceType": "gpu"}))).binding("m");
+        world.set("m", MachineFacts { binding: Some(binding.clone()), is_settled: true, ..MachineFacts::default() });
+        world.scheduler.set_tenant("team", Some(Tenant { namespace: "team".into(), labels: None }));
+        world.quota(quota);
+        let mut taken = |inventory| {
+            world.host("a", host.clone(), inventory);
+            world.verdict("m");
+            world.scheduler.host("a").unwrap().usage.memory
+        };
+        assert_eq!(taken(inventory("a", 8)), Bytes::gib(counted_gib), "{host}");
+        let mut own = foreign_domain(1, Power::Off, false);
+        Arc::make_mut(&mut own).owner = Some(Owner::new(key("m"), ""));
+        assert_eq!(taken(Inventory { domains: [(binding.uuid, own)].into(), ..inventory("a", 8) }), Bytes::gib(1));
+    }
+}
+
+#[test]
+fn no_history_of_forged_sizes_and_dropped_objects_takes_a_namespace_past_its_quota() {
+    for seed in 0..200 {
+        let (mut random, mut host, mut world) =
+            (fastrand::Rng::with_seed(seed), inventory("a", 64), World::new(&[("a", 64)]));
+        world.quota(json!({"memory": "6Gi"}));
+        let mut placed: Vec<(String, Binding)> = Vec::new();
+        for step in 0..20 {
+            let name = format!("m{step}");
+            let Some(Verdict::Granted(binding)) = world.set(&name, wants(json!({}))).verdict(&name) else {
+                world.set(&name, None);
+                let (victim, mut binding) = random.choice(&placed).unwrap().clone();
+                binding.resolved.as_mut().unwrap().memory = Bytes::mib(random.u64(16..4096));
+                let forged =
+                    MachineFacts { binding: Some(Arc::new(binding)), is_settled: true, ..MachineFacts::default() };
+                world.set(&victim, random.bool().then_some(forged));
+                continue;
+            };
+            let mut domain = foreign_domain(2, random.choice([Power::Running, Power::Off]).unwrap(), false);
+            Arc::make_mut(&mut domain).owner = Some(Owner::new(key(&name), ""));
+            host.domains.insert(binding.uuid, domain);
+            world.host("a", json!({}), host.clone());
+            placed.push((name, Binding::clone(&binding)));
+        }
+        assert_eq!(host.domains.len(), 3, "seed {seed}");
+    }
+}

@@ -84,7 +84,7 @@ fn check_domains(host: &dyn Hypervisor, virtualization: Virtualization) {
     command(ShutDown).unwrap();
     expect(Power::Running, true, true);
 
-    assert_eq!(domain().unwrap().owner, Some(Owner::new(machine.clone(), "here")));
+    assert_eq!(domain().unwrap().owner, Some(Owner { size: Some((1, memory)), ..Owner::new(machine.clone(), "here") }));
     let owner = Owner { scrubbed: true, parked: true, ..Owner::new(machine, "there") };
     command(Stamp(owner.clone())).and_then(|()| command(Resize { cpu: 2, memory: Bytes::mib(96) })).unwrap();
     let sizes = || domain().map(|domain| ((domain.cpu, domain.memory), domain.defined_size)).unwrap();

@@ -13,6 +13,7 @@ use capi_libvirt::model::*;
 
 pub const POOL: &str = "default";
 pub const GOLDEN: &str = "golden.qcow2";
+pub const BOOTED: &[u8] = b"Cloud-init v. 1 finished at noon\n";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -35,6 +36,8 @@ pub struct State {
     /// Domains whose guest has run.
     pub booted: BTreeSet<Uuid>,
     pub pool_inactive: bool,
+    /// For thousands of machines: uploads are not kept, and every guest has booted and has an address.
+    pub is_hollow: bool,
     pub changes: usize,
     /// Strikes the change with this number.
     pub fault: Option<(usize, Fault)>,
@@ -120,7 +123,7 @@ impl Hypervisor for ModelHost {
                 name: spec.id.domain_name(),
                 state: host.domains.get(&spec.id.uuid).map_or(off, |existing| existing.state),
                 cause: None,
-                owner: Some(Owner::new(spec.id.machine.clone(), &spec.management_cluster)),
+                owner: Some(spec.owner()),
                 cpu: spec.hardware.cpu,
                 memory: spec.hardware.memory,
                 defined_size: (spec.hardware.cpu, spec.hardware.memory),
@@ -138,7 +141,7 @@ impl Hypervisor for ModelHost {
         self.change(move |host| {
             let Some(domain) = host.domains.get_mut(&uuid) else { return refused("no such domain") };
             let has_files =
-                domain.files.iter().all(|path| host.volumes.values().any(|(volume, _)| volume.file.path == *path));
+                domain.files.iter().all(|path| host.volumes.contains_key(path.trim_start_matches("/pool/")));
             match (command, domain.state.power) {
                 (DomainCommand::StartPaused, Power::Off) if has_files => {
                     (domain.state.power, (domain.cpu, domain.memory)) = (Power::Paused, domain.defined_size);
@@ -162,8 +165,9 @@ impl Hypervisor for ModelHost {
         })
     }
 
-    fn addresses(&self, _: Uuid, _: AddressSource) -> HostResult<Vec<SeenAddress>> {
-        Ok(Vec::new())
+    fn addresses(&self, uuid: Uuid, _: AddressSource) -> HostResult<Vec<SeenAddress>> {
+        let mac = VmId { uuid, machine: Key::default() }.mac("eth0");
+        Ok(Vec::from_iter(self.0.lock().is_hollow.then(|| SeenAddress { mac, ip: [192, 0, 2, 1].into(), prefix: 24 })))
     }
 
     fn networks(&self) -> HostResult<BTreeMap<String, Network>> {
@@ -212,7 +216,8 @@ impl Hypervisor for ModelHost {
                 VolumeSpec::CopyOf { size, .. } => ("qcow2", *size, None),
             };
             let created = Volume { file: file(&volume.name, format), capacity, backing: backing.into_iter().collect() };
-            host.volumes.insert(volume.name.clone(), (created, Vec::new()));
+            let is_console = host.is_hollow && volume.name.ends_with("console.log");
+            host.volumes.insert(volume.name.clone(), (created, if is_console { BOOTED.to_vec() } else { Vec::new() }));
             Ok(())
         })
     }
@@ -221,7 +226,11 @@ impl Hypervisor for ModelHost {
         let (name, mut bytes) = (volume.name.clone(), Vec::new());
         data.read_to_end(&mut bytes).unwrap();
         self.change(move |host| {
-            let Some((_, content)) = host.volumes.get_mut(&name) else { return refused("no such volume") };
+            let Some((volume, content)) = host.volumes.get_mut(&name) else { return refused("no such volume") };
+            if host.is_hollow {
+                volume.capacity = Bytes(bytes.len() as u64);
+                return Ok(());
+            }
             let mut cursor = Cursor::new(content);
             cursor.set_position(offset);
             cursor.write_all(&bytes).or_else(|error| refused(&error.to_string()))
@@ -237,7 +246,8 @@ impl Hypervisor for ModelHost {
     }
 
     fn volume_length(&self, volume: &VolumeRef) -> HostResult<u64> {
-        self.read_volume(volume, 0, u64::MAX).map(|content| content.len() as u64)
+        let raw_size = self.volume(volume)?.filter(|found| found.file.format == "raw").map_or(0, |raw| raw.capacity.0);
+        self.read_volume(volume, 0, u64::MAX).map(|content| raw_size.max(content.len() as u64))
     }
 
     fn delete_volume(&self, volume: &VolumeRef) -> HostResult<()> {

@@ -110,4 +110,23 @@ mod tests {
             assert!(error.contains(words) && !error.contains("hunter2"), "{error}");
         }
     }
+
+    #[test]
+    fn a_fuzzed_file_gives_named_objects_or_an_error() {
+        let list = r#"{"kind": "List", "items": [{"kind": "A", "metadata": {"name": "a"}}, null]}"#;
+        crate::fuzz::mutations(
+            &[CLEAN.as_bytes(), list.as_bytes(), b"a: &a [1]\nkind: *a\n", b"\xff\xfek\0:\0"],
+            |file| {
+                let objects = parse(file).unwrap_or_default();
+                assert!(
+                    objects.iter().all(|object| object["kind"].is_string() && object["metadata"]["name"].is_string())
+                );
+            },
+        );
+    }
+
+    #[test]
+    fn a_file_without_end_is_refused_at_the_limit() {
+        assert_eq!(parse(io::repeat(b' ')).unwrap_err().to_string(), "it is larger than 32 MiB");
+    }
 }

@@ -1,33 +1,33 @@
-//! All that creating a VM takes, gathered before the job is queued.
+//! All that creating a VM takes, gathered just before the job runs.
 
-use anyhow::{Context as _, Result};
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 
 use super::addresses;
-use crate::api::{Binding, BoundDisk, BoundInterface, CloneMode, Finding, Reason, Resolved, Tpm};
+use crate::api::{
+    BoundDisk, BoundInterface, CloneMode, Finding, LibvirtMachine, LibvirtMachineSpec, Reason, Resolved, Tpm,
+};
 use crate::controllers::{Context, with_deadline};
 use crate::fleet::job::{Blueprint, DiskPlan};
 use crate::guest::{self, BootstrapData, BootstrapFormat, GuestInterface, GuestRoute, MetaData};
-use crate::lifecycle::Observed;
+use crate::lifecycle::{Family, Job};
 use crate::model::{Attachment, Hardware, Key, Nic, Sensitive, VmId};
 
-/// The inner error is something to wait for or for the user to mend.
+/// The error is something to wait for or for the user to mend.
 pub async fn gather(
     context: &Context,
-    seen: &Observed<'_>,
-    vm: &VmId,
-    binding: &Binding,
-) -> Result<Result<Blueprint, Finding>> {
-    let name = match seen.family.bootstrap_secret() {
-        Ok(name) => name,
-        Err(waiting) => return Ok(Err(waiting)),
-    };
+    job: &Job,
+    machine: &LibvirtMachine,
+    family: &Family,
+) -> Result<Blueprint, Finding> {
+    let failed = |cause: String| Finding::not_ready(Reason::ProvisioningFailed, cause);
+    let name = family.bootstrap_secret()?;
     // Read by name and never cached: there may be thousands, and each holds a cluster's keys.
-    let secrets = Api::<Secret>::namespaced(context.client.clone(), &vm.machine.namespace);
-    let secret = with_deadline(secrets.get_opt(name)).await.context("reading the bootstrap Secret")?;
-    let resolved = binding.resolved.as_ref().context("the binding was never resolved")?;
-    Ok(bootstrap_data(name, secret).and_then(|bootstrap| assemble(context, seen, vm, binding, resolved, &bootstrap)))
+    let secrets = Api::<Secret>::namespaced(context.client.clone(), &job.vm.machine.namespace);
+    let secret = with_deadline(secrets.get_opt(name)).await;
+    let secret = secret.map_err(|error| failed(format!("reading the bootstrap Secret: {error:#}")))?;
+    let resolved = job.binding.resolved.as_ref().ok_or_else(|| failed("the binding was never resolved".into()))?;
+    assemble(context, job, &machine.spec, family, resolved, &bootstrap_data(name, secret)?)
 }
 
 fn bootstrap_data(name: &str, secret: Option<Secret>) -> Result<BootstrapData, Finding> {
@@ -49,21 +49,20 @@ fn bootstrap_data(name: &str, secret: Option<Secret>) -> Result<BootstrapData, F
 
 fn assemble(
     context: &Context,
-    seen: &Observed<'_>,
-    vm: &VmId,
-    binding: &Binding,
+    Job { vm, binding, .. }: &Job,
+    spec: &LibvirtMachineSpec,
+    family: &Family,
     resolved: &Resolved,
     bootstrap: &BootstrapData,
 ) -> Result<Blueprint, Finding> {
-    let spec = &seen.machine.spec;
     let meta_data = MetaData {
         id: vm.clone(),
         hostname: vm.hostname(),
         zone: resolved.zone.clone(),
         host: binding.host.clone(),
         instance_type: binding.instance_type.clone(),
-        control_plane_endpoint_host: seen.family.endpoint_host().unwrap_or_default(),
-        kubernetes_version: seen.family.owner.as_ref().and_then(|owner| owner.spec.version.clone()),
+        control_plane_endpoint_host: family.endpoint_host().unwrap_or_default(),
+        kubernetes_version: family.owner.as_ref().and_then(|owner| owner.spec.version.clone()),
     };
     let interfaces: Vec<_> = resolved
         .interfaces

@@ -8,7 +8,7 @@ use anyhow::{Context as _, Result};
 use kube::ResourceExt;
 
 use super::{blueprint, family, tombstone_of};
-use crate::api::{DEFAULT, LibvirtMachine};
+use crate::api::{Binding, DEFAULT, LibvirtMachine, Object};
 use crate::controllers::Context;
 use crate::controllers::events::Note;
 use crate::fleet::Lane;
@@ -16,7 +16,7 @@ use crate::fleet::job::{Eraser, JobError, JobResult, Operator};
 use crate::guest;
 use crate::hypervisor::{DomainCommand, Hypervisor};
 use crate::lifecycle::{Glimpse, Job, Observed, Outcome, Task};
-use crate::model::{Key, Link, VolumeRole};
+use crate::model::{Inventory, Key, Link, VmId, VolumeRole};
 
 type Work = Box<dyn FnOnce(&Operator<'_>) -> JobResult<Outcome> + Send>;
 
@@ -31,30 +31,64 @@ fn done(job: impl FnOnce(&Operator<'_>) -> JobResult + Send + 'static) -> Work {
     Box::new(|operator| job(operator).map(|()| Outcome::Done))
 }
 
-pub async fn submit(context: &Arc<Context>, seen: &Observed<'_>, task: Task) -> Result<()> {
+pub fn submit(context: &Arc<Context>, seen: &Observed<'_>, task: Task) -> Result<()> {
     let (claim, binding) =
         seen.claim().zip(seen.machine.spec.binding.as_ref()).context("the machine has no binding")?;
     let inventory = seen.link.and_then(Link::inventory);
     let (session, inventory) =
         context.fleet.session(&binding.host).zip(inventory).context("the host is not connected")?;
     let job = Job { task, vm: claim.id.clone(), uid: seen.machine.uid(), binding: binding.clone() };
-    let ticket = Ticket { context: context.clone(), job };
+    let ticket = Arc::new(Ticket { context: context.clone(), job });
+    let work = work_for(task, seen, &claim.id, binding, inventory);
+    let (machine, family) = (seen.machine.key(), seen.family.clone());
+    if let Some(progress) = context.progress.lock().get_mut(&claim.id.machine) {
+        progress.running = Some(seen.now);
+    }
+    let (lane, subject) = if matches!(task, Task::FindAddresses | Task::WatchBoot) {
+        (Lane::Background, None)
+    } else {
+        (Lane::Normal, Some(binding.uuid))
+    };
+    let host_uuid = inventory.facts.uuid;
+    tokio::spawn(async move {
+        let (work, _place) = match work {
+            Some(work) => (work, None),
+            None => {
+                let place = session.front_of_queue().await;
+                let Some(machine) = ticket.context.cache.machines.get(&machine) else {
+                    return ticket.finish(Outcome::Withdrawn);
+                };
+                match blueprint::gather(&ticket.context, &ticket.job, &machine, &family).await {
+                    Ok(blueprint) => (done(move |operator| operator.create(&blueprint)), place),
+                    Err(finding) => return ticket.finish(Outcome::Blocked(finding)),
+                }
+            }
+        };
+        let holder = ticket.clone();
+        let job = move |host: &dyn Hypervisor| work(&Operator { host, claim: &claim, permit: &|| holder.is_valid() });
+        let result = session.run(host_uuid, lane, subject, job).await;
+        ticket.finish(
+            match result.unwrap_or_else(|error| Err(JobError::Failed { step: "reaching the host", error })) {
+                Ok(outcome) => outcome,
+                Err(JobError::Withdrawn) => Outcome::Withdrawn,
+                Err(error) => Outcome::Failed { cause: error.to_string(), leaves_doubt: error.leaves_doubt() },
+            },
+        );
+    });
+    Ok(())
+}
+
+/// `None` for a creation, whose work needs the bootstrap data.
+fn work_for(task: Task, seen: &Observed<'_>, vm: &VmId, binding: &Binding, inventory: &Inventory) -> Option<Work> {
     // A binding written by hand names no pools.
     let pools: BTreeSet<_> = binding.resolved.as_ref().map_or_else(
         || inventory.pools.keys().filter(|name| inventory.pool(name).is_some()).cloned().collect(),
         |resolved| resolved.pools(),
     );
-    let macs =
-        || seen.machine.spec.interfaces().iter().map(|interface| claim.id.mac(&interface.name)).collect::<Vec<_>>();
+    let macs = || seen.machine.spec.interfaces().iter().map(|interface| vm.mac(&interface.name)).collect::<Vec<_>>();
     let size = binding.resolved.as_ref().map(|resolved| (resolved.cpu, resolved.memory));
-    let work: Work = match task {
-        Task::Create => match blueprint::gather(context, seen, &claim.id, binding).await? {
-            Ok(blueprint) => done(move |operator| operator.create(&blueprint)),
-            Err(finding) => {
-                ticket.finish(Outcome::Blocked(finding));
-                return Ok(());
-            }
-        },
+    Some(match task {
+        Task::Create => return None,
         Task::Start => done(move |operator| operator.start(size)),
         Task::Mend => done(move |operator| operator.mend(size)),
         Task::ShutDown => done(|operator| operator.park(&DomainCommand::ShutDown)),
@@ -82,29 +116,7 @@ pub async fn submit(context: &Arc<Context>, seen: &Observed<'_>, task: Task) -> 
             let endpoint = seen.family.endpoint_host().and_then(|host| host.parse().ok());
             Box::new(move |operator| operator.find_addresses(&macs, endpoint).map(Outcome::Found))
         }
-    };
-    if let Some(progress) = context.progress.lock().get_mut(&claim.id.machine) {
-        progress.running = Some(seen.now);
-    }
-    let (lane, subject) = if matches!(task, Task::FindAddresses | Task::WatchBoot) {
-        (Lane::Background, None)
-    } else {
-        (Lane::Normal, Some(binding.uuid))
-    };
-    let host_uuid = inventory.facts.uuid;
-    tokio::spawn(async move {
-        let holder = ticket.clone();
-        let job = move |host: &dyn Hypervisor| work(&Operator { host, claim: &claim, permit: &|| holder.is_valid() });
-        let result = session.run(host_uuid, lane, subject, job).await;
-        ticket.finish(
-            match result.unwrap_or_else(|error| Err(JobError::Failed { step: "reaching the host", error })) {
-                Ok(outcome) => outcome,
-                Err(JobError::Withdrawn) => Outcome::Withdrawn,
-                Err(error) => Outcome::Failed { cause: error.to_string(), leaves_doubt: error.leaves_doubt() },
-            },
-        );
-    });
-    Ok(())
+    })
 }
 
 fn step_note(task: Task) -> Option<Note> {
@@ -121,7 +133,6 @@ fn step_note(task: Task) -> Option<Note> {
     })
 }
 
-#[derive(Clone)]
 struct Ticket {
     context: Arc<Context>,
     job: Job,

@@ -4,10 +4,11 @@ mod addresses;
 mod blueprint;
 mod jobs;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::json;
@@ -24,6 +25,8 @@ use crate::api::{
 use crate::cache::Cache;
 use crate::lifecycle::{self, Family, Mode, Observed, Step};
 use crate::model::Key;
+
+const MOST_STRAYS: usize = 100;
 
 pub fn family(cache: &Cache, machine: &LibvirtMachine) -> Family {
     let cluster = cache.cluster_of(machine).and_then(|key| cache.capi_clusters.get(&key));
@@ -99,8 +102,8 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
         None => Ok(()),
     };
     let ready = match (&result, plan.ready) {
-        // The step was a write, whose answer brings another pass at once.
-        (Ok(()), None) if plan.step.is_some() => return Ok(None),
+        // The step's result brings another pass.
+        (Ok(()), None) if plan.step.is_some() => return Ok(plan.recheck),
         (Err(error), _) if !is_stale(error) && machine.is_deleting() => {
             Some(Finding::not_ready(Reason::Deleting, format!("{error:#}")))
         }
@@ -131,7 +134,7 @@ async fn take(context: &Arc<Context>, seen: &Observed<'_>, step: &Step) -> Resul
         }
         Step::ClaimAddresses => addresses::claim(context, seen).await.context("claiming addresses"),
         Step::OwnClaims => addresses::own(context, machine).await.context("repairing the address claims' owner"),
-        Step::Run(task) => jobs::submit(context, seen, *task).await,
+        Step::Run(task) => jobs::submit(context, seen, *task),
         Step::Shun => {
             if let Some((progress, binding)) =
                 context.progress.lock().get_mut(&machine.key()).zip(machine.spec.binding.as_ref())
@@ -171,10 +174,23 @@ async fn take(context: &Arc<Context>, seen: &Observed<'_>, step: &Step) -> Resul
 
 async fn bury(context: &Context, machine: &LibvirtMachine) -> Result<()> {
     let spec = LibvirtTombstoneSpec::of(machine).context("the machine has no binding that was resolved")?;
+    ensure!(
+        !has_too_many_strays(&context.cache, &spec),
+        "{MOST_STRAYS} LibvirtTombstones of this namespace are for hosts that are not registered; delete those"
+    );
     context.create::<LibvirtTombstone>(None, json!({"metadata": {"name": spec.vm().tag()}, "spec": spec})).await?;
     let message = format!("gave up {} on {}; a LibvirtTombstone removes whatever is there", spec.uuid, spec.host);
     context.events.tell(machine, Note::warning("Abandoned", message));
     Ok(())
+}
+
+/// A tombstone for a made-up host never ends, and a tenant can write any number of bindings.
+fn has_too_many_strays(cache: &Cache, new: &LibvirtTombstoneSpec) -> bool {
+    let hosts: HashSet<_> = cache.hosts.all().iter().filter_map(|host| host.status.as_ref()?.host_uuid).collect();
+    let is_stray = |each: &LibvirtTombstoneSpec| {
+        each.machine_namespace == new.machine_namespace && !hosts.contains(&each.host_uuid)
+    };
+    is_stray(new) && cache.tombstones.all().iter().filter(|each| is_stray(&each.spec)).count() >= MOST_STRAYS
 }
 
 /// An address is free again only once its VM is proven gone. Until then the tombstone keeps it.

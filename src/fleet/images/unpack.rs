@@ -96,3 +96,36 @@ pub fn qcow2_size(head: &[u8]) -> Result<Option<Bytes>> {
     ensure!(field(32, 4)? == 0, "the qcow2 is encrypted");
     Ok(Some(Bytes(field(24, 8)?)))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_fuzzed_header_is_taken_for_a_qcow2_that_names_another_file() {
+        let mut header = [&b"QFI\xfb\0\0\0\x03"[..], &[0; 16], &[0, 0, 0, 0, 1, 0, 0, 0]].concat();
+        header.resize(600, 0);
+        assert_eq!(qcow2_size(&header[..512]).unwrap(), Some(Bytes::mib(16)));
+        crate::fuzz::mutations(&[&header], |image| {
+            if let Ok(Some(_)) = qcow2_size(&peek(image).unwrap().0) {
+                assert!(image[8..16] == [0; 8] && (image[7] == 2 || image[79] & 4 == 0));
+            }
+        });
+    }
+
+    #[test]
+    fn a_fuzzed_layer_gives_one_disk_at_most() {
+        let (mut archive, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_ustar());
+        header.set_size(4);
+        archive.append_data(&mut header, "disk/os", &b"disk"[..]).unwrap();
+        let layer = archive.into_inner().unwrap();
+        crate::fuzz::mutations(&[&layer, &zstd::encode_all(&layer[..], 1).unwrap()], |layer| {
+            let mut disks = 0;
+            let found = disk_in_layer(layer, &mut |disk| {
+                disks += 1;
+                Ok(io::copy(&mut disk.take(1 << 20), &mut io::sink()).map(drop)?)
+            });
+            assert!(found.map_or(disks <= 1, |found| disks == u8::from(found)));
+        });
+    }
+}

@@ -43,7 +43,7 @@ impl Operator<'_> {
 
     fn resize(&self, domain: &Domain, size: Size) -> JobResult {
         // Defining a domain that was undefined while it ran would bring it back.
-        match size.filter(|size| *size != domain.defined_size && domain.state.persistent) {
+        match size.filter(|_| domain.state.persistent).and_then(|bound| domain.size_to_restore(bound)) {
             Some((cpu, memory)) => self.command("restoring the domain's size", &DomainCommand::Resize { cpu, memory }),
             None => Ok(()),
         }

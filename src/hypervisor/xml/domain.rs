@@ -1,9 +1,7 @@
 //! A machine's domain definition.
 
 use super::{Element, METADATA_URI, owner_element};
-use crate::model::{
-    Architecture, Attachment, Disk, DiskFile, DomainSpec, Firmware, Hardware, Nic, Owner, Virtualization,
-};
+use crate::model::{Architecture, Attachment, Disk, DiskFile, DomainSpec, Firmware, Hardware, Nic, Virtualization};
 
 /// Where Fedora CoreOS and Flatcar look for their configuration.
 const IGNITION_KEYS: [&str; 2] = ["opt/com.coreos/config", "opt/org.flatcar-linux/config"];
@@ -12,7 +10,7 @@ const MMIO_WINDOW_MIB_PER_CARD: usize = 256 * 1024;
 
 pub fn domain(spec: &DomainSpec) -> String {
     let hardware = &spec.hardware;
-    let owner = Owner::new(spec.id.machine.clone(), &spec.management_cluster);
+    let owner = spec.owner();
     let mmio_window = mmio_window(hardware);
     Element::new("domain")
         .attr("type", if hardware.virtualization == Virtualization::Kvm { "kvm" } else { "qemu" })

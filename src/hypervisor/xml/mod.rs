@@ -21,6 +21,8 @@ fn owner_element(name: &'static str, owner: &Owner) -> Element {
         .attr("namespace", &owner.machine.namespace)
         .attr("name", &owner.machine.name)
         .attr("managementCluster", &owner.management_cluster)
+        .attr_if("cpu", owner.size.map(|(cpu, _)| cpu))
+        .attr_if("memory", owner.size.map(|(_, memory)| memory.0))
         .attr_if("scrubbed", owner.scrubbed.then_some("true"))
         .attr_if("parked", owner.parked.then_some("true"))
 }

@@ -193,6 +193,10 @@ pub struct OwnerXml {
     scrubbed: bool,
     #[serde(rename = "@parked", default)]
     parked: bool,
+    #[serde(rename = "@cpu")]
+    cpu: Option<u64>,
+    #[serde(rename = "@memory")]
+    memory: Option<u64>,
 }
 
 impl From<OwnerXml> for Owner {
@@ -202,6 +206,7 @@ impl From<OwnerXml> for Owner {
             management_cluster: xml.management_cluster,
             scrubbed: xml.scrubbed,
             parked: xml.parked,
+            size: xml.cpu.zip(xml.memory.map(Bytes)),
         }
     }
 }

@@ -53,4 +53,17 @@ mod tests {
             <vcpu>2</vcpu><cpu><topology sockets=\"1\" cores=\"2\" threads=\"1\"/><feature/></cpu></domain>";
         assert_eq!(resized(edited, 2, Bytes(1024)).unwrap(), wanted);
     }
+
+    #[test]
+    fn a_fuzzed_definition_is_refused_or_resized_for_good() {
+        let sample = include_str!("../../../test/e2e/samples/v0.1.0/kept.xml");
+        let short = "<domain><memory>9</memory><vcpu current='1'>8</vcpu><cpu><topology cores='8'/></cpu></domain>";
+        crate::fuzz::text_mutations(&[short, short, short, sample], |xml| {
+            if let Ok(domain) = super::super::read::parse::<super::super::read::DomainXml>(xml) {
+                assert!(domain.pci_addresses().len() + domain.files().len() <= xml.len());
+            }
+            let Ok(once) = resized(xml, 2, Bytes(1024)) else { return };
+            assert_eq!(resized(&once, 2, Bytes(1024)), Ok(once));
+        });
+    }
 }

@@ -51,7 +51,7 @@ impl Scheduler {
     /// Keeps room for each of `requests`, of which Cluster API will make one when `machine` has gone; or for none.
     pub fn reserve_replacement(&mut self, machine: &Key, requests: &[Request], now: Instant) -> Result<(), Finding> {
         self.release_holds_for(machine);
-        let own = self.swap(machine, None);
+        let own = self.swap(machine, self.ledger.get(machine).map(|own| Holding::weightless(&own.binding)));
         let found = requests.iter().map(|request| match self.search(request, None) {
             Choice::Bind(binding) => Ok((binding, request.demand.peer)),
             Choice::Refuse(finding) => Err(finding),
@@ -62,13 +62,7 @@ impl Scheduler {
         for (binding, peer) in found? {
             // In no namespace, since the machine itself still counts against its quota.
             let (key, group) = (Key::global(format!("{}/held", binding.uuid)), peer.map_or(0, |peer| peer.group));
-            self.keep(
-                key,
-                Holding { binding, peer: None, is_machine: false },
-                group,
-                machine,
-                now + HOLD_WHILE_LEAVING,
-            );
+            self.keep(key, Holding::kept(binding), group, machine, now + HOLD_WHILE_LEAVING);
         }
         Ok(())
     }

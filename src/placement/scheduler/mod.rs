@@ -13,8 +13,9 @@ use uuid::Uuid;
 
 use super::choose::{Choice, Search};
 use super::ledger::{Holding, Ledger};
+use super::usage::Rights;
 use super::{Catalog, Demand, HostView, Peer, Tally, Usage};
-use crate::api::{Binding, Finding, LibvirtHost, Reason, Verdict};
+use crate::api::{Binding, Finding, LibvirtHost, Reason, Tenant, Verdict};
 use crate::model::{Key, Link};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -72,6 +73,7 @@ pub struct Scheduler {
     hosts: BTreeMap<String, HostView>,
     machines: HashMap<Key, Entry>,
     ledger: Ledger,
+    rights: Rights,
     holds: Vec<Hold>,
     waiting: BTreeSet<Rank>,
     /// Something changed that could change a verdict.
@@ -102,7 +104,9 @@ impl Scheduler {
     }
 
     pub fn tally(&self, namespace: &str) -> Tally {
-        self.ledger.tally(namespace)
+        let mut tally = self.ledger.tally(namespace);
+        self.hosts.values().filter_map(|view| view.usage.unbound.get(namespace)).for_each(|more| tally += more);
+        tally
     }
 
     /// When [`Self::pass`] has work even if nothing else happens.
@@ -111,12 +115,39 @@ impl Scheduler {
     }
 
     pub fn set_catalog(&mut self, catalog: Catalog) {
+        self.changes.namespaces.extend(catalog.quotas.keys().chain(&self.rights.overdrawn).cloned());
+        self.rights.management_cluster.clone_from(&catalog.management_cluster);
         self.catalog = catalog;
         self.is_due = true;
     }
 
+    /// The bindings of a namespace that was never set are taken at their word.
+    pub fn set_tenant(&mut self, namespace: &str, tenant: Option<Tenant>) {
+        self.rights.tenants.remove(namespace);
+        self.rights.tenants.extend(tenant.map(|tenant| (namespace.to_owned(), tenant)));
+        self.recount_hosts_of(namespace);
+    }
+
+    fn review_quotas(&mut self) {
+        for namespace in self.changes.namespaces.clone() {
+            let is_overdrawn = self.catalog.quotas.get(&namespace).is_some_and(|quotas| {
+                let tally = self.tally(&namespace);
+                quotas.iter().any(|quota| tally.passes(quota))
+            });
+            let overdrawn = &mut self.rights.overdrawn;
+            if if is_overdrawn { overdrawn.insert(namespace.clone()) } else { overdrawn.remove(&namespace) } {
+                self.recount_hosts_of(&namespace);
+            }
+        }
+    }
+
+    fn recount_hosts_of(&mut self, namespace: &str) {
+        self.ledger.hosts_of(namespace).iter().for_each(|host| self.recount(host));
+    }
+
     pub fn set_host(&mut self, name: &str, host: Option<(Arc<LibvirtHost>, Link)>) {
         let previous = self.hosts.remove(name);
+        self.changes.namespaces.extend(previous.iter().flat_map(|view| view.usage.unbound.keys().cloned()));
         if let Some((host, link)) = host {
             let duplicate_of = previous.as_ref().and_then(|view| view.duplicate_of.clone());
             self.hosts.insert(name.to_owned(), HostView { host, link, duplicate_of, usage: Usage::default() });
@@ -196,6 +227,7 @@ impl Scheduler {
             binding,
             peer: facts.peer,
             is_machine: true,
+            is_granted: matches!(verdict, Some(Verdict::Granted(_))),
         });
         if self.ledger.get(key) != holding.as_ref() {
             self.hold(key, holding);
@@ -216,20 +248,24 @@ impl Scheduler {
     /// As [`Self::hold`], for a trial that is undone before anyone can see it.
     fn swap(&mut self, key: &Key, holding: Option<Holding>) -> Option<Holding> {
         let previous = self.ledger.remove(key);
-        let hosts: Vec<_> = previous.iter().chain(&holding).map(|each| each.binding.host.clone()).collect();
+        let mut hosts: Vec<_> = previous.iter().chain(&holding).map(|each| each.binding.host.clone()).collect();
         holding.into_iter().for_each(|holding| self.ledger.insert(key, holding));
-        for name in hosts {
-            if let Some(view) = self.hosts.get_mut(&name) {
-                view.usage = Usage::of(self.ledger.on(&name), view.link.inventory());
-            }
-        }
+        hosts.dedup();
+        hosts.iter().for_each(|name| self.measure(name));
         previous
     }
 
-    fn recount(&mut self, name: &str) {
+    fn measure(&mut self, name: &str) {
         if let Some(view) = self.hosts.get_mut(name) {
-            view.usage = Usage::of(self.ledger.on(name), view.link.inventory());
+            view.usage = Usage::of(&view.host.spec, self.ledger.on(name), view.link.inventory(), &self.rights);
         }
+    }
+
+    fn recount(&mut self, name: &str) {
+        self.measure(name);
+        self.changes
+            .namespaces
+            .extend(self.hosts.get(name).into_iter().flat_map(|it| it.usage.unbound.keys().cloned()));
         self.changes.hosts.insert(name.to_owned());
         self.is_due = true;
     }
@@ -239,6 +275,7 @@ impl Scheduler {
         for hold in self.holds.extract_if(.., |hold| hold.until <= now).collect::<Vec<_>>() {
             self.hold(&hold.key, None);
         }
+        self.review_quotas();
         // A grant changes the figures in the refusals before it, so those are looked at again.
         while mem::take(&mut self.is_due) {
             let mut refusals = HashMap::new();
@@ -273,8 +310,7 @@ impl Scheduler {
             return verdict;
         };
         // While it is judged, a machine takes no room from itself, through its binding or through its paused domain.
-        let weightless = Arc::new(Binding { resolved: None, ..(*binding).clone() });
-        let own = self.swap(key, Some(Holding { binding: weightless, peer: None, is_machine: false }));
+        let own = self.swap(key, Some(Holding::weightless(&binding)));
         let verdict = self
             .relocate(&request, &binding)
             .or_else(|| (!is_granted).then(|| self.admit(key, &request, &binding)).flatten());
@@ -283,12 +319,12 @@ impl Scheduler {
     }
 
     fn search(&self, request: &Request, claim: Option<&Binding>) -> Choice {
-        let (demand, shunned) = (&*request.demand, &request.shunned);
+        let (demand, shunned, namespace) = (&*request.demand, &request.shunned, &request.demand.tenant.namespace);
         Search {
             catalog: &self.catalog,
             hosts: &self.hosts,
             demand,
-            tally: self.tally(&demand.tenant.namespace),
+            tally: self.catalog.quotas.get(namespace).map(|_| self.tally(namespace)).unwrap_or_default(),
             claim,
             shunned,
             new_uuid: self.uuids.unwrap_or(Uuid::new_v4),

@@ -6,11 +6,15 @@ pub const ENDPOINT: &str = "198.51.100.200";
 /// In every machine's bootstrap data, to be looked for where it must not be.
 pub const MARKER: &str = "marker-7f3a9c";
 
-fn reference(kind: &str, name: &str) -> Value {
+pub fn reference(kind: &str, name: &str) -> Value {
     json!({"apiGroup": "infrastructure.cluster.x-k8s.io", "kind": kind, "name": name})
 }
 
-fn machine_spec(extra: Value) -> Value {
+pub fn owner_reference(owner: &Value) -> Value {
+    json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name_of(owner), "uid": owner["metadata"]["uid"], "controller": true})
+}
+
+pub fn machine_spec(extra: Value) -> Value {
     merged(json!({"instanceType": "tiny", "image": "empty"}), extra)
 }
 
@@ -66,6 +70,16 @@ impl Lab {
         self.create(MACHINE, name, json!({"spec": machine_spec(spec)}));
         let base = json!({"clusterName": "c", "bootstrap": {"dataSecretName": "bootstrap"}, "infrastructureRef": reference("LibvirtMachine", name)});
         self.create(CAPI_MACHINE, name, json!({"spec": merged(base, owner)}));
+    }
+
+    /// A Machine that Cluster API leaves alone, and the metadata that makes a LibvirtMachine its own.
+    pub fn add_idle_owner(&self, name: &str, spec: Value) -> Value {
+        let base = json!({"clusterName": "c", "bootstrap": {"dataSecretName": "bootstrap"}, "infrastructureRef": reference("LibvirtMachine", name)});
+        let spec = merged(base, spec);
+        let labels = json!({"cluster.x-k8s.io/cluster-name": spec["clusterName"]});
+        let metadata = json!({"labels": labels, "annotations": {"cluster.x-k8s.io/paused": ""}});
+        let owner = self.create(CAPI_MACHINE, name, json!({"metadata": metadata, "spec": spec}));
+        json!({"labels": labels, "ownerReferences": [owner_reference(&owner)]})
     }
 
     #[track_caller]

@@ -120,7 +120,7 @@ impl Host {
         json!({"ssh-privatekey": credential("ssh-privatekey"), "known_hosts": fs::read_to_string(self.path("known_hosts")).unwrap()})
     }
 
-    fn try_virsh(&self, arguments: &[&str], input: &str) -> Result<String, String> {
+    pub fn try_virsh(&self, arguments: &[&str], input: &str) -> Result<String, String> {
         let uri = format!("qemu+unix:///system?socket={}", self.socket().display());
         try_run("virsh", &[&["--quiet", "--connect", &uri], arguments].concat(), input)
             .map(|output| output.trim().to_owned())

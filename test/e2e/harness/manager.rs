@@ -15,6 +15,14 @@ pub struct Manager {
     metrics: String,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Footprint {
+    /// Resident, in KiB.
+    pub memory: u64,
+    pub threads: u64,
+    pub descriptors: u64,
+}
+
 /// Never the same twice, and below the ports that the kernel gives to connections in the meantime.
 pub fn free_address() -> String {
     static NEXT_PORT: AtomicU16 = AtomicU16::new(20_000);
@@ -81,8 +89,19 @@ impl Manager {
         tasks.filter(|task| fs::read_to_string(task.path().join("comm")).is_ok_and(|name| name == "libvirt\n")).count()
     }
 
+    fn status(&self, field: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+        line.trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap()
+    }
+
     /// The most memory that it has had resident, in KiB.
     pub fn peak_memory(&self) -> u64 {
-        sh(&format!("awk '/VmHWM/ {{print $2}}' /proc/{}/status", self.pid())).parse().unwrap()
+        self.status("VmHWM")
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        let descriptors = fs::read_dir(format!("/proc/{}/fd", self.pid())).unwrap().count() as u64;
+        Footprint { memory: self.status("VmRSS"), threads: self.status("Threads"), descriptors }
     }
 }

@@ -1,6 +1,7 @@
 //! What a scenario works with: a namespace of its own, hosts, and the manager under its ServiceAccount.
 
 mod booted;
+pub mod churn;
 mod cli;
 mod cluster;
 mod host;
@@ -100,6 +101,12 @@ impl Lab {
         Self { namespace, suffix, servers: None, api, manager, hosts }
     }
 
+    /// For another thread: the same namespace, which is left as it is afterwards.
+    #[allow(dead_code, reason = "the benchmark uses it")]
+    pub fn visit(namespace: &str, work: impl FnOnce(&Self)) {
+        work(&std::mem::ManuallyDrop::new(Self::connect(namespace.to_owned(), "")));
+    }
+
     /// `user` is `admin` or `manager`.
     pub fn kubeconfig(&self, user: &str) -> String {
         kubeconfig(user, self.suffix)
@@ -135,6 +142,10 @@ impl Lab {
         let (name, kubeconfig) = (format!("{}{}", self.namespace, self.suffix), self.kubeconfig("manager"));
         let environment = [&[("KUBECONFIG", &*kubeconfig)], environment].concat();
         self.manager.replace(Some(Manager::start(&name, flags, &environment)));
+    }
+
+    pub fn replace_manager(&self, manager: Manager) {
+        self.manager.replace(Some(manager));
     }
 
     pub fn kill_manager(&self) {

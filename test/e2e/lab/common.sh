@@ -52,5 +52,14 @@ require_lab() {
 
 # daemon NAME COMMAND...: in a session of its own, out of the reach of Ctrl-C.
 daemon() {
-  setsid --fork "${@:2}" </dev/null >>"$LAB_DIR/logs/$1.log" 2>&1
+  mkdir -p "$(dirname "$LAB_DIR/pids/$1")"
+  # shellcheck disable=SC2016
+  setsid --fork bash -c 'echo $$ >"$0" && exec "$@"' "$LAB_DIR/pids/$1" "${@:2}" </dev/null >>"$LAB_DIR/logs/$1.log" 2>&1
+}
+
+end_daemon() {
+  local pid
+  pid=$(<"$LAB_DIR/pids/$1")
+  kill -KILL "$pid"
+  wait_for 60 "$1 to end" test ! -e "/proc/$pid"
 }

@@ -17,8 +17,8 @@ work_off() {
 }
 
 # These mostly wait, so three labs share two cores; the slowest go first. A booted cluster needs both.
-slow=(booted_guest:: clusterctl:: rollouts:: crashes:: images::)
-mapfile -t names < <(for each in "${slow[@]}"; do named "$each"; done && named --skip long:: --skip booted_cluster::)
+slow=(booted_guest:: clusterctl:: rollouts:: crashes:: faults:: images::)
+mapfile -t names < <(for each in "${slow[@]}"; do named "$each" --skip long::; done && named --skip long:: --skip booted_cluster::)
 work_off 3 "${names[@]}"
 mapfile -t names < <(named booted_cluster::)
 work_off 1 "${names[@]}"

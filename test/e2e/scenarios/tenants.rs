@@ -112,3 +112,110 @@ fn a_tenant_can_make_a_cluster_and_cannot_touch_the_fleet_or_its_quota() {
         );
     }
 }
+
+/// As a restore would write it: with its binding and its provider ID, and no status.
+fn recreate(lab: &Lab, name: &str, metadata: &Value, binding: &Value) {
+    let spec = json!({"binding": binding, "providerID": format!("libvirt://{}", text(&binding["uuid"]))});
+    lab.create(MACHINE, name, json!({"metadata": metadata, "spec": machine_spec(spec)}));
+}
+
+#[test]
+fn a_forged_provider_id_gets_no_room_past_a_quota_and_takes_none_from_others() {
+    let lab = Lab::with_cluster();
+    let host = lab.add_host("a", 8, json!({}));
+    lab.create(QUOTA, "team", json!({"spec": {"hard": {"memory": "64Mi"}}}));
+    let owner = lab.add_idle_owner("m", json!({}));
+    lab.create(MACHINE, "m", json!({"metadata": owner, "spec": machine_spec(json!({}))}));
+    let machine = lab.wait_ready(MACHINE, "m");
+    let allocated = || lab.get(HOST, "a")["status"]["allocated"]["memory"].clone();
+    let drop_the_object = || {
+        lab.kill_manager();
+        lab.patch(MACHINE, "m", json!({"metadata": {"finalizers": null}}));
+        lab.delete(MACHINE, "m");
+        lab.start_manager(&[]);
+    };
+
+    drop_the_object();
+    lab.add_machine("second", json!({}));
+    lab.wait_reason(MACHINE, "second", "QuotaExceeded", "memory");
+    for memory in ["16Mi", "256Mi"] {
+        let mut binding = machine["spec"]["binding"].clone();
+        binding["resolved"]["memory"] = json!(memory);
+        host.virsh(&format!("destroy {}", uuid_of(&machine)));
+        recreate(&lab, "m", &owner, &binding);
+        lab.wait_ready(MACHINE, "m");
+        assert_has(&host.xml(&machine), "<memory unit='KiB'>65536</memory>");
+        let used = if memory == "16Mi" { "64Mi" } else { memory };
+        wait_until_eq(
+            || (lab.get(QUOTA, "team")["status"]["used"]["memory"].clone(), allocated()),
+            (json!(used), json!("64Mi")),
+        );
+        drop_the_object();
+    }
+
+    let mut hog = merged(machine["spec"]["binding"].clone(), json!({"uuid": uuid::Uuid::new_v4()}));
+    hog["resolved"]["memory"] = json!("1Ti");
+    recreate(&lab, "hog", &owner, &hog);
+    lab.wait_reason(MACHINE, "hog", "DomainMissing", "");
+    lab.wait_reason(QUOTA, "team", "QuotaExceeded", "memory");
+    wait_until_eq(allocated, json!("64Mi"));
+    assert_eq!(host.domains(), [uuid_of(&machine)]);
+}
+
+#[test]
+fn bindings_to_made_up_hosts_leave_a_bounded_number_of_tombstones() {
+    let lab = Lab::with_cluster();
+    lab.add_host("a", 1, json!({}));
+    let mut binding = lab.provision("real", json!({}))["spec"]["binding"].clone();
+    for index in 0..99 {
+        let (uuid, namespace) = (uuid::Uuid::new_v4(), &lab.namespace);
+        let spec = json!({"host": "b", "hostUUID": uuid, "uuid": uuid, "machineNamespace": namespace, "machineName": "m", "pools": ["p"]});
+        lab.create(TOMBSTONE, &format!("t{index}"), json!({"spec": spec}));
+    }
+    binding["resolved"]["hostUUID"] = json!(uuid::Uuid::new_v4());
+    for (name, reason) in [("last", "InstanceTypeUnavailable"), ("over", "ProvisioningFailed")] {
+        binding["uuid"] = json!(uuid::Uuid::new_v4());
+        lab.add_machine(name, json!({"binding": binding}));
+        lab.wait_reason(MACHINE, name, reason, "");
+        assert_eq!(lab.list(TOMBSTONE).len(), 100);
+    }
+    assert_has(&ready_message(&lab.get(MACHINE, "over")), "for hosts that are not registered");
+}
+
+#[test]
+fn no_name_or_field_changes_the_structure_of_a_definition_a_seed_or_a_path() {
+    let lab = Lab::with_cluster();
+    let host = lab.add_host("a", 2, json!({}));
+    let interface = |extra| json!({"interfaces": [merged(json!({"name": "eth0"}), extra)]});
+    for odd in ["a'/><x y='", "a\"\n- b: c", "../a", "$(a)", "a;b", "{{ a }}", "a\0"] {
+        for spec in [
+            json!({"image": odd}),
+            json!({"instanceType": odd}),
+            json!({"rootDisk": {"storagePool": odd}}),
+            json!({"dataDisks": [{"name": odd, "size": "1Gi"}]}),
+            interface(json!({"name": odd})),
+            interface(json!({"network": odd})),
+            interface(json!({"nameservers": [odd]})),
+            interface(json!({"searchDomains": [odd]})),
+            interface(json!({"routes": [{"to": odd, "via": "198.51.100.1"}]})),
+            interface(json!({"routes": [{"to": "203.0.113.0/24", "via": odd}]})),
+        ] {
+            assert!(lab.try_create(MACHINE, "odd", json!({"spec": machine_spec(spec.clone())})).is_err(), "{spec}");
+        }
+    }
+
+    // What admission cannot refuse: the longest name, a name that YAML reads as a number, and Cluster API's own fields.
+    let endpoint = "a\"\n'<b>: {{ c }}";
+    lab.patch(CAPI_CLUSTER, "c", json!({"spec": {"controlPlaneEndpoint": {"host": endpoint, "port": 1}}}));
+    let owner = lab.add_idle_owner("o", json!({}));
+    for name in ["1e3".to_owned(), format!("{}x", "a.".repeat(126))] {
+        let metadata = merged(owner.clone(), json!({"annotations": {"note": endpoint}}));
+        lab.create(MACHINE, &name, json!({"metadata": metadata, "spec": machine_spec(json!({}))}));
+        let machine = lab.wait_ready(MACHINE, &name);
+        assert_valid_domain(&host.xml(&machine));
+        let meta_data = host.seed_yaml(&machine, "meta-data");
+        assert_eq!(meta_data["control_plane_endpoint_host"], endpoint);
+        assert_eq!(meta_data["local-hostname"], machine["status"]["addresses"][0]["address"]);
+    }
+    assert_eq!(host.volumes().len(), 6);
+}

@@ -18,7 +18,7 @@ use uuid::Uuid;
 
 use super::api::{Api, Write};
 use super::{HOSTS, host_index};
-use crate::host::{GOLDEN, ModelHost, POOL};
+use crate::host::{BOOTED, GOLDEN, ModelHost, POOL};
 use crate::jobs::{blueprint, pools};
 
 thread_local! {
@@ -241,7 +241,7 @@ impl Manager {
 fn booted_well() -> Glimpse {
     static READER: LazyLock<capi_libvirt::guest::ConsoleReader> = LazyLock::new(|| {
         let mut reader = capi_libvirt::guest::ConsoleReader::default();
-        reader.read(b"Cloud-init v. 1 finished at noon\n");
+        reader.read(BOOTED);
         reader
     });
     Glimpse { reader: READER.clone(), offset: 1, has_more: false, agent_has_address: None }

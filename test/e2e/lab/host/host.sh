@@ -57,12 +57,11 @@ start() {
 
   mkdir "$dir/run"
   connect_network
-  # shellcheck disable=SC2016
-  daemon "hosts/$name/init" bash -c 'echo $$ >"$0" && exec "$@"' "$dir/unshare.pid" \
+  daemon "hosts/$name/init" \
     nsenter --net="/run/netns/$name" unshare --mount --uts --ipc --pid --fork --kill-child --mount-proc \
     "$LAB_SOURCE/host/init.sh" "$name" 9>&-
   wait_for 30 "host $name to boot (see logs/hosts/$name/init.log)" test -e "$dir/run/booted"
-  pgrep --parent "$(<"$dir/unshare.pid")" >"$dir/pid"
+  pgrep --parent "$(<"$LAB_DIR/pids/hosts/$name/init")" >"$dir/pid"
   start_libvirtd
 
   if [[ ! -d $shared ]]; then
@@ -81,7 +80,7 @@ stop() {
     kill -KILL "$(<"$dir/pid")"
     wait_for 60 "host $name to stop" is_gone "$(<"$dir/pid")"
   fi
-  rm -rf "$dir"/{pid,unshare.pid,run}
+  rm -rf "$dir"/{pid,run}
 }
 
 remove() {
@@ -114,6 +113,8 @@ case $verb in
   restart-libvirtd) require_running; restart_libvirtd ;;
   freeze) require_running; signal_libvirtd STOP ;;
   thaw) require_running; signal_libvirtd CONT ;;
+  partition) require_running; ip link set "$(uplink)" nomaster ;;
+  rejoin) require_running; ip link set "$(uplink)" master lab0 ;;
   exec) require_running; on_host "$@" ;;
   *) die "unknown verb '$verb'; 'lab help' lists them" ;;
 esac

@@ -1,0 +1,90 @@
+//! The real manager, with model hosts in the place of libvirt. The host `qemu+tcp://h7/system` is the seventh.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::Write;
+use std::sync::Arc;
+
+use capi_libvirt::hypervisor::{Connector, Endpoint, EventSink, Hypervisor, VolumeSpec};
+use capi_libvirt::manager;
+use capi_libvirt::model::*;
+use clap::Parser;
+use parking_lot::Mutex;
+use uuid::Uuid;
+
+use crate::harness::env;
+use crate::model_host::{ModelHost, POOL};
+
+/// Names the file in which the hosts outlive the process.
+pub const STATE: &str = "MODEL_HOSTS";
+
+#[derive(Parser)]
+enum Command {
+    Manager(manager::Options),
+}
+
+#[derive(Default)]
+struct Hosts(Mutex<HashMap<u128, Arc<ModelHost>>>);
+
+/// A host's number, and a domain's UUID, namespace, machine, management cluster, vCPUs and memory.
+type Record = (u128, Uuid, String, String, String, u64, u64);
+
+impl Hosts {
+    fn get(&self, number: u128) -> Arc<ModelHost> {
+        let new = || {
+            let host = ModelHost::with_golden_image();
+            let mut state = host.0.lock();
+            (state.uuid, state.memory, state.is_hollow) = (Uuid::from_u128(number), Bytes::gib(64), true);
+            drop(state);
+            Arc::new(host)
+        };
+        self.0.lock().entry(number).or_insert_with(new).clone()
+    }
+
+    fn save(&self, file: &mut File) {
+        for (number, host) in self.0.lock().iter() {
+            for (uuid, Domain { owner, cpu, memory, .. }) in host.0.lock().domains.clone() {
+                let Owner { machine, management_cluster, .. } = owner.unwrap();
+                let record: Record =
+                    (*number, uuid, machine.namespace, machine.name, management_cluster, cpu, memory.0);
+                writeln!(file, "{}", serde_json::to_string(&record).unwrap()).unwrap();
+            }
+        }
+    }
+
+    fn restore(&self, (number, uuid, namespace, name, management_cluster, cpu, memory): Record) {
+        let (host, id, memory) = (self.get(number), VmId { uuid, machine: Key::new(namespace, name) }, Bytes(memory));
+        let files = [VolumeRole::Root, VolumeRole::Seed, VolumeRole::Console].map(|role| id.volume_name(role));
+        for name in files.clone() {
+            host.create_volume(&VolumeRef { pool: POOL.into(), name }, &VolumeSpec::File).unwrap();
+        }
+        let domain = Domain {
+            name: id.domain_name(),
+            state: DomainState { power: Power::Running, autostart: true, persistent: true },
+            cause: None,
+            owner: Some(Owner { size: Some((cpu, memory)), ..Owner::new(id.machine, management_cluster) }),
+            cpu,
+            memory,
+            defined_size: (cpu, memory),
+            disks: Vec::new(),
+            files: files.into(),
+            pci_addresses: Vec::new(),
+        };
+        host.0.lock().domains.insert(uuid, domain);
+    }
+}
+
+impl Connector for Hosts {
+    fn connect(&self, endpoint: &Endpoint, _: Option<EventSink>) -> Result<Arc<dyn Hypervisor>, LinkProblem> {
+        Ok(self.get(endpoint.url().host_str().unwrap()[1..].parse().unwrap()))
+    }
+}
+
+pub fn run() {
+    let (Command::Manager(options), hosts) = (Command::parse(), Arc::new(Hosts::default()));
+    for line in fs::read_to_string(env(STATE)).unwrap_or_default().lines() {
+        hosts.restore(serde_json::from_str(line).unwrap());
+    }
+    capi_libvirt::process::run(manager::run(options, hosts.clone())).unwrap().unwrap();
+    hosts.save(&mut File::create(env(STATE)).unwrap());
+}

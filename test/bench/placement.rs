@@ -1,0 +1,56 @@
+//! One placement among 1,000 hosts, each of which has 25 machines and room for more.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use capi_libvirt::api::capi::{DEPLOYMENT_NAME_LABEL, Machine};
+use capi_libvirt::api::*;
+use capi_libvirt::hypervisor::Hypervisor;
+use capi_libvirt::model::*;
+use capi_libvirt::placement::{Catalog, Demand, MachineFacts, Request, Scheduler};
+use serde_json::{from_value, json};
+
+use crate::model_host::{ModelHost, POOL};
+use crate::report::{Report, Row, median, ms};
+
+const HOSTS: usize = 1000;
+
+pub fn measure(report: &mut Report) {
+    let size = LibvirtInstanceType::new("small", from_value(json!({"cpu": 1, "memory": "1Gi"})).unwrap());
+    let source = json!({"http": {"url": "https://example.com/os", "checksum": "0".repeat(64)}});
+    let image = LibvirtImage::new("os", from_value(json!({"source": source})).unwrap());
+    let (mut scheduler, model) = (Scheduler::default(), ModelHost::with_golden_image());
+    for index in 0..HOSTS {
+        let host = LibvirtHost::new(&format!("h{index}"), LibvirtHostSpec::default());
+        let facts = HostFacts { uuid: uuid::Uuid::new_v4(), memory: Bytes::gib(64), ..model.facts().unwrap() };
+        let inventory = Inventory {
+            facts,
+            pools: [(POOL.into(), model.pool(POOL).unwrap())].into(),
+            images: [(
+                image.spec.volume_on(&host.spec, "").unwrap(),
+                Some(Image { format: "qcow2".into(), size: Bytes::gib(1) }),
+            )]
+            .into(),
+            sharing: [(POOL.into(), None)].into(),
+            networks: model.networks().unwrap(),
+            ..Inventory::default()
+        };
+        scheduler.set_host(&host.key().name, Some((Arc::new(host), Link::Up(Arc::new(inventory)))));
+    }
+    scheduler.set_catalog(Catalog::new("", vec![Arc::new(size)], vec![Arc::new(image)], Vec::new()));
+
+    let spec = LibvirtMachineSpec { instance_type: "small".into(), image: "os".into(), ..Default::default() };
+    let mut place = |index: usize| {
+        let (key, mut owner) = (Key::new("team", format!("m{index}")), Machine::default());
+        owner.metadata.labels = Some([(DEPLOYMENT_NAME_LABEL.into(), format!("d{}", index / 50))].into());
+        let (began, demand) = (Instant::now(), Demand::of(&spec, &owner, None, Tenant::default()));
+        let facts =
+            MachineFacts { peer: demand.peer, request: Some(Request::for_now(demand, false)), ..Default::default() };
+        scheduler.set_machine(&key, Some(facts), began);
+        scheduler.pass(began);
+        assert!(matches!(scheduler.verdict(&key), Some((_, Verdict::Granted(_)))));
+        began.elapsed()
+    };
+    let times: Vec<_> = (0..26 * HOSTS).map(&mut place).skip(25 * HOSTS).collect();
+    report.add(Row::new("one placement among 1,000 hosts", "in process", ms(median(&times)), "ms").at_most(1.0));
+}

@@ -1,0 +1,58 @@
+//! What processes cost.
+
+use std::fs;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use crate::harness::*;
+
+/// Linux reports CPU time in hundredths of a second.
+const TICK: Duration = Duration::from_millis(10);
+
+/// As the Deployment runs it.
+pub fn start_manager(lab: &Lab, binary: &str, environment: &[(&str, &str)]) {
+    lab.kill_manager();
+    // As a clean stop leaves it. There is none at first.
+    let _ = lab.try_patch(LEASE, "capi-libvirt-manager", json!({"spec": {"holderIdentity": null}}), false);
+    lab.replace_manager(Manager::run(&[binary], &lab.namespace, &["--leader-elect", "--log-format=json"], environment));
+    wait_until_eq(|| lab.manager(|manager| manager.leads()), true);
+}
+
+/// With the catalog and the Cluster `c`.
+pub fn new_lab() -> Lab {
+    let lab = Lab::without_manager();
+    start_manager(&lab, BINARY, &[]);
+    lab.add_catalog();
+    lab.add_cluster(json!({}));
+    lab
+}
+
+/// Of all the manager's threads, also those that have ended.
+pub fn cpu_time(lab: &Lab) -> Duration {
+    let stat = fs::read_to_string(format!("/proc/{}/stat", lab.manager(|manager| manager.pid()))).unwrap();
+    let after_name = stat.rsplit(") ").next().unwrap();
+    after_name.split(' ').skip(11).take(2).map(|ticks| TICK * ticks.parse().unwrap()).sum()
+}
+
+/// So that no sample pays for the one before it.
+pub fn wait_for_quiet() {
+    let busy = || {
+        let stat = fs::read_to_string("/proc/stat").unwrap();
+        stat.split_whitespace().skip(1).take(3).map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>()
+    };
+    let began = Instant::now();
+    loop {
+        let before = busy();
+        sleep(TICK * 15);
+        if busy() - before <= 3 || began.elapsed() > Duration::from_secs(10) {
+            return;
+        }
+    }
+}
+
+pub fn timed(work: impl FnOnce()) -> Duration {
+    wait_for_quiet();
+    let began = Instant::now();
+    work();
+    began.elapsed()
+}

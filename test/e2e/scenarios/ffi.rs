@@ -1,0 +1,58 @@
+//! Every `unsafe` block, in this process, so that valgrind can watch it.
+
+use std::sync::{Arc, mpsc};
+
+use capi_libvirt::hypervisor::{AddressSource, Connector, Endpoint, HostEvent, Libvirt};
+
+use crate::harness::*;
+
+#[test]
+fn events_addresses_and_closing_work_on_connections_that_come_and_go() {
+    let lab = Lab::without_manager();
+    let host = lab.boot_host("a");
+    let endpoint = Endpoint::new(&host.uri("tcp"), None).unwrap();
+    let (sender, events) = mpsc::channel();
+    let connect = || {
+        let sender = sender.clone();
+        Libvirt.connect(&endpoint, Some(Arc::new(move |event| sender.send(event).unwrap_or_default()))).unwrap()
+    };
+    let expect = |wanted| wait_until_eq(|| events.try_iter().any(|event| event == wanted), true);
+    (0..3).for_each(|_| drop(connect()));
+    let connection = connect();
+
+    host.virsh("net-start default");
+    expect(HostEvent::PoolsOrNetworks);
+    let (uuid, mac) = (uuid::Uuid::new_v4(), "52:54:00:00:00:01");
+    let nic = format!(
+        "<interface type='network'><mac address='{mac}'/><source network='default'/><model type='virtio'/><driver name='qemu'/><rom enabled='no'/></interface>"
+    );
+    host.define("create", &format!("<domain type='qemu'><name>d</name><uuid>{uuid}</uuid><memory unit='MiB'>32</memory><os><type>hvm</type></os><devices>{nic}</devices></domain>"));
+    expect(HostEvent::Domain(uuid));
+    host.virsh("pool-refresh default");
+    expect(HostEvent::PoolsOrNetworks);
+
+    let lease = json!([{"ip-address": "192.168.122.9", "mac-address": mac, "expiry-time": 1u64 << 32}]);
+    host.sh(&format!("echo '{lease}' >/var/lib/libvirt/dnsmasq/virbr0.status"));
+    let seen = connection.addresses(uuid, AddressSource::Lease).unwrap();
+    assert_eq!(
+        seen.iter().map(|it| format!("{} {}", it.mac, it.ip)).collect::<Vec<_>>(),
+        [format!("{mac} 192.168.122.9")]
+    );
+    assert!(connection.addresses(uuid, AddressSource::Agent).is_err());
+    host.lab("restart-libvirtd");
+    expect(HostEvent::Closed);
+}
+
+mod long {
+    use super::*;
+
+    #[test]
+    fn valgrind_finds_no_bad_access_and_no_leak() {
+        let this = std::env::current_exe().unwrap().display().to_string();
+        let checks = ["--error-exitcode=9", "--leak-check=full", "--errors-for-leak-kinds=definite", "--log-fd=1"];
+        let tests = ["--test-threads=1", "ffi::events_addresses", "libvirtd_passes_the_conformance"];
+        let report = run("valgrind", &[&checks[..], &[&this], &tests].concat());
+        assert_has(&report, "2 passed");
+        println!("{}", report.lines().rev().take(12).collect::<Vec<_>>().join("\n"));
+    }
+}
