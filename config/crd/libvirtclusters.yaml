@@ -147,6 +147,7 @@ spec:
                     x-kubernetes-list-type: atomic
                   matchLabels:
                     additionalProperties:
+                      maxLength: 63
                       type: string
                     description: Labels that must all be present, with these values.
                     maxProperties: 32

@@ -113,6 +113,7 @@ spec:
                         x-kubernetes-list-type: atomic
                       matchLabels:
                         additionalProperties:
+                          maxLength: 63
                           type: string
                         description: Labels that must all be present, with these values.
                         maxProperties: 32
@@ -211,6 +212,7 @@ spec:
                               x-kubernetes-list-type: atomic
                             matchLabels:
                               additionalProperties:
+                                maxLength: 63
                                 type: string
                               description: Labels that must all be present, with these values.
                               maxProperties: 32
@@ -372,6 +374,7 @@ spec:
                               x-kubernetes-list-type: atomic
                             matchLabels:
                               additionalProperties:
+                                maxLength: 63
                                 type: string
                               description: Labels that must all be present, with these values.
                               maxProperties: 32
@@ -582,6 +585,7 @@ spec:
                               x-kubernetes-list-type: atomic
                             matchLabels:
                               additionalProperties:
+                                maxLength: 63
                                 type: string
                               description: Labels that must all be present, with these values.
                               maxProperties: 32

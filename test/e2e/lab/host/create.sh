@@ -21,7 +21,7 @@ claim_address() {
   die "no address is left for host $name"
 } 8>"$LAB_DIR/addresses.lock"
 
-mkdir -p "$dir"/{pool,layers/{upper,work,empty},lib/images,cache/qemu} "$LAB_DIR/logs/hosts/$name"
+mkdir -p "$dir"/{pool,layers/{upper,work,empty},lib/{images,boot},cache/qemu} "$LAB_DIR/logs/hosts/$name"
 claim_address
 address=$(<"$dir/address")
 cd "$dir"
