@@ -36,6 +36,8 @@ spec:
           image: example.com/capi-libvirt:v0.1.0
           args: [manager, --leader-elect, "--health-addr=:9440", "--metrics-addr=:8080", --log-format=json]
           env:
+            # glibc would keep up to eight heaps for each of the node's cores.
+            - {name: MALLOC_ARENA_MAX, value: "2"}
             - name: POD_NAMESPACE
               valueFrom:
                 fieldRef: {fieldPath: metadata.namespace}

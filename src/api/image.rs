@@ -136,9 +136,12 @@ impl LibvirtImageSpec {
     /// Where the image is, or will be, on that host. The error is the name of a pool that the host lacks.
     pub fn volume_on(&self, host: &LibvirtHostSpec, management_cluster: &str) -> Result<VolumeRef, &str> {
         let source = self.source_in(host.zone());
+        Ok(VolumeRef { pool: source.pool_on(host)?.to_owned(), name: self.volume_name(source, management_cluster) })
+    }
+
+    pub fn volume_name(&self, source: &ImageSource, management_cluster: &str) -> String {
         if let Some(staged) = &source.volume {
-            let alias = staged.storage_pool.as_deref().unwrap_or(DEFAULT);
-            return Ok(VolumeRef { pool: host.pool(alias).ok_or(alias)?.pool.clone(), name: staged.name.clone() });
+            return staged.name.clone();
         }
         // One OCI index can hold a disk for each architecture.
         let oci_content = |oci: &OciSource| {
@@ -149,8 +152,21 @@ impl LibvirtImageSpec {
             )
         };
         let content = source.http.as_ref().map(HttpSource::digest).or(source.oci.as_ref().map(oci_content));
-        let pool = host.pools().first().ok_or(DEFAULT)?.pool.clone();
-        Ok(VolumeRef { pool, name: copy_name(management_cluster, &content.unwrap_or_default()) })
+        copy_name(management_cluster, &content.unwrap_or_default())
+    }
+}
+
+impl ImageSource {
+    /// libvirt's name for the pool that holds the image. The error is the name of a pool that the host lacks.
+    pub fn pool_on<'h>(&self, host: &'h LibvirtHostSpec) -> Result<&'h str, &str> {
+        let pool = match &self.volume {
+            Some(staged) => {
+                let alias = staged.storage_pool.as_deref().unwrap_or(DEFAULT);
+                host.pool(alias).ok_or(alias)
+            }
+            None => host.pools().first().ok_or(DEFAULT),
+        };
+        Ok(&pool?.pool)
     }
 }
 

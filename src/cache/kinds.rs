@@ -13,7 +13,7 @@ use crate::api::capi::{self, Cluster, IpAddress, IpAddressClaim, Machine};
 use crate::api::*;
 use crate::model::Key;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Term {
     Host(String),
     Domain(Uuid),
@@ -46,6 +46,8 @@ fn trim_common(metadata: &mut ObjectMeta) {
 fn trim_read_only(metadata: &mut ObjectMeta, keep_label: fn(&str) -> bool) {
     let ObjectMeta { name, namespace, mut labels, deletion_timestamp, .. } = std::mem::take(metadata);
     labels.iter_mut().for_each(|labels| labels.retain(|label, _| keep_label(label)));
+    // An emptied map keeps its node.
+    labels.take_if(|labels| labels.is_empty());
     *metadata = ObjectMeta { name, namespace, labels, deletion_timestamp, ..ObjectMeta::default() };
 }
 

@@ -20,6 +20,9 @@ use crate::api::capi::{Cluster, IpAddress, IpAddressClaim, Machine};
 use crate::api::*;
 use crate::model::Key;
 
+/// A page is held whole before it is trimmed, at some 30 KiB for each object.
+const PAGE: u32 = 100;
+
 macro_rules! cache {
     ($($store:ident: $kind:ident),* $(,)?) => {
         pub struct Cache { $(pub $store: Arc<Store<$kind>>),* }
@@ -132,7 +135,8 @@ fn follow<K: Cached>(
     label: Option<&str>,
 ) -> oneshot::Receiver<()> {
     let (store, (synced, receiver)) = (store.clone(), oneshot::channel());
-    let config = watcher::Config { label_selector: label.map(str::to_owned), ..watcher::Config::default() };
+    let config =
+        watcher::Config { label_selector: label.map(str::to_owned), ..watcher::Config::default() }.page_size(PAGE);
     tokio::spawn(async move {
         let (mut synced, mut listed) = (Some(synced), BTreeSet::new());
         let mut events = watcher::watcher(api, config).default_backoff().boxed();

@@ -1,6 +1,6 @@
 //! One kind's objects, with indexes.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use kube::Resource;
@@ -20,8 +20,9 @@ struct Slot<K> {
 }
 
 struct Contents<K> {
-    slots: BTreeMap<Key, Slot<K>>,
-    index: HashMap<Term, BTreeSet<Key>>,
+    slots: BTreeMap<Arc<Key>, Slot<K>>,
+    /// One set, since most terms find one object and a set for each would be nearly empty.
+    index: BTreeSet<(Term, Arc<Key>)>,
 }
 
 pub struct Store<K> {
@@ -36,7 +37,7 @@ fn version(object: &impl Resource) -> Option<u128> {
 impl<K: Cached> Store<K> {
     pub fn new(on_change: impl Fn(Delta<K>) + Send + Sync + 'static) -> Self {
         Self {
-            contents: RwLock::new(Contents { slots: BTreeMap::new(), index: HashMap::new() }),
+            contents: RwLock::new(Contents { slots: BTreeMap::new(), index: BTreeSet::new() }),
             on_change: Box::new(on_change),
         }
     }
@@ -50,7 +51,7 @@ impl<K: Cached> Store<K> {
     }
 
     pub fn keys(&self) -> Vec<Key> {
-        self.contents.read().slots.keys().cloned().collect()
+        self.contents.read().slots.keys().map(|key| Key::clone(key)).collect()
     }
 
     pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<K>> {
@@ -61,13 +62,8 @@ impl<K: Cached> Store<K> {
 
     pub fn find(&self, term: &Term) -> Vec<Arc<K>> {
         let contents = self.contents.read();
-        contents
-            .index
-            .get(term)
-            .into_iter()
-            .flatten()
-            .filter_map(|key| Some(contents.slots.get(key)?.object.clone()))
-            .collect()
+        let found = contents.index.range((term.clone(), Arc::default())..).take_while(|(each, _)| each == term);
+        found.filter_map(|(_, key)| Some(contents.slots.get(key)?.object.clone())).collect()
     }
 
     /// Takes the answer to our own patch, so that the next pass neither waits for the watch nor repeats the write.
@@ -101,7 +97,7 @@ impl<K: Cached> Store<K> {
             .read()
             .slots
             .iter()
-            .filter(|(key, slot)| !listed.contains(key) && !slot.is_ahead)
+            .filter(|(key, slot)| !listed.contains(&***key) && !slot.is_ahead)
             .map(|(key, _)| key.clone())
             .collect();
         gone.iter().for_each(|key| self.remove(key));
@@ -132,19 +128,18 @@ impl<K: Cached> Store<K> {
 
 impl<K: Cached> Contents<K> {
     fn replace(&mut self, key: &Key, slot: Option<Slot<K>>) -> Option<Arc<K>> {
-        let old = self.slots.remove(key).map(|slot| slot.object);
-        for term in old.iter().flat_map(|old| old.terms()) {
-            if self.index.get_mut(&term).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
-                self.index.remove(&term);
+        let (key, old) =
+            self.slots.remove_entry(key).map_or_else(|| (Arc::new(key.clone()), None), |(key, old)| (key, Some(old)));
+        let [old_terms, new_terms] =
+            [&old, &slot].map(|slot| slot.as_ref().map(|slot| slot.object.terms()).unwrap_or_default());
+        if old_terms != new_terms {
+            for term in old_terms {
+                self.index.remove(&(term, key.clone()));
             }
+            self.index.extend(new_terms.into_iter().map(|term| (term, key.clone())));
         }
-        if let Some(slot) = slot {
-            for term in slot.object.terms() {
-                self.index.entry(term).or_default().insert(key.clone());
-            }
-            self.slots.insert(key.clone(), slot);
-        }
-        old
+        self.slots.extend(slot.map(|slot| (key, slot)));
+        old.map(|slot| slot.object)
     }
 }
 

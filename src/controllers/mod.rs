@@ -28,7 +28,7 @@ pub use metrics::Metrics;
 use parking_lot::Mutex;
 use queue::Queue;
 pub use scheduler::facts_of;
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 
 use crate::api::Object;
@@ -50,6 +50,8 @@ pub struct Settings {
     /// For each kind.
     pub max_concurrent_reconciles: usize,
 }
+
+const SECRET_READS: usize = 8;
 
 /// When to look again if nothing happens first.
 type Reconciled = anyhow::Result<Option<Instant>>;
@@ -85,7 +87,10 @@ struct Context {
     drains: Mutex<HashMap<Key, drain::Drain>>,
     /// By LibvirtCluster.
     probes: Mutex<HashMap<Key, cluster::probe::Probed>>,
-    progress: Mutex<HashMap<Key, Progress>>,
+    /// Boxed, since a hash map can be half empty.
+    progress: Mutex<HashMap<Key, Box<Progress>>>,
+    /// Each read in flight is a connection to the API server, and every host could want several.
+    secret_reads: Semaphore,
     removals: Mutex<HashMap<Key, Removal>>,
     /// By Cluster: why its kubeconfig was refused.
     refused_kubeconfigs: Mutex<HashMap<Key, String>>,
@@ -128,6 +133,7 @@ pub async fn run(
         drains,
         probes,
         progress,
+        secret_reads: Semaphore::new(SECRET_READS),
         removals,
         refused_kubeconfigs,
     });

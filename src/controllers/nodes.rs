@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use http_body_util::Limited;
 use k8s_openapi::api::core::v1::{Node, Secret};
+use k8s_openapi::jiff::Timestamp;
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::client::ClientBuilder;
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -17,11 +18,13 @@ use tower::util::MapResponseLayer;
 
 use super::machine::family;
 use super::{Context, Reconciled, with_deadline};
-use crate::api::Object;
+use crate::api::{Conditioned, LibvirtMachine, Object};
+use crate::lifecycle::Family;
 use crate::model::Key;
 
 /// Only while a machine of the cluster has run and has no Node yet.
 const LOOK_EVERY: Duration = Duration::from_secs(5);
+const LOOK_AT_LEAST_EVERY: Duration = Duration::from_secs(300);
 const LONGEST_LOOK: Duration = Duration::from_secs(30);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// The server is the tenant's, so neither the length of an answer nor their number is up to it.
@@ -32,11 +35,16 @@ const MOST_PAGES: usize = 50;
 /// `cluster` names a Cluster.
 pub async fn reconcile(context: Arc<Context>, cluster: Key) -> Reconciled {
     let machines = context.cache.machines_of(&cluster).into_iter().filter(|machine| {
-        let family = family(&context.cache, machine);
-        let lacks_node = family.owner.as_ref().is_some_and(|owner| owner.status.node_ref.is_none());
-        lacks_node && context.passes_filter(&**machine) && !machine.is_deleting() && !family.pauses(machine)
+        let lacks_node = |family: Family| family.owner.is_some() && !family.has_node() && !family.pauses(machine);
+        let has_run = machine.spec.provider_id.is_some();
+        has_run
+            && context.passes_filter(&**machine)
+            && !machine.is_deleting()
+            && lacks_node(family(&context.cache, machine))
     });
+    let machines: Vec<_> = machines.collect();
     let awaited: BTreeMap<_, _> = machines
+        .iter()
         .filter_map(|machine| Some((machine.vm()?.uuid.to_string(), machine.spec.provider_id.clone()?)))
         .collect();
     let mut config = None;
@@ -56,13 +64,23 @@ pub async fn reconcile(context: Arc<Context>, cluster: Key) -> Reconciled {
     if previous != refusal {
         context.wake_cluster(&cluster);
     }
+    let wait = machines.iter().map(|machine| time_to_next_look(machine, config.is_some())).min();
     // A cluster that does not answer yet is the normal state of one that is booting.
     if let Some(Ok(kubeconfig)) = config
         && let Ok(Err(error)) = timeout(LONGEST_LOOK, set_provider_ids(&context, kubeconfig, &awaited)).await
     {
         tracing::debug!("cannot look at the cluster's Nodes yet: {error:#}");
     }
-    Ok((!awaited.is_empty()).then(|| Instant::now() + LOOK_EVERY))
+    Ok(wait.filter(|_| !awaited.is_empty()).map(|wait| Instant::now() + wait))
+}
+
+/// The longer a machine has run without a Node, the less likely one is about to come.
+fn time_to_next_look(machine: &LibvirtMachine, has_kubeconfig: bool) -> Duration {
+    let ready = machine.ready().filter(|ready| ready.status == "True");
+    let since = ready.map(|ready| Timestamp::now().duration_since(ready.last_transition_time.0));
+    let age = since.and_then(|since| Duration::try_from(since).ok());
+    let wait = age.map(|age| age / if has_kubeconfig { 60 } else { 4 });
+    wait.unwrap_or_default().clamp(LOOK_EVERY, LOOK_AT_LEAST_EVERY)
 }
 
 /// A tenant writes this, and it must not make the manager run a program or send one of its own files.

@@ -18,16 +18,19 @@ use crate::model::{Key, backoff};
 
 /// A status that sums up many machines is written a few times a second at most, however fast they change.
 const GATHER_FOR: Duration = Duration::from_millis(200);
+/// More for each other object that waits, so that a large fleet's summaries take no more of the API server than a small one's.
+const GATHER_FOR_EACH: Duration = Duration::from_millis(50);
 
 pub struct Queue {
     sender: mpsc::UnboundedSender<ScheduleRequest<Key>>,
     receiver: Mutex<Option<mpsc::UnboundedReceiver<ScheduleRequest<Key>>>>,
+    gathering: Mutex<HashSet<Key>>,
 }
 
 impl Default for Queue {
     fn default() -> Self {
         let (sender, receiver) = mpsc::unbounded();
-        Self { sender, receiver: Mutex::new(Some(receiver)) }
+        Self { sender, receiver: Mutex::new(Some(receiver)), gathering: Mutex::default() }
     }
 }
 
@@ -37,11 +40,15 @@ impl Queue {
     }
 
     pub fn wake_soon(&self, key: Key) {
-        self.wake_at(key, Instant::now() + GATHER_FOR);
+        let mut gathering = self.gathering.lock();
+        let others = u32::try_from(gathering.len()).unwrap_or(u32::MAX);
+        if gathering.insert(key.clone()) {
+            self.wake_at(key, Instant::now() + GATHER_FOR + GATHER_FOR_EACH * others);
+        }
     }
 
     pub fn wake_all(&self, keys: Vec<Key>) {
-        keys.into_iter().for_each(|key| self.wake_soon(key));
+        keys.into_iter().for_each(|key| self.wake_at(key, Instant::now() + GATHER_FOR));
     }
 
     fn wake_at(&self, key: Key, run_at: Instant) {
@@ -66,6 +73,7 @@ pub async fn serve<Pass: Future<Output = Reconciled> + Send + 'static>(
             // Not asked when full, since it would search all the keys that it holds back, each time.
             Some(key) = startable.next(), if has_room => {
                 running.insert(key.clone());
+                queue.gathering.lock().remove(&key);
                 let pass = reconcile(context.clone(), key.clone()).instrument(tracing::error_span!("reconcile", controller, object = %key));
                 passes.spawn(async move { (key, Instant::now(), pass.await) });
             }

@@ -1,13 +1,14 @@
 //! One placement: the first instance type that fits, on the best host for it.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BinaryHeap};
 use std::sync::Arc;
 
 use uuid::Uuid;
 
 use super::explain::{Obstacles, SURGE_ADVICE, described, not_found};
-use super::filter::{Eligible, Filtered, Obstacle, WantedImage, eligible};
+use super::filter::{Eligible, Filtered, Obstacle, eligible};
+use super::image::WantedImage;
 use super::{Catalog, Demand, HostView, Tally};
 use crate::api::*;
 use crate::model::Bytes;
@@ -39,9 +40,7 @@ impl<'a> Search<'a> {
 
     fn try_types(&self) -> Result<Choice, Finding> {
         let (catalog, spec) = (self.catalog, &self.demand.spec);
-        let image = self.checked_image()?;
-        let (candidates, ruled_out) = self.candidates(image);
-        let is_loading = ruled_out.find(|obstacle| obstacle == Obstacle::Loading).is_some();
+        let mut image = WantedImage::new(self.checked_image()?, &catalog.management_cluster, self.hosts);
         let quotas = catalog.quotas.get(&self.demand.tenant.namespace).map_or(&[][..], Vec::as_slice);
 
         let mut refusals = Vec::new();
@@ -52,9 +51,8 @@ impl<'a> Search<'a> {
                 refusals.push((Reason::InstanceTypeNotFound, format!("there is no LibvirtInstanceType {type_name}")));
                 continue;
             };
-            let mut obstacles = ruled_out.clone();
-            let best = self.best(&candidates, type_name, size, &mut obstacles);
-            let root_size = best.map_or(spec.root_disk.size_for(Bytes(0)), |host| host.root_size(self.demand));
+            let best = self.best(&mut image, type_name, size);
+            let root_size = best.as_ref().map_or(spec.root_disk.size_for(Bytes(0)), |host| host.root_size(self.demand));
             let storage = root_size + spec.data_disks.iter().map(|disk| disk.size.rounded_up_to_mib()).sum();
             let more = Tally::of(
                 1,
@@ -67,9 +65,11 @@ impl<'a> Search<'a> {
                 (Some(limit), _) => {
                     refusals.push((Reason::QuotaExceeded, format!("{} {limit}", described(type_name, size))))
                 }
-                (None, Some(host)) => return Ok(Choice::Bind(Arc::new(self.bind(host, image, type_name, size)))),
-                (None, None) if is_loading => return Ok(Choice::Undecided),
-                (None, None) => refusals.push(refusal(&obstacles, type_name, size)),
+                (None, Ok(host)) => return Ok(Choice::Bind(Arc::new(self.bind(&host, image.spec, type_name, size)))),
+                (None, Err(obstacles)) if obstacles.find(|each| each == Obstacle::Loading).is_some() => {
+                    return Ok(Choice::Undecided);
+                }
+                (None, Err(obstacles)) => refusals.push(refusal(&obstacles, type_name, size)),
             }
         }
         // The reason is the one that is nearest to letting the machine in.
@@ -96,7 +96,7 @@ impl<'a> Search<'a> {
     }
 
     /// Checks the names that the machine uses.
-    fn checked_image(&self) -> Result<WantedImage<'a>, Finding> {
+    fn checked_image(&self) -> Result<&'a LibvirtImageSpec, Finding> {
         let (catalog, spec) = (self.catalog, &self.demand.spec);
         if !catalog.instance_types.contains_key(&spec.instance_type) {
             return Err(not_found(
@@ -123,47 +123,38 @@ impl<'a> Search<'a> {
             );
             return Err(Finding::not_ready(Reason::InvalidConfiguration, message));
         }
-        Ok(WantedImage { spec: &image.spec, management_cluster: &catalog.management_cluster })
+        Ok(&image.spec)
     }
 
-    fn candidates(&self, image: WantedImage<'a>) -> (Vec<Eligible<'a>>, Obstacles<'a>) {
-        let (mut candidates, mut ruled_out) = (Vec::new(), Obstacles::default());
-        for (name, view) in self.hosts {
-            let is_other = self.claim.is_some_and(|claim| claim.host != *name);
-            match if is_other { Err(Obstacle::OtherHost) } else { eligible(view, self.demand, image) } {
-                Ok(host) => candidates.push(host),
-                Err(obstacle) => ruled_out.add(obstacle),
-            }
-        }
-        // A copy has the same name and size on every host, so one download tells the size for all.
-        let sizes: HashMap<_, _> =
-            candidates.iter().filter_map(|host| Some((host.image.name.clone(), host.image_size?))).collect();
-        for host in candidates.iter_mut().filter(|host| host.image_size.is_none()) {
-            host.image_size = sizes.get(&host.image.name).copied();
-        }
-        (candidates, ruled_out)
-    }
-
-    fn best<'b>(
+    /// Ranking a host is cheap and checking it is not, so they are checked best first until one passes.
+    fn best(
         &self,
-        candidates: &'b [Eligible<'a>],
+        image: &mut WantedImage<'a>,
         type_name: &str,
         size: &'a LibvirtInstanceTypeSpec,
-        obstacles: &mut Obstacles<'a>,
-    ) -> Option<&'b Eligible<'a>> {
-        let fitting = candidates.iter().filter(|host| {
-            host.takes(self.demand, type_name, size).map_err(|obstacle| obstacles.add(obstacle)).is_ok()
-        });
-        fitting.min_by_key(|host| {
-            let is_shunned = self.shunned.iter().any(|name| name == host.view.name());
-            (is_shunned, host.rivals, Reverse(host.view.room_for(type_name, size)), Reverse(host.view.free().1))
-        })
+    ) -> Result<Eligible<'a>, Obstacles<'a>> {
+        let views: Vec<_> = self.hosts.values().collect();
+        let rank = |(index, view): (usize, &&HostView)| {
+            let (is_shunned, free) = (self.shunned.iter().any(|name| name == view.name()), view.free());
+            Reverse((is_shunned, view.rivals_of(self.demand), Reverse((view.room_in(free, size), free.1)), index))
+        };
+        let mut ranked: BinaryHeap<_> = views.iter().enumerate().map(rank).collect();
+        let mut obstacles = Obstacles::default();
+        while let Some(view) = ranked.pop().and_then(|Reverse((.., index))| views.get(index)) {
+            let is_other = self.claim.is_some_and(|claim| claim.host != view.name());
+            let host = if is_other { Err(Obstacle::OtherHost) } else { eligible(view, self.demand, image) };
+            match host.and_then(|host| host.takes(self.demand, type_name, size).map(|()| host)) {
+                Ok(host) => return Ok(host),
+                Err(obstacle) => obstacles.add(obstacle),
+            }
+        }
+        Err(obstacles)
     }
 
     fn bind(
         &self,
         host: &Eligible<'a>,
-        image: WantedImage<'_>,
+        image: &LibvirtImageSpec,
         type_name: &str,
         size: &LibvirtInstanceTypeSpec,
     ) -> Binding {
@@ -193,8 +184,8 @@ impl<'a> Search<'a> {
             image: BoundImage {
                 pool: host.image.pool.clone(),
                 volume: host.image.name.clone(),
-                architecture: image.spec.architecture.unwrap_or_default(),
-                firmware: image.spec.firmware(),
+                architecture: image.architecture.unwrap_or_default(),
+                firmware: image.firmware(),
             },
             root_disk: disk("root", spec.root_disk.pool(), host.root_size(self.demand)),
             data_disks: spec.data_disks.iter().map(|each| disk(&each.name, each.pool(), each.size)).collect(),

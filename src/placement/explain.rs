@@ -10,7 +10,7 @@ pub const SURGE_ADVICE: &str = "a rollout waits for this room: to remove an old 
     (on a MachineDeployment, with maxUnavailable: 1)";
 
 /// How many hosts each obstacle ruled out.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Obstacles<'a>(BTreeMap<Obstacle<'a>, usize>);
 
 impl<'a> Obstacles<'a> {

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
+use super::image::WantedImage;
 use super::{Demand, HostView};
-use crate::api::{AntiAffinity, HostMode, HostNetwork, LibvirtImageSpec, LibvirtInstanceTypeSpec, Object, selects};
+use crate::api::{AntiAffinity, HostMode, HostNetwork, LibvirtInstanceTypeSpec, Object, selects};
 use crate::model::{Architecture, Bytes, Inventory, Link, NetworkKind, Virtualization, VolumeRef};
 
 /// A seed and a few qcow2 headers must fit, or the guest is paused at its first write.
@@ -120,27 +121,19 @@ pub fn network_obstacle<'a>(inventory: &Inventory, network: &'a HostNetwork) -> 
     require(network.vlan.is_none() || can_tag, Obstacle::NoVlans(&network.name))
 }
 
-/// The image that a machine asks for.
-#[derive(Clone, Copy)]
-pub(super) struct WantedImage<'a> {
-    pub spec: &'a LibvirtImageSpec,
-    pub management_cluster: &'a str,
-}
-
 /// A host that would take the machine if it had room.
 pub(super) struct Eligible<'a> {
     pub view: &'a HostView,
     pub inventory: &'a Inventory,
-    pub image: VolumeRef,
-    /// `None` until the image has been downloaded there.
+    pub image: &'a VolumeRef,
+    /// `None` until the image has been downloaded to some host.
     pub image_size: Option<Bytes>,
-    pub rivals: usize,
 }
 
 pub(super) fn eligible<'a>(
     view: &'a HostView,
     demand: &'a Demand,
-    image: WantedImage<'a>,
+    image: &mut WantedImage<'a>,
 ) -> Filtered<'a, Eligible<'a>> {
     let (host, spec, tenant) = (&view.host.spec, &demand.spec, &demand.tenant);
     let labels = kube::ResourceExt::labels(&*view.host);
@@ -172,10 +165,10 @@ pub(super) fn eligible<'a>(
         network_obstacle(inventory, network)?;
     }
 
-    let volume =
-        image.spec.volume_on(host, image.management_cluster).map_err(|alias| Obstacle::Missing("pool", alias))?;
-    let present = inventory.images.get(&volume).ok_or(Obstacle::Loading)?.as_ref();
-    match (present, &image.spec.source_in(host.zone()).volume, host.pools().first()) {
+    let source = image.spec.source_in(host.zone());
+    let pool = source.pool_on(host).map_err(|alias| Obstacle::Missing("pool", alias))?;
+    let (volume, present) = inventory.images.get_key_value(&image.volume(source, pool)).ok_or(Obstacle::Loading)?;
+    match (present, &source.volume, host.pools().first()) {
         (Some(found), ..) => {
             require(matches!(&*found.format, "qcow2" | "raw"), Obstacle::UnknownFormat(&found.format))?
         }
@@ -183,10 +176,10 @@ pub(super) fn eligible<'a>(
         (None, None, first) => first.map_or(Ok(()), |pool| pool_obstacle(inventory, &pool.name, &pool.pool))?,
     }
 
-    let anti_affinity = spec.placement.anti_affinity.unwrap_or_default();
-    let rivals = if anti_affinity == AntiAffinity::None { 0 } else { view.usage.rivals_of(demand.peer) };
-    require(rivals == 0 || anti_affinity != AntiAffinity::Required, Obstacle::AntiAffinity)?;
-    Ok(Eligible { view, inventory, image: volume, image_size: present.map(|image| image.size), rivals })
+    let must_be_alone = spec.placement.anti_affinity == Some(AntiAffinity::Required);
+    require(!must_be_alone || view.rivals_of(demand) == 0, Obstacle::AntiAffinity)?;
+    let image_size = present.as_ref().map(|found| found.size).or_else(|| image.size_elsewhere(&volume.name));
+    Ok(Eligible { view, inventory, image: volume, image_size })
 }
 
 impl<'a> Eligible<'a> {

@@ -4,6 +4,7 @@ mod choose;
 mod demand;
 mod explain;
 mod filter;
+mod image;
 mod ledger;
 mod room;
 mod scheduler;

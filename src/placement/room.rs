@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::Usage;
-use crate::api::{HostDevice, LibvirtHost, LibvirtInstanceTypeSpec};
+use super::{Demand, Usage};
+use crate::api::{AntiAffinity, HostDevice, LibvirtHost, LibvirtInstanceTypeSpec};
 use crate::model::{Bytes, Link};
 
 /// A host as placement sees it.
@@ -31,6 +31,10 @@ impl HostView {
         (cpu.saturating_sub(self.usage.cpu), memory - self.usage.memory)
     }
 
+    pub(super) fn rivals_of(&self, demand: &Demand) -> usize {
+        self.usage.rivals_of(demand.peer.filter(|_| demand.spec.placement.anti_affinity != Some(AntiAffinity::None)))
+    }
+
     pub(super) fn device(&self, name: &str) -> Option<&HostDevice> {
         self.host.spec.devices.iter().find(|device| device.name == name)
     }
@@ -44,7 +48,10 @@ impl HostView {
         if !self.admits_type(name) || !self.host.spec.is_active() || self.duplicate_of.is_some() {
             return 0;
         }
-        let (cpu, memory) = self.free();
+        self.room_in(self.free(), size)
+    }
+
+    pub(super) fn room_in(&self, (cpu, memory): (u64, Bytes), size: &LibvirtInstanceTypeSpec) -> u64 {
         let by_device = size.devices.iter().map(|wanted| {
             let free = self.device(&wanted.name).map_or(0, |device| self.usage.free_units(device).count());
             (free / wanted.units().max(1)) as u64

@@ -61,14 +61,9 @@ pub fn measure(report: &mut Report) {
         samples.beside_a_hang.push(bench.provision(&name));
         bench.lab.delete_machine(&name);
     }
-    bench.lab.kill_manager();
-    let [script, installer] =
-        [tools::virsh_script, tools::virt_install].map(|tool| [(); TOOL_RUNS].map(|()| tool(&bench.host)));
 
     let Samples { floor, provision, mut writes, .. } = samples;
     report.add(Row::ratio("bootstrap data ready → provisioned, against the floor", &provision, &floor).at_most(1.2));
-    report.add(Row::ratio("a `virsh` script, against the manager", &script, &provision));
-    report.add(Row::ratio("`virt-install`, against the manager", &installer, &provision));
     report.add(Row::ratio("provisioning while another host hangs, against before", &samples.beside_a_hang, &provision));
     report.add(Row::ratio("room freed → provisioned, against the floor", &samples.handover, &floor).at_most(1.5));
     report.add(
@@ -80,6 +75,12 @@ pub fn measure(report: &mut Report) {
     writes.sort();
     let most = Row::new("API writes for a machine, at most", REAL, writes[runs - 1] as f64, "");
     report.add(most.at_most(6.0).detail(format!("median {}; refused ones count too", writes[runs / 2])));
+
+    bench.lab.kill_manager();
+    let [script, installer] =
+        [tools::virsh_script, tools::virt_install].map(|tool| [(); TOOL_RUNS].map(|()| tool(&bench.host)));
+    report.add(Row::ratio("a `virsh` script, against the manager", &script, &provision));
+    report.add(Row::ratio("`virt-install`, against the manager", &installer, &provision));
 }
 
 fn has_reason(reason: &'static str) -> impl Fn(&LibvirtMachine) -> bool {

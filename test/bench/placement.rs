@@ -40,17 +40,26 @@ pub fn measure(report: &mut Report) {
     scheduler.set_catalog(Catalog::new("", vec![Arc::new(size)], vec![Arc::new(image)], Vec::new()));
 
     let spec = LibvirtMachineSpec { instance_type: "small".into(), image: "os".into(), ..Default::default() };
-    let mut place = |index: usize| {
+    let mut place = |index: usize, spec: &LibvirtMachineSpec| {
         let (key, mut owner) = (Key::new("team", format!("m{index}")), Machine::default());
         owner.metadata.labels = Some([(DEPLOYMENT_NAME_LABEL.into(), format!("d{}", index / 50))].into());
-        let (began, demand) = (Instant::now(), Demand::of(&spec, &owner, None, Tenant::default()));
+        let (began, demand) = (Instant::now(), Demand::of(spec, &owner, None, Tenant::default()));
         let facts =
             MachineFacts { peer: demand.peer, request: Some(Request::for_now(demand, false)), ..Default::default() };
         scheduler.set_machine(&key, Some(facts), began);
         scheduler.pass(began);
-        assert!(matches!(scheduler.verdict(&key), Some((_, Verdict::Granted(_)))));
+        let is_granted = scheduler.verdict(&key).map(|(_, verdict)| matches!(verdict, Verdict::Granted(_)));
+        assert_eq!(is_granted, Some(spec.root_disk.size.is_none()));
         began.elapsed()
     };
-    let times: Vec<_> = (0..26 * HOSTS).map(&mut place).skip(25 * HOSTS).collect();
+    let times: Vec<_> = (0..26 * HOSTS).map(|index| place(index, &spec)).skip(25 * HOSTS).collect();
+    let mut misfit = spec.clone();
+    misfit.root_disk.size = Some(Bytes::gib(100_000));
+    // One machine each time, since all that wait are judged again in each pass.
+    let refusals = [(); 100].map(|()| {
+        misfit.root_disk.size = misfit.root_disk.size.map(|size| size + Bytes::gib(1));
+        place(26 * HOSTS, &misfit)
+    });
     report.add(Row::new("one placement among 1,000 hosts", "in process", ms(median(&times)), "ms").at_most(1.0));
+    report.add(Row::new("one refusal, which checks them all", "in process", ms(median(&refusals)), "ms"));
 }

@@ -14,7 +14,13 @@ pub fn start_manager(lab: &Lab, binary: &str, environment: &[(&str, &str)]) {
     lab.kill_manager();
     // As a clean stop leaves it. There is none at first.
     let _ = lab.try_patch(LEASE, "capi-libvirt-manager", json!({"spec": {"holderIdentity": null}}), false);
-    lab.replace_manager(Manager::run(&[binary], &lab.namespace, &["--leader-elect", "--log-format=json"], environment));
+    let environment = [environment, &[("MALLOC_ARENA_MAX", "2")]].concat();
+    lab.replace_manager(Manager::run(
+        &[binary],
+        &lab.namespace,
+        &["--leader-elect", "--log-format=json"],
+        &environment,
+    ));
     wait_until_eq(|| lab.manager(|manager| manager.leads()), true);
 }
 

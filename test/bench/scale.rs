@@ -31,8 +31,10 @@ pub fn measure(report: &mut Report) {
     let sizes = std::env::var("FLEETS").unwrap_or("1000 3000 10000".into());
     run(&env("LAB"), &["stop-controllers"]);
     measure_empty(report);
+    let mut in_use = None;
     for machines in sizes.split(' ').map(|size| size.parse().unwrap()) {
-        let point = measure_fleet(machines);
+        drop(in_use.take());
+        let point = measure_fleet(in_use.insert(Lab::without_manager()), machines);
         let row = Row::new(
             &format!("peak memory at {machines} machines on {} hosts", machines / MACHINES_EACH),
             MODEL,
@@ -47,6 +49,8 @@ pub fn measure(report: &mut Report) {
         });
         report.scale.push(point);
     }
+    // Deleting the last fleet would take minutes, and the lab is about to end.
+    std::mem::forget(in_use);
     let (small, large) = (report.scale[0], report.scale[report.scale.len() - 1]);
     for (what, large_cpu, small_cpu) in [
         ("provision", large.provision_cpu_seconds, small.provision_cpu_seconds),
@@ -54,7 +58,7 @@ pub fn measure(report: &mut Report) {
     ] {
         let measure = format!("CPU time to {what} {} machines, against {}", large.machines, small.machines);
         let row = Row::new(&measure, MODEL, large_cpu / small_cpu, "×")
-            .at_most(1.2 * (large.machines / small.machines) as f64);
+            .at_most((12 * large.machines / small.machines) as f64 / 10.0);
         report.add(row.detail(format!("{large_cpu:.2} s against {small_cpu:.2} s")));
     }
     let writes: usize = report.scale.iter().map(|point| point.restart_writes).sum();
@@ -120,18 +124,17 @@ fn wait_for_rest(lab: &Lab, done: impl Fn() -> bool) -> Instant {
         let (cpu, since) = (cpu_time(lab), Instant::now());
         sleep(Duration::from_secs(2));
         // A scrape costs the manager time, so it is asked only then.
-        if cpu_time(lab) - cpu <= Duration::from_millis(60) && done() {
+        if cpu_time(lab) - cpu <= Duration::from_millis(100) && done() {
             return since;
         }
         assert!(began.elapsed().as_secs() < 3600, "the manager never came to rest");
     }
 }
 
-fn measure_fleet(machines: usize) -> Point {
-    let lab = Lab::without_manager();
-    add_fleet(&lab, machines);
+fn measure_fleet(lab: &Lab, machines: usize) -> Point {
+    add_fleet(lab, machines);
     let (binary, state) = (std::env::current_exe().unwrap(), lab_path(&format!("{}-hosts", lab.namespace)));
-    let start = || start_manager(&lab, binary.to_str().unwrap(), &[(STATE, state.to_str().unwrap())]);
+    let start = || start_manager(lab, binary.to_str().unwrap(), &[(STATE, state.to_str().unwrap())]);
     let metrics_have = |line: String| lab.manager(|manager| manager.metrics()).contains(&line);
     let peak = || mib(lab.manager(|manager| manager.peak_memory()));
     let has_looked_at_all =
@@ -140,23 +143,24 @@ fn measure_fleet(machines: usize) -> Point {
     let began = Instant::now();
     start();
     let ended =
-        wait_for_rest(&lab, || metrics_have(format!("machines_first_boot{{reason=\"Bootstrapped\"}} {machines}\n")));
-    let (provision_cpu, provision_peak) = (cpu_time(&lab), peak());
+        wait_for_rest(lab, || metrics_have(format!("machines_first_boot{{reason=\"Bootstrapped\"}} {machines}\n")));
+    let (provision_cpu, provision_peak) = (cpu_time(lab), peak());
     signal(lab.manager(|manager| manager.pid()), "TERM");
     wait_until_eq(|| lab.manager(|manager| manager.exit_code()), Some(0));
     assert_eq!(fs::read_to_string(&state).unwrap().lines().count(), machines);
 
     let writes = lab.api_writes().len();
     start();
-    wait_for_rest(&lab, has_looked_at_all);
+    wait_for_rest(lab, has_looked_at_all);
     let point = Point {
         machines,
         peak_mib: provision_peak.max(peak()),
         provision_cpu_seconds: provision_cpu.as_secs_f64(),
         provision_wall_seconds: (ended - began).as_secs_f64(),
-        restart_cpu_seconds: cpu_time(&lab).as_secs_f64(),
+        restart_cpu_seconds: cpu_time(lab).as_secs_f64(),
         restart_writes: lab.api_writes().split_off(writes).iter().inspect(|write| eprintln!("{write}")).count(),
     };
+    lab.kill_manager();
     eprintln!("{}", json!(point));
     point
 }

@@ -24,6 +24,7 @@ pub async fn gather(
     let name = family.bootstrap_secret()?;
     // Read by name and never cached: there may be thousands, and each holds a cluster's keys.
     let secrets = Api::<Secret>::namespaced(context.client.clone(), &job.vm.machine.namespace);
+    let _turn = context.secret_reads.acquire().await;
     let secret = with_deadline(secrets.get_opt(name)).await;
     let secret = secret.map_err(|error| failed(format!("reading the bootstrap Secret: {error:#}")))?;
     let resolved = job.binding.resolved.as_ref().ok_or_else(|| failed("the binding was never resolved".into()))?;

@@ -58,7 +58,8 @@ pub fn submit(context: &Arc<Context>, seen: &Observed<'_>, task: Task) -> Result
                 let Some(machine) = ticket.context.cache.machines.get(&machine) else {
                     return ticket.finish(Outcome::Withdrawn);
                 };
-                match blueprint::gather(&ticket.context, &ticket.job, &machine, &family).await {
+                // Boxed, or every job in the queue would be as large as this one.
+                match Box::pin(blueprint::gather(&ticket.context, &ticket.job, &machine, &family)).await {
                     Ok(blueprint) => (done(move |operator| operator.create(&blueprint)), place),
                     Err(finding) => return ticket.finish(Outcome::Blocked(finding)),
                 }

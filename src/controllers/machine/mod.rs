@@ -23,7 +23,7 @@ use crate::api::{
     ADOPTED_ANNOTATION, Finding, HostMode, LibvirtMachine, LibvirtTombstone, LibvirtTombstoneSpec, Object, Reason,
 };
 use crate::cache::Cache;
-use crate::lifecycle::{self, Family, Mode, Observed, Step};
+use crate::lifecycle::{self, Family, Mode, Observed, Progress, Step};
 use crate::model::Key;
 
 const MOST_STRAYS: usize = 100;
@@ -69,7 +69,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
         } else if machine.spec.provider_id.is_none() && family.bootstrap_secret().is_ok() {
             progress.wanted_since.get_or_insert(now);
         }
-        (link, progress.clone())
+        (link, Progress::clone(progress))
     };
     let management_cluster = &context.settings.management_cluster;
     let offered = || {

@@ -48,11 +48,14 @@ impl Copies {
                 (download.clone(), cancel.drop_guard())
             });
         }
-        self.session.amend(Notice::Images, |inventory| {
-            let before = inventory.transfers.len();
-            inventory.transfers.retain(|name, _| self.transfers.keys().any(|copy| copy.name == *name));
-            inventory.transfers.len() != before
-        });
+        let is_wanted = |name: &String| self.transfers.keys().any(|copy| copy.name == *name);
+        // Looked at first, since amending copies the snapshot.
+        if self.session.link().inventory().is_some_and(|inventory| !inventory.transfers.keys().all(is_wanted)) {
+            self.session.amend(Notice::Images, |inventory| {
+                inventory.transfers.retain(|name, _| is_wanted(name));
+                true
+            });
+        }
 
         let prefix = copy_prefix(&self.session.shared.management_cluster);
         let unwanted: BTreeSet<_> = found

@@ -12,6 +12,7 @@ use virt::stream::Stream;
 use virt::sys;
 
 use super::ffi;
+use super::relay::relay;
 use super::tunnel::Tunnel;
 use crate::hypervisor::xml::read::{self, parse};
 use crate::hypervisor::{
@@ -332,19 +333,14 @@ impl Hypervisor for Daemon {
         let volume = self.existing_volume(volume)?;
         let stream = self.call(|connect| Stream::new(connect, 0))?;
         self.call(|_| volume.upload(&stream, offset, 0, 0))?;
-        let mut chunk = Vec::with_capacity(CHUNK);
-        let mut send_all = || loop {
-            chunk.clear();
-            data.take(CHUNK as u64).read_to_end(&mut chunk).map_err(|error| HostError::Refused(error.to_string()))?;
-            if chunk.is_empty() {
-                return Ok(());
-            }
-            let mut rest = &chunk[..];
+        let send = |chunk: &[u8]| {
+            let mut rest = chunk;
             while !rest.is_empty() {
                 rest = &rest[self.call(|_| stream.send(rest))?..];
             }
+            Ok(())
         };
-        match send_all() {
+        match relay(data, CHUNK, send) {
             Ok(()) => self.call(|_| stream.finish()),
             Err(error) => {
                 let _ = stream.abort();

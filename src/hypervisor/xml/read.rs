@@ -271,6 +271,20 @@ mod tests {
     use super::*;
 
     #[test]
+    fn stored_metadata_is_read_with_or_without_its_optional_attributes() {
+        let read = |more: &str| {
+            let xml = format!(r#"<machine namespace="a" name="b" managementCluster="c"{more}/>"#);
+            Owner::from(parse::<OwnerXml>(&xml).unwrap())
+        };
+        let plain = Owner::new(Key::new("a", "b"), "c".to_owned());
+        assert_eq!(read(""), plain);
+        assert_eq!(
+            read(r#" cpu="2" memory="1073741824" scrubbed="true" parked="true""#),
+            Owner { size: Some((2, Bytes::gib(1))), scrubbed: true, parked: true, ..plain }
+        );
+    }
+
+    #[test]
     fn reads_what_a_foreign_domain_takes() {
         let domain: DomainXml = parse(
             "<domain><name>db</name><memory unit='KiB'>2097152</memory><vcpu current='2'>8</vcpu><devices>

@@ -189,6 +189,10 @@ impl Scheduler {
             (facts.peer, facts.is_being_rolled) = (old.facts.peer, old.facts.is_being_rolled);
         }
         let binding_is_unchanged = facts.binding == old.facts.binding;
+        if binding_is_unchanged {
+            // The copy that the ledger shares.
+            facts.binding.clone_from(&old.facts.binding);
+        }
         let verdict = old.verdict.clone().filter(|verdict| {
             let is_written = matches!(verdict, Verdict::Granted(granted) if Some(granted) == facts.binding.as_ref());
             let is_moot = matches!(verdict, Verdict::Refused(_)) && facts.request.is_none();

@@ -124,6 +124,11 @@ fn every_kind_of_definition_is_valid_by_libvirts_schema() {
             assert_valid_domain(&xml);
             assert_has(&xml, "<vlan><tag id=\"42\"/></vlan>");
             assert_eq!(xml.contains("host-passthrough"), virtualization == Virtualization::Kvm);
+            let is_amd64 = architecture == Architecture::Amd64;
+            assert_eq!(xml.contains(">Nehalem<"), is_amd64 && virtualization == Virtualization::Emulated);
+            assert_has(&xml, if is_amd64 { "<acpi/><apic/>" } else { "<acpi/><gic " });
+            // AppArmor allows only the files that are spelled out.
+            assert_has(&xml, "<source file=\"/p/base\"/>");
         }
     }
 }

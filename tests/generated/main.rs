@@ -2,6 +2,8 @@
 
 #![cfg(test)]
 
+mod reference;
+
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::{env, fs};
@@ -36,6 +38,11 @@ fn the_crds_match_the_types() {
     let kustomization =
         json!({"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization", "resources": files});
     check("config/crd/kustomization.yaml", &yaml(&kustomization));
+}
+
+#[test]
+fn the_api_reference_matches_the_types() {
+    check("docs/api.md", &reference::page(&crd::all()));
 }
 
 /// Calls `visit` with the path and schema of every field.
