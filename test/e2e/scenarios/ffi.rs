@@ -50,8 +50,9 @@ mod long {
     fn valgrind_finds_no_bad_access_and_no_leak() {
         let this = std::env::current_exe().unwrap().display().to_string();
         let checks = ["--error-exitcode=9", "--leak-check=full", "--errors-for-leak-kinds=definite", "--log-fd=1"];
+        let suppressions = concat!("--suppressions=", env!("CARGO_MANIFEST_DIR"), "/test/e2e/scenarios/ffi.supp");
         let tests = ["--test-threads=1", "ffi::events_addresses", "libvirtd_passes_the_conformance"];
-        let report = run("valgrind", &[&checks[..], &[&this], &tests].concat());
+        let report = run("valgrind", &[&checks[..], &[suppressions, &this], &tests].concat());
         assert_has(&report, "2 passed");
         println!("{}", report.lines().rev().take(12).collect::<Vec<_>>().join("\n"));
     }

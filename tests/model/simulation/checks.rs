@@ -96,7 +96,9 @@ impl World {
                 .as_ref()
                 .and_then(|binding| hosts[host_index(&binding.host)].domains.get(&binding.uuid));
             let repairs = machine.spec.drift_policy != Some(DriftPolicy::Report);
+            let has_booted = machine.vm().is_some_and(|vm| hosts.iter().any(|host| host.booted.contains(&vm.uuid)));
             let wanted = match domain.map(|domain| domain.state) {
+                Some(_) if !has_booted => panic!("{key} was never started"),
                 None if machine.spec.provider_id.is_some() => Reason::DomainMissing,
                 None if placed.len() as u64 + 1 == ROOM * HOSTS.len() as u64 => Reason::InstanceTypeUnavailable,
                 Some(DomainState { power: Power::Running, autostart, .. }) if autostart || !repairs => Reason::Ready,

@@ -34,6 +34,8 @@ pub struct World {
     pub home: usize,
     /// One call in this many fails; none, if it is 0.
     pub fault_every: usize,
+    /// Whether a domain can be someone else's by the time that its job runs.
+    has_impostors: bool,
     /// VMs whose provider ID was written, and those of them that someone undefined.
     pub committed: BTreeSet<Uuid>,
     pub undefined: BTreeSet<Uuid>,
@@ -70,6 +72,7 @@ impl World {
             planes,
             home,
             fault_every,
+            has_impostors: seed % 10 == 4,
             committed,
             undefined,
             writes,
@@ -174,10 +177,19 @@ impl World {
         let index = host_index(&job.binding.host);
         let deposed_at = self.arm(index);
         self.tell(format!("plane {plane}: {}: runs {:?} on {}", job.vm.machine, job.task, job.binding.host));
+        let is_replaced = self.has_impostors && self.fault_every > 0 && self.random.usize(..6) == 0;
         let (manager, host) = (&mut self.planes[plane].manager, &self.hosts[index]);
+        let swap_owner = |owner| std::mem::replace(&mut host.0.lock().domains.get_mut(&job.vm.uuid)?.owner, owner);
+        let real_owner = is_replaced.then(|| swap_owner(None)).flatten();
+        self.story.extend(real_owner.as_ref().map(|_| "  (meanwhile the domain is someone else's)".to_owned()));
         let before = host.0.lock().changes;
         manager.run(&job, self.is_reachable[index].then_some(host), &|| host.0.lock().changes < deposed_at, self.now);
         assert!(!manager.cache.is_paused || host.0.lock().changes == before, "a host was changed for a paused cluster");
+        if real_owner.is_some() {
+            assert!(host.0.lock().changes == before, "someone else's domain was touched");
+            swap_owner(real_owner);
+            self.survey(plane, index);
+        }
         self.disarm(plane, index, deposed_at);
     }
 
