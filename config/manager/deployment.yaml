@@ -51,7 +51,7 @@ spec:
             httpGet: {path: /healthz, port: health}
           readinessProbe:
             httpGet: {path: /readyz, port: health}
-          # About twice what docs/manager.md has measured. No limit, since memory grows with the fleet.
+          # For about 1,000 machines: see docs/performance.md. No limit, since memory grows with the fleet.
           resources:
             requests: {cpu: 10m, memory: 64Mi}
           securityContext:

@@ -30,7 +30,8 @@ pub fn measure(report: &mut Report) {
         // Or it would read each of the floor's domains, at the floor's cost.
         lab.kill_manager();
         floor.push(floor_run(&hosts));
-        crate::process::start_manager(&lab, BINARY, &[]);
+        // With no Lease: twelve QEMUs that start at once can starve the API server for longer than one lasts.
+        lab.start_manager(&["--log-format=json"]);
         ours.push(manager_run(&lab, &watch, &format!("busy{run}"), |name, spec| lab.add_machine(name, spec)));
         alone.push(manager_run(&lab, &watch, &format!("idle{run}"), |name, spec| {
             lab.create(

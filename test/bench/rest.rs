@@ -3,13 +3,15 @@
 use std::time::{Duration, Instant};
 
 use crate::harness::*;
-use crate::process::{cpu_time, new_lab};
+use crate::process::{cpu_time, new_lab, start_manager};
 use crate::report::{REAL, Report, Row, mib};
 
 pub fn measure(report: &mut Report) {
     let period = Duration::from_secs(std::env::var("REST_SECONDS").map_or(300, |seconds| seconds.parse().unwrap()));
     let lab = new_lab();
     let hosts = crate::burst::add_hosts(&lab);
+    // With no Lease until the guests have started, as in `burst`.
+    lab.start_manager(&[]);
     for name in (0..1040).map(|index| format!("m{index}")) {
         let metadata = lab.add_idle_owner(&name, json!({}));
         lab.create(MACHINE, &name, json!({"metadata": metadata, "spec": machine_spec(json!({}))}));
@@ -17,6 +19,7 @@ pub fn measure(report: &mut Report) {
     lab.wait_reason(CLUSTER, "c", "Ready", "1000 machines wait");
     let is_judged = |machine: &&Value| condition(machine, "Bootstrapped")["status"] == "False";
     wait_until_eq(|| lab.list(MACHINE).iter().filter(is_judged).count(), 40);
+    start_manager(&lab, BINARY, &[]);
     // A host's status follows its pool's free space, which is read twice a minute.
     std::thread::sleep(Duration::from_secs(35));
 
