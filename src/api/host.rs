@@ -112,7 +112,7 @@ pub struct HostOvercommit {
     /// vCPUs for each logical CPU. Default: 4. Put a fraction in quotes.
     #[schemars(transform = schema::quantity("0.01", "10000"))]
     pub cpu: Option<Quantity>,
-    /// Default: 1. Put a fraction in quotes.
+    /// Guest memory for each byte of the host's. Default: 1. Put a fraction in quotes.
     #[schemars(transform = schema::quantity("0.01", "10000"))]
     pub memory: Option<Quantity>,
 }

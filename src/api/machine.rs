@@ -64,7 +64,7 @@ pub struct LibvirtMachineSpec {
     pub placement: Placement,
     /// `Enabled` gives the guest an emulated TPM 2.0. Default: `Disabled`.
     pub tpm: Option<Tpm>,
-    /// `Repair` (the default) starts a domain that has stopped; `Report` only tells.
+    /// `Repair` (the default) starts a domain that has stopped, and restores its size and autostart; `Report` only tells.
     pub drift_policy: Option<DriftPolicy>,
     /// Where the machine is placed. The controller writes it.
     pub binding: Option<Binding>,

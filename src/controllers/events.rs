@@ -1,6 +1,7 @@
 //! Kubernetes Events, and the same words in the log. They are sent aside, and dropped rather than waited for.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Event, EventSource};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -9,12 +10,15 @@ use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Resource};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
 
 use super::{Context, with_deadline};
 use crate::api::{Condition, Object, PAUSED, Reason};
 use crate::model::shorten;
 
 const BACKLOG: usize = 512;
+/// A step's Event would otherwise compete with the write that follows the step.
+const GIVE_WAY_FOR: Duration = Duration::from_millis(100);
 /// The API server's limit, in bytes.
 const LONGEST_MESSAGE: usize = 1024;
 const COMPONENT: &str = "capi-libvirt";
@@ -56,9 +60,12 @@ impl Note {
     }
 }
 
+/// With when it is due.
+type Queued = (Instant, Box<Event>);
+
 pub struct Events {
-    sender: mpsc::Sender<Box<Event>>,
-    receiver: Mutex<Option<mpsc::Receiver<Box<Event>>>>,
+    sender: mpsc::Sender<Queued>,
+    receiver: Mutex<Option<mpsc::Receiver<Queued>>>,
 }
 
 impl Default for Events {
@@ -79,7 +86,7 @@ impl Events {
         message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
         // Kubernetes keeps the Events of cluster-scoped objects there.
         let namespace = object.meta().namespace.clone().or(Some("default".into()));
-        let _ = self.sender.try_send(Box::new(Event {
+        let event = Box::new(Event {
             metadata: ObjectMeta {
                 name: Some(format!("{}.{:x}", shorten(&key.name, 200), Timestamp::now().as_nanosecond())),
                 namespace,
@@ -94,13 +101,15 @@ impl Events {
             first_timestamp: now.clone(),
             last_timestamp: now,
             ..Event::default()
-        }));
+        });
+        let _ = self.sender.try_send((Instant::now() + GIVE_WAY_FOR, event));
     }
 }
 
 pub async fn send(context: Arc<Context>) {
     let Some(mut backlog) = context.events.receiver.lock().take() else { return };
-    while let Some(event) = backlog.recv().await {
+    while let Some((due, event)) = backlog.recv().await {
+        sleep_until(due).await;
         let events = Api::<Event>::namespaced(context.client.clone(), &event.key().namespace);
         // A namespace that is being deleted refuses them.
         if (context.is_leader)()

@@ -34,19 +34,15 @@ const MOST_PAGES: usize = 50;
 
 /// `cluster` names a Cluster.
 pub async fn reconcile(context: Arc<Context>, cluster: Key) -> Reconciled {
-    let machines = context.cache.machines_of(&cluster).into_iter().filter(|machine| {
+    let mut awaited = context.cache.machines_of(&cluster);
+    awaited.retain(|machine| {
         let lacks_node = |family: Family| family.owner.is_some() && !family.has_node() && !family.pauses(machine);
-        let has_run = machine.spec.provider_id.is_some();
+        let has_run = machine.spec.provider_id.is_some() && machine.spec.binding.is_some();
         has_run
             && context.passes_filter(&**machine)
             && !machine.is_deleting()
             && lacks_node(family(&context.cache, machine))
     });
-    let machines: Vec<_> = machines.collect();
-    let awaited: BTreeMap<_, _> = machines
-        .iter()
-        .filter_map(|machine| Some((machine.vm()?.uuid.to_string(), machine.spec.provider_id.clone()?)))
-        .collect();
     let mut config = None;
     if !awaited.is_empty() {
         let secrets = Api::<Secret>::namespaced(context.client.clone(), &cluster.namespace);
@@ -64,14 +60,14 @@ pub async fn reconcile(context: Arc<Context>, cluster: Key) -> Reconciled {
     if previous != refusal {
         context.wake_cluster(&cluster);
     }
-    let wait = machines.iter().map(|machine| time_to_next_look(machine, config.is_some())).min();
+    let wait = awaited.iter().map(|machine| time_to_next_look(machine, config.is_some())).min();
     // A cluster that does not answer yet is the normal state of one that is booting.
     if let Some(Ok(kubeconfig)) = config
         && let Ok(Err(error)) = timeout(LONGEST_LOOK, set_provider_ids(&context, kubeconfig, &awaited)).await
     {
         tracing::debug!("cannot look at the cluster's Nodes yet: {error:#}");
     }
-    Ok(wait.filter(|_| !awaited.is_empty()).map(|wait| Instant::now() + wait))
+    Ok(wait.map(|wait| Instant::now() + wait))
 }
 
 /// The longer a machine has run without a Node, the less likely one is about to come.
@@ -103,8 +99,12 @@ fn vetted(text: &[u8]) -> Result<Kubeconfig, &'static str> {
     Ok(config)
 }
 
-/// `awaited` maps a domain's UUID, which its guest reports as its system UUID, to the provider ID.
-async fn set_provider_ids(context: &Context, kubeconfig: Kubeconfig, awaited: &BTreeMap<String, String>) -> Result<()> {
+async fn set_provider_ids(context: &Context, kubeconfig: Kubeconfig, machines: &[Arc<LibvirtMachine>]) -> Result<()> {
+    // A guest reports its domain's UUID as its system UUID.
+    let awaited: BTreeMap<_, _> = machines
+        .iter()
+        .filter_map(|machine| Some((machine.vm()?.uuid.to_string(), machine.spec.provider_id.clone()?)))
+        .collect();
     let mut config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
     (config.connect_timeout, config.default_retry) = (Some(CONNECT_TIMEOUT), false);
     let bound = |answer: axum::http::Response<_>| answer.map(|body| Limited::new(body, LARGEST_ANSWER));
@@ -112,7 +112,7 @@ async fn set_provider_ids(context: &Context, kubeconfig: Kubeconfig, awaited: &B
     let mut next = ListParams::default().limit(NODES_PER_PAGE);
     for _ in 0..MOST_PAGES {
         let page = with_deadline(nodes.list(&next)).await?;
-        name_nodes(context, &nodes, page.items, awaited).await?;
+        name_nodes(context, &nodes, page.items, &awaited).await?;
         next.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if next.continue_token.is_none() {
             break;

@@ -12,13 +12,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
     let Some((quota, tally)) = context.cache.quotas.get(&key).zip(context.scheduler.tally(&key.namespace)) else {
         return Ok(None);
     };
-    let passed: Vec<_> = quota
-        .spec
-        .hard
-        .iter()
-        .filter(|(resource, limit)| tally.get(resource) > limit.floor())
-        .map(|(resource, _)| &**resource)
-        .collect();
+    let passed = tally.over(&quota);
     let ready = if passed.is_empty() {
         Finding::ready("")
     } else {

@@ -32,8 +32,8 @@ struct Published {
     /// With the UID of the object that each is about.
     verdicts: HashMap<Key, (String, Verdict)>,
     hosts: HashMap<String, Arc<HostView>>,
+    /// Of the namespaces that have a quota.
     tallies: HashMap<String, Tally>,
-    has_passed: bool,
 }
 
 type Question = Box<dyn FnOnce(&mut Scheduler) + Send>;
@@ -76,10 +76,9 @@ impl Handle {
         self.published.read().hosts.get(name).cloned()
     }
 
-    /// `None` until every machine has been counted.
+    /// `None` until the scheduler knows of the namespace's quota, and has counted every machine.
     pub fn tally(&self, namespace: &str) -> Option<Tally> {
-        let published = self.published.read();
-        published.has_passed.then(|| published.tallies.get(namespace).cloned().unwrap_or_default())
+        self.published.read().tallies.get(namespace).cloned()
     }
 }
 
@@ -152,16 +151,11 @@ fn publish(context: &Context, scheduler: &Scheduler, changes: Changes) {
         queues.hosts.wake_soon(Key::global(name));
     }
     for namespace in changes.namespaces {
-        context.cache.quotas.in_namespace(&namespace).iter().for_each(|quota| queues.quotas.wake_soon(quota.key()));
         published.tallies.remove(&namespace);
-        published.tallies.extend(
-            Some(scheduler.tally(&namespace))
-                .filter(|tally| *tally != Tally::default())
-                .map(|tally| (namespace, tally)),
-        );
-    }
-    if !std::mem::replace(&mut published.has_passed, true) {
-        queues.quotas.wake_all(context.cache.quotas.keys());
+        if let Some(tally) = scheduler.tally_for_quota(&namespace) {
+            context.cache.quotas.in_namespace(&namespace).iter().for_each(|quota| queues.quotas.wake_soon(quota.key()));
+            published.tallies.insert(namespace, tally);
+        }
     }
 }
 

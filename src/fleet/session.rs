@@ -53,24 +53,22 @@ pub(super) struct State {
 }
 
 impl State {
-    pub fn inventory_mut(&mut self) -> Option<&mut Inventory> {
-        match &mut self.link {
-            Link::Up(inventory) => Some(Arc::make_mut(inventory)),
-            _ => None,
-        }
+    /// Whether the host is up and `is_due` holds. Only then is the snapshot, which readers share, copied and changed.
+    pub fn amend(&mut self, is_due: impl FnOnce(&Inventory) -> bool, change: impl FnOnce(&mut Inventory)) -> bool {
+        let Link::Up(inventory) = &mut self.link else { return false };
+        is_due(inventory).then(|| change(Arc::make_mut(inventory))).is_some()
     }
 
     /// Whether that changed the snapshot.
     pub fn record_domain(&mut self, uuid: Uuid, domain: Option<Domain>) -> bool {
-        if self.link.inventory().is_none_or(|known| known.domains.get(&uuid).map(Arc::as_ref) == domain.as_ref()) {
-            return false;
-        }
-        match (self.inventory_mut(), domain) {
-            (Some(inventory), Some(domain)) => drop(inventory.domains.insert(uuid, Arc::new(domain))),
-            (Some(inventory), None) => drop(inventory.domains.remove(&uuid)),
-            (None, _) => {}
-        }
-        true
+        let domain = domain.map(Arc::new);
+        self.amend(
+            |known| known.domains.get(&uuid) != domain.as_ref(),
+            |known| match &domain {
+                Some(domain) => drop(known.domains.insert(uuid, domain.clone())),
+                None => drop(known.domains.remove(&uuid)),
+            },
+        )
     }
 }
 
@@ -121,8 +119,13 @@ impl Session {
     }
 
     /// Changes a part of the snapshot that no survey reads.
-    pub(super) fn amend(&self, notice: Notice, change: impl FnOnce(&mut Inventory) -> bool) {
-        if self.state.lock().inventory_mut().is_some_and(change) {
+    pub(super) fn amend(
+        &self,
+        notice: Notice,
+        is_due: impl FnOnce(&Inventory) -> bool,
+        change: impl FnOnce(&mut Inventory),
+    ) {
+        if self.state.lock().amend(is_due, change) {
             self.notify(notice);
         }
     }
@@ -163,7 +166,7 @@ impl Session {
     /// Queues `work`, first come first served, and runs it only if the session still leads to `host_uuid`.
     /// The snapshot shows the effect on the domain `subject` before this returns. Do not cancel it.
     pub async fn run<T: Send + 'static>(
-        &self,
+        self: &Arc<Self>,
         host_uuid: Uuid,
         lane: Lane,
         subject: Option<Uuid>,
@@ -174,8 +177,8 @@ impl Session {
         let connection = self
             .begin(host_uuid, subject)
             .ok_or_else(|| HostError::Disconnected("the host is not connected".into()))?;
-        let host = connection.clone();
-        let result = on_thread(move || (work(&*host), subject.and_then(|uuid| host.domain(uuid).ok()))).await;
+        let (this, host) = (self.clone(), connection.clone());
+        let result = on_thread(move || (work(&*host), subject.and_then(|uuid| this.read_back(&*host, uuid)))).await;
         let (output, reading) =
             result.map_or_else(|error| (Err(error), None), |(output, reading)| (Ok(output), reading));
         if let Some(uuid) = subject {
@@ -193,6 +196,16 @@ impl Session {
             state.overtaken.insert(uuid);
         }
         Some(connection)
+    }
+
+    /// This also answers the events that the job caused, unless another job's older reading could be recorded later.
+    fn read_back(&self, host: &dyn Hypervisor, uuid: Uuid) -> Option<Option<Domain>> {
+        let mut state = self.state.lock();
+        if state.busy.get(&uuid) == Some(&1) {
+            state.stale.remove(&uuid);
+        }
+        drop(state);
+        host.domain(uuid).ok()
     }
 
     fn end(&self, connection: &Arc<dyn Hypervisor>, uuid: Uuid, reading: Option<Option<Domain>>) {

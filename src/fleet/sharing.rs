@@ -76,12 +76,11 @@ pub async fn watch(fleet: Arc<Fleet>) {
         }
         for session in fleet.sessions() {
             let verdict = verdicts.remove(&session.name).unwrap_or_default();
-            if session.link().inventory().is_some_and(|inventory| inventory.sharing != verdict) {
-                session.amend(Notice::PoolsOrNetworks, |inventory| {
-                    inventory.sharing = verdict;
-                    true
-                });
-            }
+            session.amend(
+                Notice::PoolsOrNetworks,
+                |known| known.sharing != verdict,
+                |known| known.sharing.clone_from(&verdict),
+            );
         }
     }
 }

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::images::Copies;
-use super::survey::{Depth, Findings, Request, survey};
+use super::survey::{Depth, Findings, Request, Storage, survey};
 use super::{HostConfig, Notice, Session, on_thread};
 use crate::hypervisor::{Endpoint, EventSink, HostError, HostEvent, Hypervisor};
 use crate::model::{DISK_ERROR, HostFacts, Inventory, Link, LinkProblem, LinkProblemKind, VolumeRef, backoff};
@@ -223,20 +223,22 @@ fn merge(session: &Session, findings: Findings) -> Option<BTreeSet<VolumeRef>> {
             notices.push(Notice::Domain(uuid));
         }
     }
-    let copies = findings.storage.zip(state.inventory_mut()).map(|(storage, inventory)| {
-        if (&inventory.pools, &inventory.networks) != (&storage.pools, &storage.networks) {
-            (inventory.pools, inventory.networks) = (storage.pools, storage.networks);
-            notices.push(Notice::PoolsOrNetworks);
-        }
-        if inventory.images != storage.images {
-            inventory.images = storage.images;
-            notices.push(Notice::Images);
-        }
-        if inventory.volume_owners != storage.volume_owners {
-            inventory.volume_owners = storage.volume_owners;
-            notices.push(Notice::Volumes);
-        }
-        storage.copies
+    let copies = findings.storage.filter(|_| state.link.inventory().is_some()).map(|found| {
+        let Storage { pools, networks, images, volume_owners, copies } = found;
+        let has_changed = [
+            state.amend(
+                |known| (&known.pools, &known.networks) != (&pools, &networks),
+                |known| (known.pools, known.networks) = (pools.clone(), networks.clone()),
+            ),
+            state.amend(|known| known.images != images, |known| known.images.clone_from(&images)),
+            state.amend(
+                |known| known.volume_owners != volume_owners,
+                |known| known.volume_owners.clone_from(&volume_owners),
+            ),
+        ];
+        let parts = [Notice::PoolsOrNetworks, Notice::Images, Notice::Volumes].into_iter().zip(has_changed);
+        notices.extend(parts.filter_map(|(notice, has_changed)| has_changed.then_some(notice)));
+        copies
     });
     drop(state);
     notices.into_iter().for_each(|notice| session.notify(notice));

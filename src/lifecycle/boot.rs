@@ -77,7 +77,7 @@ pub(super) fn watch(plan: Plan, seen: &Observed<'_>) -> Plan {
     if has_succeeded(seen) || boot.is_over { plan } else { plan.and_run(Task::WatchBoot, boot.next_look, seen) }
 }
 
-/// There is no operating system to ask for a shutdown.
+/// There is no operating system to ask for an address or a shutdown.
 pub(super) fn is_dead(seen: &Observed<'_>) -> bool {
     let reasons = [Reason::NoBootableDisk, Reason::KernelPanic].map(Reason::as_str);
     !seen.family.has_node()

@@ -76,7 +76,8 @@ fn tend(seen: &Observed<'_>, domain: &Domain) -> Plan {
         plan = plan.and_run(Task::Scrub, None, seen);
     }
     plan = boot::watch(plan, seen);
-    if seen.claims.addresses.is_empty() || seen.claims.addresses.iter().any(Vec::is_empty) {
+    let uses_dhcp = seen.claims.addresses.is_empty() || seen.claims.addresses.iter().any(Vec::is_empty);
+    if uses_dhcp && !boot::is_dead(seen) {
         plan = plan.and_run(Task::FindAddresses, progress.next_address_look, seen);
     }
     plan

@@ -260,3 +260,20 @@ fn at_rest_there_is_no_step_and_a_restart_changes_no_status() {
     case.link = Some(Link::Connecting);
     assert_eq!(case.machine.status, Some(derive(&case)));
 }
+
+#[test]
+fn a_guest_that_did_not_boot_is_not_asked_for_addresses_until_its_node_joins() {
+    let mut case = Case::running();
+    let mut reader = crate::guest::ConsoleReader::default();
+    reader.read(b"No bootable device.\n");
+    let glimpse = Glimpse { reader, offset: 1, has_more: false, agent_has_address: None };
+    case = case.after(Task::WatchBoot, Outcome::Glimpsed(glimpse)).later(3600);
+    case.machine.status = Some(case.observe(|seen| status(seen, plan(seen).ready.as_ref(), Timestamp::MAX)));
+    assert_eq!((case.step(), case.observe(plan).recheck), (None, None));
+    case.family.owner = from_value(json!({"status": {"nodeRef": {"name": "n"}}})).unwrap();
+    assert_eq!(case.step(), Some(Step::Run(Task::Scrub)));
+    let Some(Link::Up(inventory)) = &mut case.link else { panic!("the host is up") };
+    let domain = Arc::make_mut(Arc::make_mut(inventory).domains.get_mut(&UUID).unwrap());
+    domain.owner.as_mut().unwrap().scrubbed = true;
+    assert_eq!(case.step(), Some(Step::Run(Task::FindAddresses)));
+}

@@ -133,16 +133,17 @@ impl<'a> Search<'a> {
         type_name: &str,
         size: &'a LibvirtInstanceTypeSpec,
     ) -> Result<Eligible<'a>, Obstacles<'a>> {
-        let views: Vec<_> = self.hosts.values().collect();
+        let is_allowed = |view: &&HostView| self.claim.is_none_or(|claim| claim.host == view.name());
+        let views: Vec<_> = self.hosts.values().filter(is_allowed).collect();
+        let mut obstacles = Obstacles::default();
+        (views.len()..self.hosts.len()).for_each(|_| obstacles.add(Obstacle::OtherHost));
         let rank = |(index, view): (usize, &&HostView)| {
             let (is_shunned, free) = (self.shunned.iter().any(|name| name == view.name()), view.free());
             Reverse((is_shunned, view.rivals_of(self.demand), Reverse((view.room_in(free, size), free.1)), index))
         };
         let mut ranked: BinaryHeap<_> = views.iter().enumerate().map(rank).collect();
-        let mut obstacles = Obstacles::default();
         while let Some(view) = ranked.pop().and_then(|Reverse((.., index))| views.get(index)) {
-            let is_other = self.claim.is_some_and(|claim| claim.host != view.name());
-            let host = if is_other { Err(Obstacle::OtherHost) } else { eligible(view, self.demand, image) };
+            let host = eligible(view, self.demand, image);
             match host.and_then(|host| host.takes(self.demand, type_name, size).map(|()| host)) {
                 Ok(host) => return Ok(host),
                 Err(obstacle) => obstacles.add(obstacle),

@@ -73,8 +73,10 @@ impl Tally {
         if matches!(resource, "memory" | "storage") { Bytes(amount).to_string() } else { amount.to_string() }
     }
 
-    pub fn passes(&self, quota: &LibvirtQuota) -> bool {
-        quota.spec.hard.iter().any(|(resource, limit)| self.get(resource) > limit.floor())
+    /// The resources of which this is more than `quota` allows.
+    pub fn over<'a>(&self, quota: &'a LibvirtQuota) -> Vec<&'a str> {
+        let passed = quota.spec.hard.iter().filter(|(resource, limit)| self.get(resource) > limit.floor());
+        passed.map(|(resource, _)| &**resource).collect()
     }
 
     /// The first limit that `more` would pass, in words.

@@ -19,17 +19,18 @@ pub fn failure_domains<'a>(
     tenant: &Tenant,
     hosts: impl Iterator<Item = (&'a LibvirtHost, bool)>,
 ) -> Vec<FailureDomain> {
-    let mut is_healthy: BTreeMap<String, bool> = BTreeMap::new();
+    let mut is_healthy: BTreeMap<&str, bool> = BTreeMap::new();
     for (host, is_reachable) in hosts.filter(|(host, _)| may_use(cluster, tenant, host)) {
-        *is_healthy.entry(host.spec.zone().to_owned()).or_default() |=
+        *is_healthy.entry(host.spec.zone()).or_default() |=
             is_reachable && host.spec.is_active() && !host.is_deleting();
     }
-    let is_allowed =
-        |zone: &String| cluster.control_plane_zones.is_empty() || cluster.control_plane_zones.contains(zone);
+    let is_allowed = |zone: &str| {
+        cluster.control_plane_zones.is_empty() || cluster.control_plane_zones.iter().any(|each| each == zone)
+    };
     let any_is_healthy = is_healthy.iter().any(|(zone, healthy)| *healthy && is_allowed(zone));
-    let domain = |(name, healthy): (String, bool)| FailureDomain {
-        control_plane: is_allowed(&name) && (healthy || !any_is_healthy),
-        name,
+    let domain = |(name, healthy): (&str, bool)| FailureDomain {
+        control_plane: is_allowed(name) && (healthy || !any_is_healthy),
+        name: name.to_owned(),
     };
     is_healthy.into_iter().take(MOST_FAILURE_DOMAINS).map(domain).collect()
 }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use crate::floor::{Floor, Parts, Vm};
 use crate::harness::*;
-use crate::process::{new_lab, timed, wait_for_quiet};
+use crate::process::{new_lab, start_manager_without_lease, timed, wait_for_quiet};
 use crate::report::{Report, Row};
 use crate::watch::Watch;
 
@@ -30,15 +30,10 @@ pub fn measure(report: &mut Report) {
         // Or it would read each of the floor's domains, at the floor's cost.
         lab.kill_manager();
         floor.push(floor_run(&hosts));
-        // With no Lease: twelve QEMUs that start at once can starve the API server for longer than one lasts.
-        lab.start_manager(&["--log-format=json"]);
+        start_manager_without_lease(&lab);
         ours.push(manager_run(&lab, &watch, &format!("busy{run}"), |name, spec| lab.add_machine(name, spec)));
         alone.push(manager_run(&lab, &watch, &format!("idle{run}"), |name, spec| {
-            lab.create(
-                MACHINE,
-                name,
-                json!({"metadata": lab.add_idle_owner(name, json!({})), "spec": machine_spec(spec)}),
-            );
+            lab.add_owned_machine(name, &lab.add_idle_owner(name, json!({})), spec);
         }));
     }
     report.add(Row::ratio("40 machines at once on 4 hosts, against the floor", &ours, &floor).at_most(1.25));

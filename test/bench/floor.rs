@@ -12,10 +12,6 @@ use crate::harness::*;
 
 pub const POOL_FOLDER: &str = "/var/lib/libvirt/images";
 
-pub fn uri(host: &Host) -> String {
-    format!("qemu+unix:///system?socket={}", host.socket().display())
-}
-
 /// All that can be worked out before the clock starts. The XML is the manager's own.
 pub struct Parts {
     pub id: VmId,
@@ -86,7 +82,7 @@ pub struct Vm(virt::domain::Domain, [StorageVol; 2]);
 
 impl Floor {
     pub fn open(host: &Host) -> Self {
-        let connect = Connect::open(Some(&uri(host))).unwrap();
+        let connect = Connect::open(Some(&host.socket_uri())).unwrap();
         Self { pool: StoragePool::lookup_by_name(&connect, "default").unwrap(), connect }
     }
 

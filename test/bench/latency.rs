@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use capi_libvirt::api::{Conditioned, LibvirtMachine};
 use capi_libvirt::hypervisor::{Connector, DomainCommand, Endpoint, HostEvent, Libvirt};
+use k8s_openapi::jiff::Timestamp;
 
-use crate::floor::{self, Floor, Parts};
+use crate::floor::{Floor, Parts};
 use crate::harness::*;
 use crate::process::{new_lab, timed, wait_for_quiet};
-use crate::report::{REAL, Report, Row};
+use crate::report::{REAL, Report, Row, median, ms};
 use crate::tools;
 use crate::watch::Watch;
 
@@ -64,6 +65,7 @@ pub fn measure(report: &mut Report) {
 
     let Samples { floor, provision, mut writes, .. } = samples;
     report.add(Row::ratio("bootstrap data ready → provisioned, against the floor", &provision, &floor).at_most(1.2));
+    report_phases(report, &bench.lab);
     report.add(Row::ratio("provisioning while another host hangs, against before", &samples.beside_a_hang, &provision));
     report.add(Row::ratio("room freed → provisioned, against the floor", &samples.handover, &floor).at_most(1.5));
     report.add(
@@ -81,6 +83,26 @@ pub fn measure(report: &mut Report) {
         [tools::virsh_script, tools::virt_install].map(|tool| [(); TOOL_RUNS].map(|()| tool(&bench.host)));
     report.add(Row::ratio("a `virsh` script, against the manager", &script, &provision));
     report.add(Row::ratio("`virt-install`, against the manager", &installer, &provision));
+}
+
+/// Where a provisioning's time goes, by the manager's log.
+fn report_phases(report: &mut Report, lab: &Lab) {
+    let log = lab.manager(|manager| manager.log());
+    let lines = log.lines().filter(|line| line.contains("/first-"));
+    let lines: Vec<Value> = lines.map(|line| serde_json::from_str(line).unwrap()).collect();
+    let times = |reason: &'static str| {
+        let told = lines.iter().filter(move |line| line["reason"] == reason);
+        told.map(|line| text(&line["timestamp"]).parse::<Timestamp>().unwrap())
+    };
+    for (from, to, what) in [
+        ("Placed", "Created", "reading the Secret, and libvirt's calls up to a paused domain"),
+        ("Created", "Started", "writing the provider ID, resuming, and setting autostart"),
+        ("Started", "Ready", "writing the status"),
+    ] {
+        let phase: Vec<_> =
+            times(from).zip(times(to)).map(|(from, to)| to.duration_since(from).unsigned_abs()).collect();
+        report.add(Row::new(&format!("of that, {what}"), REAL, ms(median(&phase)), "ms"));
+    }
 }
 
 fn has_reason(reason: &'static str) -> impl Fn(&LibvirtMachine) -> bool {
@@ -134,7 +156,7 @@ impl Bench {
     fn notice_a_stop(&self, name: &str) -> Duration {
         let (uuid, (sender, events)) = (uuid_of(&self.lab.get(MACHINE, name)).parse().unwrap(), mpsc::channel());
         let sink = Arc::new(move |event| sender.send((event, Instant::now())).unwrap_or_default());
-        let host = Libvirt.connect(&Endpoint::new(&floor::uri(&self.host), None).unwrap(), Some(sink)).unwrap();
+        let host = Libvirt.connect(&Endpoint::new(&self.host.socket_uri(), None).unwrap(), Some(sink)).unwrap();
         wait_for_quiet();
         host.command(uuid, &DomainCommand::Destroy).unwrap();
         let (_, stopped) = events.iter().find(|(event, _)| *event == HostEvent::Domain(uuid)).unwrap();

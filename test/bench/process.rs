@@ -9,19 +9,25 @@ use crate::harness::*;
 /// Linux reports CPU time in hundredths of a second.
 const TICK: Duration = Duration::from_millis(10);
 
+fn run_manager(lab: &Lab, binary: &str, flags: &[&str], environment: &[(&str, &str)]) {
+    let flags = [flags, &["--log-format=json"]].concat();
+    let environment = [environment, &[("MALLOC_ARENA_MAX", "2")]].concat();
+    lab.replace_manager(Manager::run(&[binary], &lab.namespace, &flags, &environment));
+    wait_until_eq(|| lab.manager(|manager| manager.leads()), true);
+}
+
 /// As the Deployment runs it.
 pub fn start_manager(lab: &Lab, binary: &str, environment: &[(&str, &str)]) {
     lab.kill_manager();
     // As a clean stop leaves it. There is none at first.
     let _ = lab.try_patch(LEASE, "capi-libvirt-manager", json!({"spec": {"holderIdentity": null}}), false);
-    let environment = [environment, &[("MALLOC_ARENA_MAX", "2")]].concat();
-    lab.replace_manager(Manager::run(
-        &[binary],
-        &lab.namespace,
-        &["--leader-elect", "--log-format=json"],
-        &environment,
-    ));
-    wait_until_eq(|| lab.manager(|manager| manager.leads()), true);
+    run_manager(lab, binary, &["--leader-elect"], environment);
+}
+
+/// Forty emulated guests that start at once can starve the API server for longer than a Lease lasts.
+pub fn start_manager_without_lease(lab: &Lab) {
+    lab.kill_manager();
+    run_manager(lab, BINARY, &[], &[]);
 }
 
 /// With the catalog and the Cluster `c`.

@@ -3,18 +3,16 @@
 use std::time::{Duration, Instant};
 
 use crate::harness::*;
-use crate::process::{cpu_time, new_lab, start_manager};
+use crate::process::{cpu_time, new_lab, start_manager, start_manager_without_lease};
 use crate::report::{REAL, Report, Row, mib};
 
 pub fn measure(report: &mut Report) {
     let period = Duration::from_secs(std::env::var("REST_SECONDS").map_or(300, |seconds| seconds.parse().unwrap()));
     let lab = new_lab();
     let hosts = crate::burst::add_hosts(&lab);
-    // With no Lease until the guests have started, as in `burst`.
-    lab.start_manager(&[]);
+    start_manager_without_lease(&lab);
     for name in (0..1040).map(|index| format!("m{index}")) {
-        let metadata = lab.add_idle_owner(&name, json!({}));
-        lab.create(MACHINE, &name, json!({"metadata": metadata, "spec": machine_spec(json!({}))}));
+        lab.add_owned_machine(&name, &lab.add_idle_owner(&name, json!({})), json!({}));
     }
     lab.wait_reason(CLUSTER, "c", "Ready", "1000 machines wait");
     let is_judged = |machine: &&Value| condition(machine, "Bootstrapped")["status"] == "False";

@@ -1,5 +1,6 @@
 //! Whole fleets, on the real API server and model hosts. Every object exists before the manager starts.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::ops::Range;
 use std::thread::sleep;
@@ -11,7 +12,7 @@ use crate::harness::*;
 use crate::model_host::GOLDEN;
 use crate::model_manager::STATE;
 use crate::process::{cpu_time, start_manager};
-use crate::report::{MODEL, Report, Row, mib};
+use crate::report::{MODEL, Report, Row, median, mib};
 
 /// On each host, and in each cluster.
 const MACHINES_EACH: usize = 50;
@@ -27,20 +28,39 @@ pub struct Point {
     pub restart_writes: usize,
 }
 
+impl Point {
+    /// Median times, the highest peak, and all the writes.
+    fn typical(runs: &[Self]) -> Self {
+        let median = |time: fn(&Self) -> f64| {
+            median(&runs.iter().map(time).map(Duration::from_secs_f64).collect::<Vec<_>>()).as_secs_f64()
+        };
+        Self {
+            machines: runs[0].machines,
+            peak_mib: runs.iter().map(|run| run.peak_mib).fold(0.0, f64::max),
+            provision_cpu_seconds: median(|run| run.provision_cpu_seconds),
+            provision_wall_seconds: median(|run| run.provision_wall_seconds),
+            restart_cpu_seconds: median(|run| run.restart_cpu_seconds),
+            restart_writes: runs.iter().map(|run| run.restart_writes).sum(),
+        }
+    }
+}
+
 pub fn measure(report: &mut Report) {
-    let sizes = std::env::var("FLEETS").unwrap_or("1000 3000 10000".into());
+    // The machine's speed drifts, and one short run would be a poor yardstick for a long one.
+    let sizes = std::env::var("FLEETS").unwrap_or("1000 3000 1000 1000 10000".into());
     run(&env("LAB"), &["stop-controllers"]);
     measure_empty(report);
-    let mut in_use = None;
+    let (mut in_use, mut by_size) = (None, BTreeMap::<usize, Vec<Point>>::new());
     for machines in sizes.split(' ').map(|size| size.parse().unwrap()) {
         drop(in_use.take());
-        let point = measure_fleet(in_use.insert(Lab::without_manager()), machines);
-        let row = Row::new(
-            &format!("peak memory at {machines} machines on {} hosts", machines / MACHINES_EACH),
-            MODEL,
-            point.peak_mib,
-            "MiB",
-        );
+        by_size.entry(machines).or_default().push(measure_fleet(in_use.insert(Lab::without_manager()), machines));
+    }
+    // Deleting the last fleet would take minutes, and the lab is about to end.
+    std::mem::forget(in_use);
+    for (machines, runs) in by_size {
+        let point = Point::typical(&runs);
+        let measure = format!("peak memory at {machines} machines on {} hosts", machines / MACHINES_EACH);
+        let row = Row::new(&measure, MODEL, point.peak_mib, "MiB");
         let row = row.detail(format!("provisioned in {:.0} s", point.provision_wall_seconds));
         report.add(match machines {
             1000 => row.at_most(64.0),
@@ -49,8 +69,6 @@ pub fn measure(report: &mut Report) {
         });
         report.scale.push(point);
     }
-    // Deleting the last fleet would take minutes, and the lab is about to end.
-    std::mem::forget(in_use);
     let (small, large) = (report.scale[0], report.scale[report.scale.len() - 1]);
     for (what, large_cpu, small_cpu) in [
         ("provision", large.provision_cpu_seconds, small.provision_cpu_seconds),
@@ -113,7 +131,7 @@ fn add_fleet(lab: &Lab, machines: usize) {
         let cluster = format!("c{}", index / MACHINES_EACH);
         let name = format!("{cluster}-md-0-7xk2p-{index:05}");
         let metadata = lab.add_idle_owner(&name, json!({"clusterName": cluster, "version": "v1.34.3"}));
-        lab.create(MACHINE, &name, json!({"metadata": metadata, "spec": machine_spec(json!({}))}));
+        lab.add_owned_machine(&name, &metadata, json!({}));
     });
 }
 

@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use crate::harness::web::WebServer;
 use crate::harness::*;
-use crate::process::{new_lab, timed};
+use crate::process::{cpu_time, new_lab, timed};
 use crate::report::{REAL, Report, Row, mib};
+
+const RUNS: u32 = 5;
 
 pub fn measure(report: &mut Report) {
     let (lab, web) = (new_lab(), WebServer::start());
@@ -14,7 +16,7 @@ pub fn measure(report: &mut Report) {
     let spec = json!({"spec": {"source": web.source("disk"), "distribution": "Prefetch"}});
     let before = lab.manager(|manager| manager.footprint().memory);
     let (mut uploads, mut ours) = (Vec::new(), Vec::new());
-    for _ in 0..3 {
+    for _ in 0..RUNS {
         uploads.push(timed(|| {
             drop(host.virsh(&format!("vol-create-as default copy 0; vol-upload --pool default copy {file}")))
         }));
@@ -31,4 +33,5 @@ pub fn measure(report: &mut Report) {
     report.add(Row::ratio("a 2 GiB image to a host, against `virsh vol-upload`", &ours, &uploads).at_most(1.25));
     let growth = lab.manager(|manager| manager.peak_memory()) - before;
     report.add(Row::new("the manager's growth meanwhile", REAL, mib(growth), "MiB").at_most(32.0));
+    report.add(Row::new("the manager's CPU time for it", REAL, (cpu_time(&lab) / RUNS).as_secs_f64(), "s"));
 }

@@ -24,8 +24,9 @@ pub async fn gather(
     let name = family.bootstrap_secret()?;
     // Read by name and never cached: there may be thousands, and each holds a cluster's keys.
     let secrets = Api::<Secret>::namespaced(context.client.clone(), &job.vm.machine.namespace);
-    let _turn = context.secret_reads.acquire().await;
+    let turn = context.secret_reads.acquire().await;
     let secret = with_deadline(secrets.get_opt(name)).await;
+    drop(turn);
     let secret = secret.map_err(|error| failed(format!("reading the bootstrap Secret: {error:#}")))?;
     let resolved = job.binding.resolved.as_ref().ok_or_else(|| failed("the binding was never resolved".into()))?;
     assemble(context, job, &machine.spec, family, resolved, &bootstrap_data(name, secret)?)

@@ -49,13 +49,11 @@ impl Copies {
             });
         }
         let is_wanted = |name: &String| self.transfers.keys().any(|copy| copy.name == *name);
-        // Looked at first, since amending copies the snapshot.
-        if self.session.link().inventory().is_some_and(|inventory| !inventory.transfers.keys().all(is_wanted)) {
-            self.session.amend(Notice::Images, |inventory| {
-                inventory.transfers.retain(|name, _| is_wanted(name));
-                true
-            });
-        }
+        self.session.amend(
+            Notice::Images,
+            |known| !known.transfers.keys().all(is_wanted),
+            |known| known.transfers.retain(|name, _| is_wanted(name)),
+        );
 
         let prefix = copy_prefix(&self.session.shared.management_cluster);
         let unwanted: BTreeSet<_> = found
@@ -117,9 +115,11 @@ async fn bring(
     let report = {
         let (session, name, cancel) = (session.clone(), copy.name.clone(), cancel.clone());
         move |transfer: Transfer| {
-            session.amend(Notice::Images, |inventory| {
-                !cancel.is_cancelled() && inventory.transfers.insert(name.clone(), transfer.clone()) != Some(transfer)
-            });
+            session.amend(
+                Notice::Images,
+                |known| !cancel.is_cancelled() && known.transfers.get(&name) != Some(&transfer),
+                |known| drop(known.transfers.insert(name.clone(), transfer.clone())),
+            );
         }
     };
     report(Transfer::Queued);

@@ -1,7 +1,7 @@
 //! [`Hypervisor`] on one connection to a real libvirt daemon.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Read;
+use std::io::{self, Read};
 
 use uuid::Uuid;
 use virt::connect::Connect;
@@ -12,7 +12,6 @@ use virt::stream::Stream;
 use virt::sys;
 
 use super::ffi;
-use super::relay::relay;
 use super::tunnel::Tunnel;
 use crate::hypervisor::xml::read::{self, parse};
 use crate::hypervisor::{
@@ -24,8 +23,8 @@ use crate::model::{
 
 type VirtDomain = virt::domain::Domain;
 
-/// libvirt's largest stream message for old clients; larger sends are split anyway.
-const CHUNK: usize = 256 * 1024 - 24;
+/// It fits a socket's buffer, so the daemon stores one piece while the next is downloaded and hashed.
+const CHUNK: usize = 128 << 10;
 const LONGEST_BACKING_CHAIN: usize = 16;
 const AGENT_TIMEOUT_SECONDS: i32 = 5;
 
@@ -45,6 +44,17 @@ fn found<T>(result: Result<T, Error>, absent: ErrorNumber) -> Result<Option<T>, 
         Err(error) if error.code() == absent => Ok(None),
         other => other.map(Some),
     }
+}
+
+/// As much of `buffer` as `data` fills. A decompressor or TLS gives only a few KiB at a time.
+fn fill<'a>(buffer: &'a mut [u8], data: &mut dyn Read) -> io::Result<&'a [u8]> {
+    let mut length = 0;
+    while length < buffer.len()
+        && let more @ 1.. = data.read(&mut buffer[length..])?
+    {
+        length += more;
+    }
+    Ok(&buffer[..length])
 }
 
 impl Daemon {
@@ -333,14 +343,17 @@ impl Hypervisor for Daemon {
         let volume = self.existing_volume(volume)?;
         let stream = self.call(|connect| Stream::new(connect, 0))?;
         self.call(|_| volume.upload(&stream, offset, 0, 0))?;
-        let send = |chunk: &[u8]| {
-            let mut rest = chunk;
+        let mut buffer = vec![0; CHUNK];
+        let mut send_all = || loop {
+            let mut rest = fill(&mut buffer, data).map_err(|error| HostError::Refused(error.to_string()))?;
+            if rest.is_empty() {
+                return Ok(());
+            }
             while !rest.is_empty() {
                 rest = &rest[self.call(|_| stream.send(rest))?..];
             }
-            Ok(())
         };
-        match relay(data, CHUNK, send) {
+        match send_all() {
             Ok(()) => self.call(|_| stream.finish()),
             Err(error) => {
                 let _ = stream.abort();

@@ -5,7 +5,6 @@ mod daemon;
 #[allow(unsafe_code)]
 mod ffi;
 mod lines;
-mod relay;
 mod tunnel;
 
 use std::sync::Arc;

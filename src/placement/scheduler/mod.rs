@@ -109,13 +109,18 @@ impl Scheduler {
         tally
     }
 
+    /// `None` for a namespace that has no quota.
+    pub fn tally_for_quota(&self, namespace: &str) -> Option<Tally> {
+        self.catalog.quotas.contains_key(namespace).then(|| self.tally(namespace))
+    }
+
     /// When [`Self::pass`] has work even if nothing else happens.
     pub fn next_deadline(&self) -> Option<Instant> {
         self.holds.iter().map(|hold| hold.until).min()
     }
 
     pub fn set_catalog(&mut self, catalog: Catalog) {
-        self.changes.namespaces.extend(catalog.quotas.keys().chain(&self.rights.overdrawn).cloned());
+        self.changes.namespaces.extend(catalog.quotas.keys().chain(self.catalog.quotas.keys()).cloned());
         self.rights.management_cluster.clone_from(&catalog.management_cluster);
         self.catalog = catalog;
         self.is_due = true;
@@ -132,7 +137,7 @@ impl Scheduler {
         for namespace in self.changes.namespaces.clone() {
             let is_overdrawn = self.catalog.quotas.get(&namespace).is_some_and(|quotas| {
                 let tally = self.tally(&namespace);
-                quotas.iter().any(|quota| tally.passes(quota))
+                quotas.iter().any(|quota| !tally.over(quota).is_empty())
             });
             let overdrawn = &mut self.rights.overdrawn;
             if if is_overdrawn { overdrawn.insert(namespace.clone()) } else { overdrawn.remove(&namespace) } {
@@ -328,7 +333,7 @@ impl Scheduler {
             catalog: &self.catalog,
             hosts: &self.hosts,
             demand,
-            tally: self.catalog.quotas.get(namespace).map(|_| self.tally(namespace)).unwrap_or_default(),
+            tally: self.tally_for_quota(namespace).unwrap_or_default(),
             claim,
             shunned,
             new_uuid: self.uuids.unwrap_or(Uuid::new_v4),

@@ -18,6 +18,10 @@ pub fn machine_spec(extra: Value) -> Value {
     merged(json!({"instanceType": "tiny", "image": "empty"}), extra)
 }
 
+fn owner_spec(kind: &str, name: &str) -> Value {
+    json!({"clusterName": "c", "bootstrap": {"dataSecretName": "bootstrap"}, "infrastructureRef": reference(kind, name)})
+}
+
 pub fn pool_ref(name: &str) -> Value {
     json!({"apiGroup": "ipam.cluster.x-k8s.io", "kind": "InClusterIPPool", "name": name})
 }
@@ -68,18 +72,21 @@ impl Lab {
     /// `owner` is laid over the Machine's spec.
     pub fn add_machine_with(&self, name: &str, spec: Value, owner: Value) {
         self.create(MACHINE, name, json!({"spec": machine_spec(spec)}));
-        let base = json!({"clusterName": "c", "bootstrap": {"dataSecretName": "bootstrap"}, "infrastructureRef": reference("LibvirtMachine", name)});
-        self.create(CAPI_MACHINE, name, json!({"spec": merged(base, owner)}));
+        self.create(CAPI_MACHINE, name, json!({"spec": merged(owner_spec("LibvirtMachine", name), owner)}));
     }
 
     /// A Machine that Cluster API leaves alone, and the metadata that makes a LibvirtMachine its own.
     pub fn add_idle_owner(&self, name: &str, spec: Value) -> Value {
-        let base = json!({"clusterName": "c", "bootstrap": {"dataSecretName": "bootstrap"}, "infrastructureRef": reference("LibvirtMachine", name)});
-        let spec = merged(base, spec);
+        let spec = merged(owner_spec("LibvirtMachine", name), spec);
         let labels = json!({"cluster.x-k8s.io/cluster-name": spec["clusterName"]});
         let metadata = json!({"labels": labels, "annotations": {"cluster.x-k8s.io/paused": ""}});
         let owner = self.create(CAPI_MACHINE, name, json!({"metadata": metadata, "spec": spec}));
         json!({"labels": labels, "ownerReferences": [owner_reference(&owner)]})
+    }
+
+    /// `metadata` is from [`Self::add_idle_owner`].
+    pub fn add_owned_machine(&self, name: &str, metadata: &Value, spec: Value) {
+        self.create(MACHINE, name, json!({"metadata": metadata, "spec": machine_spec(spec)}));
     }
 
     #[track_caller]
@@ -102,7 +109,7 @@ impl Lab {
 
     pub fn add_deployment(&self, name: &str, replicas: u32, spec: Value) {
         self.create(TEMPLATE, name, json!({"spec": {"template": {"spec": machine_spec(spec)}}}));
-        let machine = json!({"clusterName": "c", "bootstrap": {"dataSecretName": "bootstrap"}, "infrastructureRef": reference("LibvirtMachineTemplate", name)});
+        let machine = owner_spec("LibvirtMachineTemplate", name);
         self.create(
             DEPLOYMENT,
             name,

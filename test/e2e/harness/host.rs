@@ -23,7 +23,7 @@ impl Lab {
     /// With room for `tiny_machines`, unless `spec` says otherwise.
     pub fn register(&self, name: &str, host: &Host, tiny_machines: u32, spec: Value) {
         let base = json!({
-            "uri": format!("qemu+unix:///system?socket={}", host.socket().display()),
+            "uri": host.socket_uri(),
             "virtualization": env("LAB_VIRTUALIZATION"),
             "capacity": {"cpu": 16, "memory": format!("{}Mi", 1024 + 64 * tiny_machines)},
             "networks": [{"name": "default", "bridge": "br0"}],
@@ -102,6 +102,10 @@ impl Host {
         self.path("run/libvirt/libvirt-sock")
     }
 
+    pub fn socket_uri(&self) -> String {
+        format!("qemu+unix:///system?socket={}", self.socket().display())
+    }
+
     pub fn uri(&self, transport: &str) -> String {
         let user = if transport == "ssh" { "root@" } else { "" };
         format!("qemu+{transport}://{user}{}/system", self.address())
@@ -121,8 +125,7 @@ impl Host {
     }
 
     pub fn try_virsh(&self, arguments: &[&str], input: &str) -> Result<String, String> {
-        let uri = format!("qemu+unix:///system?socket={}", self.socket().display());
-        try_run("virsh", &[&["--quiet", "--connect", &uri], arguments].concat(), input)
+        try_run("virsh", &[&["--quiet", "--connect", &self.socket_uri()], arguments].concat(), input)
             .map(|output| output.trim().to_owned())
     }
 
@@ -149,6 +152,15 @@ impl Host {
 
     pub fn xml(&self, machine: &Value) -> String {
         self.virsh(&format!("dumpxml {}", uuid_of(machine)))
+    }
+
+    /// The address that the network `default` has leased. dnsmasq answers first, and records it afterwards.
+    #[track_caller]
+    pub fn wait_for_lease(&self) -> String {
+        wait_for("a DHCP lease", || {
+            let leases = self.virsh("net-dhcp-leases default");
+            leases.split_whitespace().find_map(|word| word.strip_suffix("/24")).map(str::to_owned).ok_or(leases)
+        })
     }
 
     /// The files in the default pool, less the two that the lab put there.

@@ -141,7 +141,7 @@ impl Lab {
         self.kill_manager();
         let (name, kubeconfig) = (format!("{}{}", self.namespace, self.suffix), self.kubeconfig("manager"));
         let environment = [&[("KUBECONFIG", &*kubeconfig)], environment].concat();
-        self.manager.replace(Some(Manager::start(&name, flags, &environment)));
+        self.replace_manager(Manager::start(&name, flags, &environment));
     }
 
     pub fn replace_manager(&self, manager: Manager) {

@@ -55,7 +55,7 @@ impl WebServer {
             .join(" ");
         let config = format!(
             "daemon off; master_process off; user root; pid {root}/pid; events {{}}
-             http {{ access_log {root}/access.log; {temporary}
+             http {{ sendfile on; access_log {root}/access.log; {temporary}
                server {{
                  listen {address}; listen {tls_address} ssl; ssl_certificate {root}/tls.crt; ssl_certificate_key {root}/tls.key;
                  root {root};

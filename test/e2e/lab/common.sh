@@ -57,9 +57,10 @@ daemon() {
   setsid --fork bash -c 'echo $$ >"$0" && exec "$@"' "$LAB_DIR/pids/$1" "${@:2}" </dev/null >>"$LAB_DIR/logs/$1.log" 2>&1
 }
 
-end_daemon() {
-  local pid
-  pid=$(<"$LAB_DIR/pids/$1")
-  kill -KILL "$pid"
-  wait_for 60 "$1 to end" test ! -e "/proc/$pid"
+# end_process NAME PID
+end_process() {
+  kill -KILL "$2"
+  wait_for 60 "$1 to end" test ! -e "/proc/$2"
 }
+
+end_daemon() { end_process "$1" "$(<"$LAB_DIR/pids/$1")"; }

@@ -62,20 +62,20 @@ fn an_exhausted_pool_is_named_and_a_freed_address_is_taken() {
 fn on_libvirts_nat_network_the_lease_is_found_by_mac() {
     let lab = Lab::with_cluster();
     let host = lab.boot_host("a");
+    lab.add_silent_image(&host);
     lab.register("a", &host, 1, json!({"networks": null}));
     lab.wait_reason(HOST, "a", "NetworkUnavailable", "network default inactive");
-    lab.add_machine("m", json!({}));
+    lab.add_machine("m", json!({"image": "silent"}));
     lab.wait_reason(MACHINE, "m", "NoEligibleHost", "1 with network default inactive");
     host.virsh("net-start default");
     lab.wait_reason(HOST, "a", "Ready", "network default is not set to autostart");
     let mac = text(
         &host.seed_yaml(&lab.wait_ready(MACHINE, "m"), "network-config")["ethernets"]["eth0"]["match"]["macaddress"],
     );
-    // The disk is empty, so a real DHCP client asks in the guest's place.
+    // The guest only halts, so a real DHCP client asks in the guest's place.
     host.sh(&format!("ip link add guest address {mac} type veth peer name port; ip link set port master virbr0 up; ip link set guest up"));
     host.sh("busybox udhcpc -i guest -s /bin/true -B -f -n -q -t 20 -T 1");
-    let lease = host.virsh(&format!("net-dhcp-leases default {mac}"));
-    let leased = lease.split_whitespace().find_map(|word| word.strip_suffix("/24")).unwrap();
+    let leased = host.wait_for_lease();
     wait_until_eq(|| ips_of(&lab.get(MACHINE, "m")), [leased]);
 }
 

@@ -58,8 +58,7 @@ fn a_guest_from_a_url_has_its_addresses_disks_and_firmware_before_and_after_main
 
     let check = |boot: &str| {
         let report = wait_up_to(BOOT, "cloud-init to finish", || host.in_guest(&machine, &format!("{boot}; {REPORT}")));
-        let lease = host.virsh("net-dhcp-leases default");
-        let leased = lease.split_whitespace().find_map(|word| word.strip_suffix("/24")).unwrap().to_owned();
+        let leased = host.wait_for_lease();
         let line_of = |interface: &str| report.lines().find(|line| line.starts_with(interface)).unwrap_or_default();
         assert_has(line_of("eth0"), "198.51.100.210/24 2001:db8::210/64");
         assert_has(line_of("storage"), &leased);

@@ -17,7 +17,7 @@ mod long {
         for first in (0..CYCLES).step_by(AT_ONCE) {
             let names: Vec<_> = (first..first + AT_ONCE).map(|index| format!("m{index}")).collect();
             for (name, metadata) in names.iter().zip(&owners) {
-                lab.create(MACHINE, name, json!({"metadata": metadata, "spec": machine_spec(json!({}))}));
+                lab.add_owned_machine(name, metadata, json!({}));
             }
             for name in &names {
                 lab.wait_ready(MACHINE, name);

@@ -125,7 +125,7 @@ fn a_forged_provider_id_gets_no_room_past_a_quota_and_takes_none_from_others() {
     let host = lab.add_host("a", 8, json!({}));
     lab.create(QUOTA, "team", json!({"spec": {"hard": {"memory": "64Mi"}}}));
     let owner = lab.add_idle_owner("m", json!({}));
-    lab.create(MACHINE, "m", json!({"metadata": owner, "spec": machine_spec(json!({}))}));
+    lab.add_owned_machine("m", &owner, json!({}));
     let machine = lab.wait_ready(MACHINE, "m");
     let allocated = || lab.get(HOST, "a")["status"]["allocated"]["memory"].clone();
     let drop_the_object = || {
@@ -210,7 +210,7 @@ fn no_name_or_field_changes_the_structure_of_a_definition_a_seed_or_a_path() {
     let owner = lab.add_idle_owner("o", json!({}));
     for name in ["1e3".to_owned(), format!("{}x", "a.".repeat(126))] {
         let metadata = merged(owner.clone(), json!({"annotations": {"note": endpoint}}));
-        lab.create(MACHINE, &name, json!({"metadata": metadata, "spec": machine_spec(json!({}))}));
+        lab.add_owned_machine(&name, &metadata, json!({}));
         let machine = lab.wait_ready(MACHINE, &name);
         assert_valid_domain(&host.xml(&machine));
         let meta_data = host.seed_yaml(&machine, "meta-data");

@@ -11,7 +11,6 @@ shift 2
 POLL_SECONDS=0.02
 
 is_running() { [[ -s $dir/pid && -e /proc/$(<"$dir/pid") ]]; }
-is_gone() { [[ ! -e /proc/$1 ]]; }
 require_running() { is_running || die "host $name is not running"; }
 uplink() { echo "host$(cut -d. -f4 "$dir/address")"; }
 on_host() { nsenter --target "$(<"$dir/pid")" --net --mount --uts --ipc --pid "$@"; }
@@ -76,10 +75,7 @@ stop() {
     ip link delete "$(uplink)"
     ip netns delete "$name"
   fi
-  if is_running; then
-    kill -KILL "$(<"$dir/pid")"
-    wait_for 60 "host $name to stop" is_gone "$(<"$dir/pid")"
-  fi
+  if is_running; then end_process "host $name" "$(<"$dir/pid")"; fi
   rm -rf "$dir"/{pid,run}
 }
 
