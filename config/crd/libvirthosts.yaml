@@ -491,7 +491,7 @@ spec:
                     - message: must be from 0.01 to 10000
                       rule: "[quantity(string(self))].all(q, !q.isLessThan(quantity('0.01')) && !q.isGreaterThan(quantity('10000')))"
                   memory:
-                    description: "Default: 1. Put a fraction in quotes."
+                    description: "Guest memory for each byte of the host's. Default: 1. Put a fraction in quotes."
                     maxLength: 24
                     pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
                     x-kubernetes-int-or-string: true

@@ -413,7 +413,7 @@ spec:
                         - name
                         x-kubernetes-list-type: map
                       driftPolicy:
-                        description: "`Repair` (the default) starts a domain that has stopped; `Report` only tells."
+                        description: "`Repair` (the default) starts a domain that has stopped, and restores its size and autostart; `Report` only tells."
                         enum:
                         - Repair
                         - Report

@@ -46,6 +46,8 @@ pub(super) struct State {
     /// Domains to read again.
     pub stale: BTreeSet<Uuid>,
     pub storage_is_stale: bool,
+    /// Volumes come and go with no event, so after work on a domain the next resync lists them.
+    pub volumes_may_differ: bool,
     /// How many jobs run on each domain.
     pub busy: BTreeMap<Uuid, usize>,
     /// Domains that a job has worked on since the running survey began: the job's own reading is the newer.
@@ -83,6 +85,7 @@ impl Session {
                 connection: None,
                 stale: BTreeSet::new(),
                 storage_is_stale: false,
+                volumes_may_differ: false,
                 busy: BTreeMap::new(),
                 overtaken: BTreeSet::new(),
             }),
@@ -210,6 +213,7 @@ impl Session {
 
     fn end(&self, connection: &Arc<dyn Hypervisor>, uuid: Uuid, reading: Option<Option<Domain>>) {
         let mut state = self.state.lock();
+        state.volumes_may_differ = true;
         state.busy.retain(|each, jobs| {
             *jobs -= usize::from(*each == uuid);
             *jobs > 0

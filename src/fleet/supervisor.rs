@@ -104,8 +104,8 @@ async fn connect_and_serve(
     let mut configs = session.config.subscribe();
     let Some(mut config) = configs.borrow_and_update().clone() else { return Ok(()) };
     let mut inventory = Inventory { facts, ..Inventory::default() };
-    let request =
-        Request { depth: Depth::Refresh, stale: BTreeSet::new(), known: Arc::default(), config: config.clone() };
+    let (stale, known) = Default::default();
+    let request = Request { depth: Depth::Refresh, reads_storage: true, stale, known, config: config.clone() };
     let Findings { domains, storage } = look(session, &host, request).await?;
     let storage = storage.unwrap_or_default();
     inventory.domains = domains.into_iter().filter_map(|(uuid, domain)| Some((uuid, Arc::new(domain?)))).collect();
@@ -121,7 +121,7 @@ async fn connect_and_serve(
             return Err(unreachable("the connection closed: libvirt stopped, or no longer answers"));
         }
         let request = begin_survey(session, depth, &config).ok_or_else(|| unreachable("libvirt answered too late"))?;
-        if request.depth == Depth::Stale && request.stale.is_empty() {
+        if request.depth == Depth::Stale && request.stale.is_empty() && !request.reads_storage {
             continue;
         }
         let findings = look(session, &host, request).await?;
@@ -185,7 +185,8 @@ impl Schedule {
             () = session.nudged.notified() => Some(Depth::Refresh),
             _ = configs.changed() => {
                 let previous = mem::replace(config, configs.borrow_and_update().clone()?);
-                Some(if previous.images == config.images && previous.pools == config.pools { Depth::Storage } else { Depth::Refresh })
+                session.state.lock().storage_is_stale = true;
+                Some(if previous.images == config.images && previous.pools == config.pools { Depth::Stale } else { Depth::Refresh })
             }
             () = sleep_until(self.resync) => {
                 self.resync = Instant::now() + RESYNC_EVERY;
@@ -204,11 +205,14 @@ impl Schedule {
 fn begin_survey(session: &Session, depth: Depth, config: &Arc<HostConfig>) -> Option<Request> {
     let mut state = session.state.lock();
     let Link::Up(known) = state.link.clone() else { return None };
-    let depth = if mem::take(&mut state.storage_is_stale) { depth.max(Depth::Storage) } else { depth };
+    state.volumes_may_differ |= !state.stale.is_empty();
+    let is_due = depth == Depth::Refresh || (depth == Depth::Resync && state.volumes_may_differ);
+    let reads_storage = mem::take(&mut state.storage_is_stale) || is_due;
+    state.volumes_may_differ &= !is_due;
     state.overtaken = state.busy.keys().copied().collect();
     let (later, stale) = mem::take(&mut state.stale).into_iter().partition(|uuid| state.busy.contains_key(uuid));
     state.stale = later;
-    Some(Request { depth, stale, known, config: config.clone() })
+    Some(Request { depth, reads_storage, stale, known, config: config.clone() })
 }
 
 /// Gives the image copies that were found, if storage was looked at.

@@ -13,7 +13,6 @@ use crate::model::{Domain, Image, Inventory, Network, Pool, VolumeRef, is_copy, 
 pub enum Depth {
     /// Only the domains that events named.
     Stale,
-    Storage,
     /// Also every domain's state, in bulk: autostart changes with no event, and events can be lost.
     Resync,
     /// Also has libvirt look at its pools' folders again, for free space and files copied in by hand.
@@ -22,6 +21,7 @@ pub enum Depth {
 
 pub struct Request {
     pub depth: Depth,
+    pub reads_storage: bool,
     pub stale: BTreeSet<Uuid>,
     pub known: Arc<Inventory>,
     pub config: Arc<HostConfig>,
@@ -51,9 +51,8 @@ pub fn unless_refused<T: Default>(result: HostResult<T>) -> HostResult<T> {
 }
 
 pub fn survey(host: &dyn Hypervisor, request: &Request) -> HostResult<Findings> {
-    let storage = (request.depth >= Depth::Storage)
-        .then(|| storage(host, &request.config, request.depth == Depth::Refresh))
-        .transpose()?;
+    let storage =
+        request.reads_storage.then(|| storage(host, &request.config, request.depth == Depth::Refresh)).transpose()?;
     let mut to_read = request.stale.clone();
     if request.depth >= Depth::Resync {
         let (states, known) = (host.domain_states()?, &request.known.domains);

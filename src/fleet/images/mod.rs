@@ -68,6 +68,7 @@ impl Copies {
             tokio::spawn(async move {
                 remove(&session, copies).await;
                 drop(turn);
+                session.look_at_storage();
             });
         }
         self.last_unwanted = unwanted;

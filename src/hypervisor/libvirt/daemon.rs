@@ -149,7 +149,15 @@ impl Hypervisor for Daemon {
     }
 
     fn domain_states(&self) -> HostResult<BTreeMap<Uuid, DomainState>> {
+        const IN_SERVICE: u32 = sys::VIR_CONNECT_LIST_DOMAINS_RUNNING
+            | sys::VIR_CONNECT_LIST_DOMAINS_AUTOSTART
+            | sys::VIR_CONNECT_LIST_DOMAINS_PERSISTENT;
         let all = self.uuids(0)?;
+        // A host at rest is asked this all day.
+        if self.uuids(IN_SERVICE)? == all {
+            let in_service = DomainState { power: Power::Running, autostart: true, persistent: true };
+            return Ok(all.into_iter().map(|uuid| (uuid, in_service)).collect());
+        }
         let off = self.uuids(sys::VIR_CONNECT_LIST_DOMAINS_SHUTOFF)?;
         let paused = self.uuids(sys::VIR_CONNECT_LIST_DOMAINS_PAUSED)?;
         let autostart = self.uuids(sys::VIR_CONNECT_LIST_DOMAINS_AUTOSTART)?;
