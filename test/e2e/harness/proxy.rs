@@ -24,7 +24,7 @@ const CHANGES: [(u32, &str); 10] = [
     (264, "set metadata"),
 ];
 pub const LOOK_UP_DOMAIN: u32 = 24;
-pub const LOOK_UP_VOLUME: u32 = 95;
+pub const READ_VOLUME_LENGTH: u32 = 378;
 const LIST_DOMAINS: u32 = 273;
 const REMOTE_PROGRAM: u32 = 0x2000_8086;
 
@@ -41,6 +41,7 @@ pub enum Strike {
 #[derive(Default)]
 struct State {
     calls: Vec<u32>,
+    resyncs: usize,
     /// With the number of changes to let through first.
     armed: Option<(usize, Strike)>,
     struck: Option<&'static str>,
@@ -94,10 +95,10 @@ impl Proxy {
         self.state.lock().calls.iter().filter(|call| **call == procedure).count()
     }
 
-    /// Until the manager has read every domain's state again, which takes five lists.
+    /// Until the manager asks for every domain's state again.
     pub fn wait_for_resync(&self) {
-        let before = self.count(LIST_DOMAINS) / 5;
-        wait_until_eq(|| self.count(LIST_DOMAINS) / 5 > before, true);
+        let before = self.state.lock().resyncs;
+        wait_until_eq(|| self.state.lock().resyncs > before, true);
     }
 
     pub fn changes(&self) -> Vec<&'static str> {
@@ -119,6 +120,8 @@ fn relay(mut client: UnixStream, mut server: UnixStream, state: &Mutex<State>) -
         let (procedure, is_call) = (word(3), word(1) == REMOTE_PROGRAM && word(4) == 0);
         let mut state = state.lock();
         state.calls.extend(is_call.then_some(procedure));
+        // Only a resync's first list has no flags.
+        state.resyncs += usize::from(is_call && procedure == LIST_DOMAINS && word(8) == 0);
         match state.armed.filter(|_| is_call && change_name(procedure).is_some()) {
             None => {}
             Some((left @ 1.., strike)) => state.armed = Some((left - 1, strike)),

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use crate::harness::proxy::{LOOK_UP_VOLUME, Proxy};
+use crate::harness::proxy::{Proxy, READ_VOLUME_LENGTH};
 use crate::harness::*;
 
 fn say(host: &Host, machine: &Value, words: &str) {
@@ -60,12 +60,10 @@ fn an_error_is_shown_without_its_token_and_a_joined_node_ends_the_watch() {
     lab.join_node(&joining);
     lab.wait_condition(MACHINE, "joining", "Bootstrapped", "Bootstrapped", "");
     wait_until_eq(|| lab.events_of("joining").contains(&"Normal Scrubbed".to_owned()), true);
-    // Each look at the host's storage reads the two images, and a look at a console would add to that.
-    let lookups_in_a_resync = || {
-        proxy.wait_for_resync();
-        let before = proxy.count(LOOK_UP_VOLUME);
-        proxy.wait_for_resync();
-        proxy.count(LOOK_UP_VOLUME) - before
-    };
-    assert_eq!(lookups_in_a_resync(), 2);
+    // Each look at a console begins with its length, and comes as often as a resync.
+    proxy.wait_for_resync();
+    let looks = proxy.count(READ_VOLUME_LENGTH);
+    (0..2).for_each(|_| proxy.wait_for_resync());
+    assert!(looks > 2, "two are the seeds'");
+    assert_eq!(proxy.count(READ_VOLUME_LENGTH), looks);
 }
