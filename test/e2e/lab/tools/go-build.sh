@@ -34,13 +34,16 @@ case $pin in
   etcd)
     build etcd go.etcd.io/etcd/server/v3
     ;;
-  cluster-api)
+  cluster-api-*)
     module=sigs.k8s.io/cluster-api
+    # The core provider has had a folder of its own since 1.14.
+    core=/core
+    if [[ $pin == cluster-api-1.13 ]]; then core=; fi
     build clusterctl $module/cmd/clusterctl
-    build capi-manager $module
+    build capi-manager "$module$core"
     build capi-kubeadm-bootstrap-manager $module/bootstrap/kubeadm
     build capi-kubeadm-control-plane-manager $module/controlplane/kubeadm
-    render $module config/default cluster-api core-components.yaml
+    render $module ".$core/config/default" cluster-api core-components.yaml
     render $module bootstrap/kubeadm/config/default bootstrap-kubeadm bootstrap-components.yaml
     render $module controlplane/kubeadm/config/default control-plane-kubeadm control-plane-components.yaml
     ;;

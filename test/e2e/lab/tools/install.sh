@@ -12,5 +12,5 @@ cached "$KUBERNETES_DIR" "$tools/conda.sh" "$KUBERNETES_DIR" \
   "kubernetes-server=$KUBERNETES_PIN" "kubernetes-client=$KUBERNETES_PIN"
 cached "$ACTIONLINT_DIR" "$tools/conda.sh" "$ACTIONLINT_DIR" "actionlint=$ACTIONLINT_PIN"
 cached "$ETCD_DIR" "$tools/go-build.sh" etcd "$ETCD_DIR"
-cached "$CLUSTER_API_DIR" "$tools/go-build.sh" cluster-api "$CLUSTER_API_DIR"
+cached "$CLUSTER_API_DIR" "$tools/go-build.sh" "cluster-api-$CLUSTER_API_PIN" "$CLUSTER_API_DIR"
 cached "$IPAM_DIR" "$tools/go-build.sh" ipam "$IPAM_DIR"

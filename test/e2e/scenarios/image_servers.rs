@@ -1,0 +1,1 @@
+//! Image servers that are slow, broken or hostile.

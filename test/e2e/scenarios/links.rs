@@ -1,0 +1,1 @@
+//! Connections to hosts that hang, vanish or are slow.

@@ -1,0 +1,1 @@
+//! Proxies, operators and limits that the manager meets outside the lab.

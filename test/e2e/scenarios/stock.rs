@@ -1,0 +1,1 @@
+//! Hosts whose libvirt is as its distribution ships it.
