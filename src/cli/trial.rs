@@ -121,6 +121,7 @@ fn link(snapshot: &Snapshot, host: &LibvirtHost, bound: &[&Resolved]) -> Link {
         libvirt_version: u32::MAX,
         cpu: amount(&status.capacity, "cpu"),
         memory: Bytes(amount(&status.capacity, "memory")),
+        huge_pages: Bytes(0),
         guests: status.architectures.iter().map(|each| (spec.virtualization.unwrap_or_default(), *each)).collect(),
     };
     let mut inventory = Inventory { facts, ..Inventory::default() };
@@ -135,6 +136,7 @@ fn link(snapshot: &Snapshot, host: &LibvirtHost, bound: &[&Resolved]) -> Link {
         );
         let facts = found.map(|part| Pool {
             kind: if part.state == PartState::Unsupported { "other" } else { "dir" }.into(),
+            path: String::new(),
             active: part.state != PartState::Inactive,
             autostart: true,
             capacity: Bytes(amount(&status.capacity, &format!("storage/{}", pool.name))),

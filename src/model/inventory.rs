@@ -58,6 +58,8 @@ pub struct HostFacts {
     pub libvirt_version: u32,
     pub cpu: u64,
     pub memory: Bytes,
+    /// The part of `memory` that is set aside as huge pages, which our guests cannot use.
+    pub huge_pages: Bytes,
     pub guests: BTreeSet<(Virtualization, Architecture)>,
 }
 
@@ -99,6 +101,8 @@ impl Inventory {
 pub struct Pool {
     /// libvirt's pool type, such as `dir`.
     pub kind: String,
+    /// The folder that holds its volumes. Not every type of pool has one.
+    pub path: String,
     pub active: bool,
     pub autostart: bool,
     pub capacity: Bytes,

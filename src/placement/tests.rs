@@ -17,6 +17,7 @@ fn inventory(name: &str, memory_gib: u64) -> Inventory {
     let guests = [(Virtualization::Kvm, Architecture::Amd64)].into();
     let pool = Pool {
         kind: "dir".into(),
+        path: "/pool".into(),
         active: true,
         autostart: true,
         capacity: Bytes::gib(1000),
@@ -24,7 +25,14 @@ fn inventory(name: &str, memory_gib: u64) -> Inventory {
     };
     let golden = VolumeRef { pool: "default".into(), name: "golden".into() };
     Inventory {
-        facts: HostFacts { uuid, libvirt_version: 9_000_000, cpu: 8, memory: Bytes::gib(memory_gib + 1), guests },
+        facts: HostFacts {
+            uuid,
+            libvirt_version: 9_000_000,
+            cpu: 8,
+            memory: Bytes::gib(memory_gib + 1),
+            huge_pages: Bytes(0),
+            guests,
+        },
         pools: [("default".into(), Some(pool))].into(),
         sharing: [("default".into(), None)].into(),
         images: [(golden, Some(Image { format: "qcow2".into(), size: Bytes::gib(2) }))].into(),

@@ -103,7 +103,7 @@ impl Hypervisor for ModelHost {
     fn facts(&self) -> HostResult<HostFacts> {
         let guests = [(Virtualization::Kvm, Architecture::Amd64)].into();
         let State { uuid, memory, .. } = *self.0.lock();
-        Ok(HostFacts { uuid, libvirt_version: 9_000_000, cpu: 8, memory, guests })
+        Ok(HostFacts { uuid, libvirt_version: 9_000_000, cpu: 8, memory, huge_pages: Bytes(0), guests })
     }
 
     fn domain_states(&self) -> HostResult<BTreeMap<Uuid, DomainState>> {
@@ -182,6 +182,7 @@ impl Hypervisor for ModelHost {
         let (size, active) = (Bytes::gib(1000), !self.0.lock().pool_inactive);
         Ok((name == POOL).then(|| Pool {
             kind: "dir".into(),
+            path: "/pool".into(),
             active,
             autostart: true,
             capacity: size,

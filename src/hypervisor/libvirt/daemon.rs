@@ -145,7 +145,14 @@ impl Hypervisor for Daemon {
             .call(|connect| Ok((connect.get_capabilities()?, connect.get_node_info()?, connect.get_lib_version()?)))?;
         let capabilities: read::Capabilities = parse(&capabilities)?;
         let (uuid, guests) = (capabilities.host_uuid(), capabilities.guests());
-        Ok(HostFacts { uuid, libvirt_version, cpu: node.cpus.into(), memory: Bytes::kib(node.memory), guests })
+        Ok(HostFacts {
+            uuid,
+            libvirt_version,
+            cpu: node.cpus.into(),
+            memory: Bytes::kib(node.memory),
+            huge_pages: capabilities.huge_pages(),
+            guests,
+        })
     }
 
     fn domain_states(&self) -> HostResult<BTreeMap<Uuid, DomainState>> {
@@ -305,8 +312,15 @@ impl Hypervisor for Daemon {
         else {
             return Ok(None);
         };
-        let read::PoolXml { kind, capacity, available } = parse(&xml)?;
-        Ok(Some(Pool { kind, active, autostart, capacity: Bytes(capacity.value), available: Bytes(available.value) }))
+        let read::PoolXml { kind, capacity, available, target } = parse(&xml)?;
+        Ok(Some(Pool {
+            kind,
+            path: target.path,
+            active,
+            autostart,
+            capacity: Bytes(capacity.value),
+            available: Bytes(available.value),
+        }))
     }
 
     fn refresh_pool(&self, name: &str) -> HostResult<()> {

@@ -38,6 +38,35 @@ pub struct Capabilities {
 #[derive(Deserialize)]
 struct CapabilitiesHost {
     uuid: Uuid,
+    #[serde(default)]
+    topology: Topology,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Topology {
+    cells: Cells,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Cells {
+    cell: Vec<Cell>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Cell {
+    pages: Vec<Pages>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Pages {
+    #[serde(rename = "@size")]
+    size_kib: u64,
+    #[serde(rename = "$text")]
+    count: u64,
 }
 
 #[derive(Deserialize)]
@@ -56,6 +85,14 @@ struct GuestArch {
 impl Capabilities {
     pub fn host_uuid(&self) -> Uuid {
         self.host.uuid
+    }
+
+    /// Each NUMA cell lists its ordinary pages too, and those are the smallest.
+    pub fn huge_pages(&self) -> Bytes {
+        let pages = self.host.topology.cells.cell.iter().flat_map(|cell| &cell.pages);
+        let ordinary = pages.clone().map(|pages| pages.size_kib).min();
+        let huge = pages.filter(|pages| Some(pages.size_kib) != ordinary);
+        huge.map(|pages| Bytes::kib(pages.size_kib.saturating_mul(pages.count))).sum()
     }
 
     pub fn guests(&self) -> BTreeSet<(Virtualization, Architecture)> {
@@ -240,6 +277,13 @@ pub struct PoolXml {
     pub kind: String,
     pub capacity: Number,
     pub available: Number,
+    pub target: PoolTarget,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct PoolTarget {
+    pub path: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -282,6 +326,18 @@ mod tests {
             read(r#" cpu="2" memory="1073741824" scrubbed="true" parked="true""#),
             Owner { size: Some((2, Bytes::gib(1))), scrubbed: true, parked: true, ..plain }
         );
+    }
+
+    #[test]
+    fn huge_pages_are_summed_over_sizes_and_cells() {
+        let huge_pages = |topology: &str| {
+            let xml = format!("<capabilities><host><uuid>{}</uuid>{topology}</host></capabilities>", Uuid::max());
+            parse::<Capabilities>(&xml).unwrap().huge_pages()
+        };
+        let cell = "<cell><memory unit='KiB'>8388608</memory><pages unit='KiB' size='4'>1310720</pages>
+            <pages unit='KiB' size='2048'>512</pages><pages unit='KiB' size='1048576'>2</pages></cell>";
+        assert_eq!(huge_pages(&format!("<topology><cells num='2'>{cell}{cell}</cells></topology>")), Bytes::gib(6));
+        assert_eq!(huge_pages(""), Bytes(0));
     }
 
     #[test]
