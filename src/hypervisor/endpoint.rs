@@ -1,4 +1,4 @@
-//! From a LibvirtHost's URI and Secret to the URI that libvirt is given.
+//! From a LibvirtHost's URI and Secret to the way in which its daemon is reached.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -14,7 +14,10 @@ use crate::model::{LinkProblem, LinkProblemKind, Sensitive};
 /// Other options can run a command or switch off verification.
 const ALLOWED_OPTIONS: [&str; 3] = ["socket", "mode", "proxy"];
 
-const SSH_OPTIONS: [&str; 9] = [
+const TCP_PORT: u16 = 16509;
+const TLS_PORT: u16 = 16514;
+
+const SSH_OPTIONS: [&str; 8] = [
     "BatchMode=yes",
     "StrictHostKeyChecking=yes",
     "GlobalKnownHostsFile=/dev/null",
@@ -22,28 +25,66 @@ const SSH_OPTIONS: [&str; 9] = [
     "IdentitiesOnly=yes",
     "IdentityAgent=none",
     "PreferredAuthentications=publickey",
-    "ConnectTimeout=10",
     "ServerAliveInterval=5",
 ];
 
 /// A Secret's data.
 pub type Credentials = BTreeMap<String, Sensitive>;
 
-/// A Secret's key, the file that libvirt reads it from, and text that it must contain.
-struct Need(&'static str, &'static str, &'static str);
-
-const SSH: &[Need] = &[Need("ssh-privatekey", "key", "PRIVATE KEY-----"), Need("known_hosts", "known_hosts", "AAAA")];
-const TLS: &[Need] = &[
-    Need("tls.crt", "clientcert.pem", "BEGIN CERTIFICATE"),
-    Need("tls.key", "clientkey.pem", "PRIVATE KEY-----"),
-    Need("ca.crt", "cacert.pem", "BEGIN CERTIFICATE"),
-];
-
-/// A checked URI, with the files that its transport needs.
+/// A checked URI, with the credentials that its transport needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {
     url: Url,
-    files: Vec<(&'static str, Sensitive)>,
+    transport: Transport,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Transport {
+    Unix,
+    Tcp { port: u16 },
+    Tls { port: u16, secret: TlsCredentials },
+    Ssh(SshCredentials),
+}
+
+/// Each is PEM.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct TlsCredentials {
+    pub certificate: Sensitive,
+    pub key: Sensitive,
+    pub authorities: Sensitive,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct SshCredentials {
+    key: Sensitive,
+    known_hosts: Sensitive,
+}
+
+impl TlsCredentials {
+    fn read(credentials: Option<&Credentials>) -> Result<Self, LinkProblem> {
+        Ok(Self {
+            certificate: read(credentials, "tls.crt", "BEGIN CERTIFICATE")?,
+            key: read(credentials, "tls.key", "PRIVATE KEY-----")?,
+            authorities: read(credentials, "ca.crt", "BEGIN CERTIFICATE")?,
+        })
+    }
+}
+
+impl SshCredentials {
+    fn read(credentials: Option<&Credentials>) -> Result<Self, LinkProblem> {
+        Ok(Self {
+            key: read(credentials, "ssh-privatekey", "PRIVATE KEY-----")?,
+            known_hosts: read(credentials, "known_hosts", "AAAA")?,
+        })
+    }
+
+    /// ssh reads credentials only from files.
+    pub fn write_files(&self, folder: &Path) -> io::Result<()> {
+        for (name, content) in [("key", &self.key), ("known_hosts", &self.known_hosts)] {
+            File::options().write(true).create_new(true).mode(0o600).open(folder.join(name))?.write_all(&content.0)?;
+        }
+        Ok(())
+    }
 }
 
 impl Endpoint {
@@ -51,11 +92,11 @@ impl Endpoint {
         let invalid = |cause: String| LinkProblem::new(LinkProblemKind::InvalidUri, format!("spec.uri: {cause}"));
         let mut url = Url::parse(uri).map_err(|error| invalid(error.to_string()))?;
         let is_remote = url.host_str().is_some_and(|host| !host.is_empty());
-        let (scheme, needs) = match (url.scheme(), is_remote) {
-            ("qemu+ssh" | "qemu+libssh", true) => ("qemu+ssh", SSH),
-            ("qemu" | "qemu+tls", true) => ("qemu+tls", TLS),
-            ("qemu+tcp", true) => ("qemu+tcp", &[][..]),
-            ("qemu" | "qemu+unix", false) => ("qemu+unix", &[][..]),
+        let scheme = match (url.scheme(), is_remote) {
+            ("qemu+ssh" | "qemu+libssh", true) => "qemu+ssh",
+            ("qemu" | "qemu+tls", true) => "qemu+tls",
+            ("qemu+tcp", true) => "qemu+tcp",
+            ("qemu" | "qemu+unix", false) => "qemu+unix",
             _ => {
                 return Err(invalid("use qemu+ssh, qemu+tls or qemu+tcp with a host, or qemu+unix without one".into()));
             }
@@ -70,28 +111,36 @@ impl Endpoint {
             return Err(invalid("the path must be /system or /session".into()));
         }
         url.set_scheme(scheme).map_err(|()| invalid("the transport cannot be used with this URI".into()))?;
-        let files =
-            needs.iter().map(|need| Ok((need.1, need.read(credentials)?))).collect::<Result<_, LinkProblem>>()?;
-        Ok(Self { url, files })
+        let port = url.port().filter(|port| *port != 0);
+        let transport = match scheme {
+            "qemu+ssh" => Transport::Ssh(SshCredentials::read(credentials)?),
+            "qemu+tls" => Transport::Tls { port: port.unwrap_or(TLS_PORT), secret: TlsCredentials::read(credentials)? },
+            "qemu+tcp" => Transport::Tcp { port: port.unwrap_or(TCP_PORT) },
+            _ => Transport::Unix,
+        };
+        Ok(Self { url, transport })
     }
 
     pub fn url(&self) -> &Url {
         &self.url
     }
 
-    pub fn is_ssh(&self) -> bool {
-        self.url.scheme() == "qemu+ssh"
+    pub(super) fn transport(&self) -> &Transport {
+        &self.transport
     }
 
-    pub fn needs_files(&self) -> bool {
-        !self.files.is_empty()
+    /// A name or an address, without the brackets of IPv6.
+    pub(super) fn host(&self) -> &str {
+        self.url.host_str().unwrap_or_default().trim_matches(['[', ']'])
     }
 
-    /// libvirt and ssh read credentials only from files.
-    pub fn write_files(&self, folder: &Path) -> io::Result<()> {
-        self.files.iter().try_for_each(|(name, content)| {
-            File::options().write(true).create_new(true).mode(0o600).open(folder.join(name))?.write_all(&content.0)
-        })
+    /// Whether the daemon is a user's own, and not the system's.
+    pub(super) fn is_session(&self) -> bool {
+        self.url.path() == "/session"
+    }
+
+    pub(super) fn option(&self, name: &str) -> Option<String> {
+        self.url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
     }
 
     /// For an `ssh` that reads no configuration, asks nothing, and trusts only the files in `folder`.
@@ -103,44 +152,40 @@ impl Endpoint {
         arguments.extend(self.url.port().map(|port| format!("-p{port}")));
         let user = percent_decode_str(self.url.username()).decode_utf8_lossy();
         arguments.extend((!user.is_empty()).then(|| format!("-l{user}")));
-        let host = self.url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        arguments.extend(["--".to_owned(), host.to_owned(), self.remote_command()]);
+        arguments.extend(["--".to_owned(), self.host().to_owned(), self.remote_command()]);
         arguments
     }
 
     /// virt-ssh-helper finds the daemon, modular or not. Every value in here was checked to be plain.
     fn remote_command(&self) -> String {
-        let option = |name: &str| self.url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value);
-        match (option("socket"), option("proxy").as_deref()) {
+        match (self.option("socket"), self.option("proxy").as_deref()) {
             (Some(socket), _) => format!("nc -U -- {socket}"),
             (None, Some("netcat")) => "nc -U /run/libvirt/libvirt-sock".to_owned(),
             _ => format!(
                 "virt-ssh-helper 'qemu://{}?mode={}'",
                 self.url.path(),
-                option("mode").as_deref().unwrap_or("auto")
+                self.option("mode").as_deref().unwrap_or("auto")
             ),
         }
     }
 }
 
-impl Need {
-    fn read(&self, credentials: Option<&Credentials>) -> Result<Sensitive, LinkProblem> {
-        let Self(key, _, sign) = self;
-        let Some(credentials) = credentials else {
-            let message = format!("this transport needs spec.credentialsRef, naming a Secret with {key}");
-            return Err(LinkProblem::new(LinkProblemKind::CredentialsNotFound, message));
-        };
-        let invalid =
-            |cause: &str| LinkProblem::new(LinkProblemKind::InvalidCredentials, format!("the Secret's {key} {cause}"));
-        let text = String::from_utf8_lossy(&credentials.get(*key).ok_or_else(|| invalid("is missing"))?.0);
-        if !text.contains(sign) {
-            let wanted = if *key == "known_hosts" { "lines as ssh-keyscan prints them" } else { "PEM" };
-            return Err(invalid(&format!("does not hold {wanted}")));
-        }
-        // ssh takes neither CRLF nor a key without its last newline.
-        let lines = text.trim_start_matches('\u{feff}').trim().lines().map(|line| format!("{}\n", line.trim()));
-        Ok(Sensitive(lines.collect::<String>().into_bytes()))
+/// The Secret's `key`, which must contain the text `sign`.
+fn read(credentials: Option<&Credentials>, key: &str, sign: &str) -> Result<Sensitive, LinkProblem> {
+    let Some(credentials) = credentials else {
+        let message = format!("this transport needs spec.credentialsRef, naming a Secret with {key}");
+        return Err(LinkProblem::new(LinkProblemKind::CredentialsNotFound, message));
+    };
+    let invalid =
+        |cause: &str| LinkProblem::new(LinkProblemKind::InvalidCredentials, format!("the Secret's {key} {cause}"));
+    let text = String::from_utf8_lossy(&credentials.get(key).ok_or_else(|| invalid("is missing"))?.0);
+    if !text.contains(sign) {
+        let wanted = if key == "known_hosts" { "lines as ssh-keyscan prints them" } else { "PEM" };
+        return Err(invalid(&format!("does not hold {wanted}")));
     }
+    // ssh takes neither CRLF nor a key without its last newline.
+    let lines = text.trim_start_matches('\u{feff}').trim().lines().map(|line| format!("{}\n", line.trim()));
+    Ok(Sensitive(lines.collect::<String>().into_bytes()))
 }
 
 #[cfg(test)]

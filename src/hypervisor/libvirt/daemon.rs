@@ -30,7 +30,7 @@ const AGENT_TIMEOUT_SECONDS: i32 = 5;
 
 pub struct Daemon {
     pub connection: ffi::Connection,
-    pub _tunnel: Option<Tunnel>,
+    pub _tunnel: Tunnel,
 }
 
 /// The `virt` crate panics on a NUL.

@@ -2,20 +2,32 @@
 
 mod connect;
 mod daemon;
+mod dial;
+mod entrance;
 #[allow(unsafe_code)]
 mod ffi;
-mod lines;
+#[allow(unsafe_code)]
+mod gnutls;
+mod pacing;
+mod pool;
+mod problem;
+mod ssh;
+mod tls;
 mod tunnel;
 
-use std::sync::Arc;
+use connect::Connection;
+use pool::ConnectionPool;
 
-use super::{Connector, Endpoint, EventSink, Hypervisor};
-use crate::model::LinkProblem;
+use super::*;
 
 pub struct Libvirt;
 
 impl Connector for Libvirt {
     fn connect(&self, endpoint: &Endpoint, events: Option<EventSink>) -> Result<Arc<dyn Hypervisor>, LinkProblem> {
-        Ok(Arc::new(lines::Lines::open(endpoint, events)?))
+        let endpoint = endpoint.clone();
+        let pool = ConnectionPool::open(events, move |events, closer| Connection::open(&endpoint, events, closer))?;
+        Ok(Arc::new(pool))
     }
 }
+
+forward_calls!(ConnectionPool<Connection>);

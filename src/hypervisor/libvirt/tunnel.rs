@@ -1,61 +1,202 @@
-//! SSH, through OpenSSH's client and a private socket.
+//! A private socket for libvirt's client, relayed to the daemon over any transport.
 //!
-//! libvirt's own transports will not do. `ssh` cannot be given a known_hosts file, and `libssh` in
-//! libvirt 9.0 stalls on replies that come in pieces, after which a keepalive can crash the process.
+//! libvirt's client waits for ever on a host that is silent while it opens, and its calls cannot be
+//! cancelled. Closing its socket ends them, and that can be done only to a socket that we own.
 
-use std::fs::{self, File};
 use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
-use std::thread::{self, JoinHandle};
+use std::sync::{Arc, OnceLock, mpsc};
+use std::time::Duration;
 
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::runtime::{self, Runtime};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use super::entrance::Entrance;
+use super::ssh::Ssh;
+use super::tls::{self, TlsStream};
+use super::{dial, problem};
 use crate::hypervisor::Endpoint;
+use crate::hypervisor::endpoint::Transport;
+use crate::model::LinkProblem;
 
-pub struct Tunnel(Child);
+const LONGEST_SILENCE: Duration = Duration::from_secs(10);
+/// A daemon that is stuck may still send its keepalives.
+const LONGEST_OPENING: Duration = Duration::from_secs(20);
+/// Time for libvirt's client to say goodbye, without which the daemon logs an error.
+const LINGER: Duration = Duration::from_secs(1);
+/// Images go up, and little but short answers comes down.
+const UPWARD_BUFFER: usize = 64 << 10;
+const DOWNWARD_BUFFER: usize = 8 << 10;
+
+/// Apart from the caller's runtime, so that no keepalive waits for other work.
+fn relays() -> io::Result<&'static Runtime> {
+    static RELAYS: OnceLock<Runtime> = OnceLock::new();
+    static STARTING: Mutex<()> = Mutex::new(());
+    let _turn = STARTING.lock();
+    if let Some(runtime) = RELAYS.get() {
+        return Ok(runtime);
+    }
+    let mut builder = runtime::Builder::new_multi_thread();
+    let runtime = builder.worker_threads(2).thread_name("libvirt-relay").enable_all().build()?;
+    Ok(RELAYS.get_or_init(|| runtime))
+}
+
+/// Its sockets close, and its process ends, when it is dropped.
+pub struct Tunnel {
+    runtime: &'static Runtime,
+    closer: CancellationToken,
+    ssh: Option<Ssh>,
+}
 
 impl Drop for Tunnel {
     fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
+        let closer = self.closer.clone();
+        self.runtime.spawn(async move {
+            closer.run_until_cancelled(sleep(LINGER)).await;
+            closer.cancel();
+        });
     }
 }
 
-/// A socket whose first client is connected to the host.
-pub struct Entrance {
-    socket: PathBuf,
-    complaints: PathBuf,
-    accepting: JoinHandle<io::Result<Tunnel>>,
+/// A tunnel that is closed if the host falls silent, until it is known to work.
+pub struct Opening {
+    tunnel: Tunnel,
+    socket: String,
+    opened: oneshot::Sender<()>,
+    /// Gets its one message when every socket has been closed.
+    outcome: mpsc::Receiver<Result<(), LinkProblem>>,
 }
 
-impl Entrance {
-    /// `folder` is private, and holds the endpoint's files.
-    pub fn open(endpoint: &Endpoint, folder: &Path) -> io::Result<Self> {
-        let (socket, complaints) = (folder.join("socket"), folder.join("stderr"));
-        let listener = UnixListener::bind(&socket)?;
-        let mut ssh = Command::new("ssh");
-        ssh.args(endpoint.ssh_arguments(folder)).stderr(File::create(&complaints)?);
-        let accepting = thread::Builder::new().name("libvirt-ssh".into()).spawn(move || {
-            let stream = OwnedFd::from(listener.accept()?.0);
-            ssh.stdin(stream.try_clone()?).stdout(stream).spawn().map(Tunnel)
-        })?;
-        Ok(Self { socket, complaints, accepting })
+impl Opening {
+    /// Does not block. Cancelling `parent` closes the tunnel at once, now or later.
+    pub fn begin(endpoint: &Endpoint, parent: &CancellationToken) -> Result<Self, LinkProblem> {
+        let runtime = relays().map_err(|error| problem::cannot("start a thread", error))?;
+        let _context = runtime.enter();
+        let entrance = Entrance::open().map_err(|error| problem::cannot("open a socket", error))?;
+        let socket = entrance.address().to_owned();
+        let (daemon, ssh) = reach(endpoint.clone())?;
+
+        let closer = parent.child_token();
+        let (opened, has_opened) = oneshot::channel();
+        let (report, outcome) = mpsc::channel();
+        let last_heard = Arc::new(Mutex::new(Instant::now()));
+        let relay = relay(entrance, daemon, last_heard.clone());
+        let closed = closer.clone().cancelled_owned();
+        runtime.spawn(async move {
+            let result = tokio::select! {
+                () = closed => Ok(()),
+                result = relay => result,
+                problem = watch_opening(&last_heard, has_opened) => Err(problem),
+            };
+            let _ = report.send(result);
+        });
+        Ok(Self { tunnel: Tunnel { runtime, closer, ssh }, socket, opened, outcome })
     }
 
-    pub fn socket(&self) -> &Path {
+    /// Where libvirt's client is to connect, once.
+    pub fn socket(&self) -> &str {
         &self.socket
     }
 
-    /// The tunnel, and what ssh has said so far.
-    pub fn finish(self) -> io::Result<(Tunnel, String)> {
-        // Ends the wait, if libvirt gave up before it connected.
-        let _ = UnixStream::connect(&self.socket);
-        let tunnel = self.accepting.join().map_err(|_| io::Error::other("its thread failed"))??;
-        let said = String::from_utf8_lossy(&fs::read(&self.complaints)?).into_owned();
-        let lines = said.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('@'));
-        let mut last: Vec<_> = lines.rev().take(3).collect();
-        last.reverse();
-        Ok((tunnel, last.join(" ")))
+    /// From here on, silence is for libvirt's keepalive to find.
+    pub fn succeed(mut self) -> Tunnel {
+        if let Some(ssh) = &mut self.tunnel.ssh {
+            ssh.remove_files();
+        }
+        let _ = self.opened.send(());
+        self.tunnel
+    }
+
+    /// Closes everything, and says what went wrong if the transport knows.
+    pub fn fail(self) -> Option<LinkProblem> {
+        self.tunnel.closer.cancel();
+        match self.outcome.recv() {
+            Ok(Err(problem)) => Some(problem),
+            _ => self.tunnel.ssh.as_ref().and_then(Ssh::complaint),
+        }
+    }
+}
+
+/// Never ends once the connection has opened.
+async fn watch_opening(last_heard: &Mutex<Instant>, has_opened: oneshot::Receiver<()>) -> LinkProblem {
+    let silence = async {
+        loop {
+            let deadline = *last_heard.lock() + LONGEST_SILENCE;
+            if deadline <= Instant::now() {
+                return;
+            }
+            sleep_until(deadline).await;
+        }
+    };
+    tokio::select! {
+        () = silence => problem::silent_for(LONGEST_SILENCE),
+        () = sleep(LONGEST_OPENING) => problem::silent_for(LONGEST_OPENING),
+        Ok(()) = has_opened => std::future::pending().await,
+    }
+}
+
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+/// The way to the daemon, which is taken when this is awaited.
+type Approach = BoxFuture<'static, Result<Box<dyn Stream>, LinkProblem>>;
+
+fn approach<S: Stream + 'static>(way: impl Future<Output = Result<S, LinkProblem>> + Send + 'static) -> Approach {
+    Box::pin(async move { Ok(Box::new(way.await?) as Box<dyn Stream>) })
+}
+
+fn reach(endpoint: Endpoint) -> Result<(Approach, Option<Ssh>), LinkProblem> {
+    let mut ssh = None;
+    let daemon = match endpoint.transport().clone() {
+        Transport::Unix => approach(async move { dial::local(&endpoint).await }),
+        Transport::Tcp { port } => approach(async move { dial::tcp(endpoint.host(), port).await }),
+        Transport::Tls { port, secret } => {
+            let credentials = tls::load(&secret)?;
+            approach(async move {
+                let socket = dial::tcp(endpoint.host(), port).await?;
+                TlsStream::connect(socket, endpoint.host(), credentials).await
+            })
+        }
+        Transport::Ssh(secret) => {
+            let (process, stream) = Ssh::start(&endpoint, &secret)?;
+            ssh = Some(process);
+            approach(async move { Ok(stream) })
+        }
+    };
+    Ok((daemon, ssh))
+}
+
+/// Ends well when either side closes.
+async fn relay(entrance: Entrance, daemon: Approach, last_heard: Arc<Mutex<Instant>>) -> Result<(), LinkProblem> {
+    let mut client = entrance.accept_own_process().await.map_err(|error| problem::cannot("open a socket", error))?;
+    let daemon = daemon.await?;
+    let (from_daemon, to_daemon) = tokio::io::split(daemon);
+    let (from_client, to_client) = client.split();
+    let _ = tokio::select! {
+        ended = pump(from_client, to_daemon, UPWARD_BUFFER, || ()) => ended,
+        ended = pump(from_daemon, to_client, DOWNWARD_BUFFER, || *last_heard.lock() = Instant::now()) => ended,
+    };
+    Ok(())
+}
+
+async fn pump(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+    buffer_size: usize,
+    on_data: impl Fn(),
+) -> io::Result<()> {
+    let mut buffer = vec![0; buffer_size];
+    loop {
+        let length = from.read(&mut buffer).await?;
+        if length == 0 {
+            return Ok(());
+        }
+        on_data();
+        to.write_all(&buffer[..length]).await?;
     }
 }

@@ -1,6 +1,20 @@
 //! Transports, credentials, and hosts that come and go.
 
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::thread;
+
+use capi_libvirt::hypervisor::{Connector, Endpoint, Libvirt};
+use capi_libvirt::model::{LinkProblemKind, Sensitive};
+use tempfile::TempDir;
+
 use crate::harness::*;
+
+/// `secret` is a Secret's `stringData`.
+pub fn endpoint(uri: &str, secret: &Value) -> Endpoint {
+    let entries = secret.as_object().unwrap().iter();
+    let credentials = entries.map(|(key, value)| (key.clone(), Sensitive(text(value).into_bytes()))).collect();
+    Endpoint::new(uri, Some(&credentials)).unwrap()
+}
 
 #[test]
 fn a_machine_is_made_and_followed_over_every_transport() {
@@ -81,6 +95,102 @@ fn bad_tls_credentials_are_named() {
     lab.wait_reason(HOST, "a", "HostIdentityRejected", "certificate");
 }
 
+/// `issue NAME CA KEY_OPTIONS TEMPLATE_LINE...` makes NAME.key and NAME.crt with certtool.
+const ISSUE: &str = r#"issue() {
+    printf '%s\n' "${@:4}" >$1.info
+    certtool --generate-privkey $3 >$1.key 2>/dev/null
+    how="--generate-certificate --load-ca-certificate $2.crt --load-ca-privkey $2.key"
+    if [[ $1 == "$2" ]]; then how=--generate-self-signed; fi
+    certtool $how --load-privkey $1.key --template $1.info --outfile $1.crt 2>/dev/null
+}"#;
+
+#[test]
+fn certificates_are_accepted_and_refused_as_virsh_does() {
+    use LinkProblemKind::{AuthenticationFailed, HostIdentityRejected, InvalidCredentials};
+    let lab = Lab::without_manager();
+    let host = lab.boot_host("a");
+    let address = host.address();
+    let folder = TempDir::new_in(env("LAB_DIR")).unwrap();
+    let in_folder = |script: &str| sh(&format!("cd {}; {ISSUE}; {script}", folder.path().display()));
+    // The first three are as libvirt's guide makes them, and `by-name` as its older editions do.
+    in_folder(&format!(
+        "issue ca ca '' cn=Example ca cert_signing_key
+         issue server ca '' cn=a dns_name=a ip_address={address} tls_www_server encryption_key signing_key
+         issue client ca '' cn=client1 tls_www_client encryption_key signing_key
+         issue by-name ca --bits=2048 cn=localhost tls_www_server encryption_key signing_key
+         issue other other --ecdsa cn=Other ca cert_signing_key
+         issue stranger other --ecdsa cn=client2 tls_www_client
+         issue old ca --bits=2048 cn=old ip_address={address} \\
+            'activation_date=\"2001-01-01 00:00:00\"' 'expiration_date=\"2002-01-01 00:00:00\"'
+         request='openssl req -config /dev/null -noenc -newkey ec -pkeyopt ec_paramgen_curve:P-521'
+         $request -new -subj /CN=bare -keyout bare.key | openssl x509 -req -CA ca.crt -CAkey ca.key -out bare.crt
+         $request -x509 -subj /CN=c -keyout client-only.key -out client-only.crt -CA ca.crt -CAkey ca.key \\
+            -addext subjectAltName=IP:{address} -addext extendedKeyUsage=critical,clientAuth
+         cat ca.crt other.crt >both.crt"
+    ));
+    let serve = |name: &str| {
+        let pki = host.path("etc/libvirt/pki").display().to_string();
+        in_folder(&format!(
+            "cat ca.crt >{pki}/ca.crt; cat {name}.crt >{pki}/server.crt; cat {name}.key >{pki}/server.key"
+        ));
+        host.lab("restart-libvirtd");
+    };
+    let outcome = |authority: &str, client: &str, trusted: &str| {
+        in_folder(&format!(
+            "cp {client}.crt clientcert.pem; cp {client}.key clientkey.pem; cp {trusted}.crt cacert.pem"
+        ));
+        let read = |name: &str| std::fs::read_to_string(folder.path().join(name)).unwrap();
+        let secret =
+            json!({"tls.crt": read("clientcert.pem"), "tls.key": read("clientkey.pem"), "ca.crt": read("cacert.pem")});
+        let uri = format!("qemu+tls://{authority}/system");
+        let ours = Libvirt.connect(&endpoint(&uri, &secret), None).map(|connection| connection.facts().unwrap());
+        let with_files = format!("{uri}?pkipath={}", folder.path().display());
+        let theirs = try_run("virsh", &["--connect", &with_files, "uri"], "");
+        assert_eq!(ours.is_ok(), theirs.is_ok(), "{client} at {authority}: {ours:?}, and virsh: {theirs:?}");
+        ours.err().map(|problem| problem.kind)
+    };
+    let by_name = format!("localhost:{}", forward_to(format!("{address}:16514")));
+    host.sh("echo tls_no_sanity_certificate = 1 >>/etc/libvirt/libvirtd.conf");
+
+    serve("server");
+    assert_eq!(outcome(&address, "client", "ca"), None);
+    assert_eq!(outcome(&address, "bare", "both"), None);
+    assert_eq!(outcome(&by_name, "client", "ca"), Some(HostIdentityRejected));
+    assert_eq!(outcome(&address, "stranger", "other"), Some(HostIdentityRejected));
+    assert_eq!(outcome(&address, "stranger", "both"), Some(AuthenticationFailed));
+    for (client, trusted) in [("client", "other"), ("old", "ca"), ("ca", "ca")] {
+        assert_eq!(outcome(&address, client, trusted), Some(InvalidCredentials), "{client}");
+    }
+    serve("by-name");
+    assert_eq!(outcome(&by_name, "client", "ca"), None);
+    assert_eq!(outcome(&address, "client", "ca"), Some(HostIdentityRejected));
+    for server in ["old", "client-only"] {
+        serve(server);
+        assert_eq!(outcome(&address, "client", "ca"), Some(HostIdentityRejected), "{server}");
+    }
+}
+
+/// Gives a port on loopback that leads to `target`.
+fn forward_to(target: String) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            join_streams(client, TcpStream::connect(&target).unwrap());
+        }
+    });
+    port
+}
+
+pub fn join_streams(one: TcpStream, other: TcpStream) {
+    for (mut from, mut to) in [(one.try_clone().unwrap(), other.try_clone().unwrap()), (other, one)] {
+        thread::spawn(move || {
+            let _ = std::io::copy(&mut from, &mut to);
+            to.shutdown(Shutdown::Both)
+        });
+    }
+}
+
 #[test]
 fn events_flow_again_after_libvirtd_restarts() {
     let lab = Lab::with_cluster();
@@ -130,9 +240,9 @@ fn a_frozen_host_hurts_only_its_own_machines() {
 
 #[test]
 fn libvirtd_passes_the_conformance_test_that_the_model_host_passes() {
-    use capi_libvirt::hypervisor::{Connector, Endpoint, Libvirt};
     let lab = Lab::without_manager();
-    let endpoint = Endpoint::new(&lab.boot_host("a").uri("tcp"), None).unwrap();
+    // Over TLS, so that valgrind sees those calls too.
+    let endpoint = endpoint(&lab.boot_host("a").uri("tls"), &tls_credentials());
     let virtualization = serde_json::from_value(json!(env("LAB_VIRTUALIZATION"))).unwrap();
     crate::conformance::check(&*Libvirt.connect(&endpoint, None).unwrap(), "empty.qcow2", virtualization);
 }

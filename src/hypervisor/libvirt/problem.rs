@@ -1,0 +1,23 @@
+//! Why a connection could not be opened, in the words that every transport shares.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use crate::model::{LinkProblem, LinkProblemKind};
+
+pub fn unreachable(cause: impl Display) -> LinkProblem {
+    LinkProblem::new(LinkProblemKind::Unreachable, format!("cannot connect: {cause}"))
+}
+
+pub fn refused(cause: impl Display) -> LinkProblem {
+    LinkProblem::new(LinkProblemKind::AuthenticationFailed, format!("the host refused our credentials: {cause}"))
+}
+
+pub fn silent_for(time: Duration) -> LinkProblem {
+    LinkProblem::new(LinkProblemKind::Unreachable, format!("libvirt has not answered for {} s", time.as_secs()))
+}
+
+/// The fault is on this side of the link.
+pub fn cannot(what: &str, cause: impl Display) -> LinkProblem {
+    LinkProblem::new(LinkProblemKind::Unreachable, format!("the manager cannot {what}: {cause}"))
+}
