@@ -31,6 +31,7 @@ mod scenarios {
     mod images;
     mod input;
     mod install;
+    mod lab_hosts;
     mod links;
     mod long;
     mod machines;

@@ -110,7 +110,7 @@ impl<'a> Churn<'a> {
             wait_for("a refresh", || host.try_virsh(&["pool-refresh", self.pool], ""));
             let listing = host.virsh(&format!("vol-list {}", self.pool));
             let names = listing.lines().filter_map(|line| line.split_whitespace().next());
-            let names = names.filter(|name| ![FOREIGN_VOLUME, "empty.qcow2", "golden.qcow2"].contains(name));
+            let names = names.filter(|name| *name != FOREIGN_VOLUME && !is_the_labs_volume(name));
             let owners = names.map(|name| name.get(5..41).unwrap_or(name).to_owned());
             assert_eq!(
                 sorted(owners),
@@ -119,6 +119,7 @@ impl<'a> Churn<'a> {
                 host.name
             );
             assert_eq!(foreign_things(host), *foreign);
+            assert_eq!(host.harm_to_neighbours(), [""; 0]);
         }
     }
 }

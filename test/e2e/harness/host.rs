@@ -1,12 +1,15 @@
 //! A real libvirtd, looked at from outside the provider: through virsh and through its files.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::*;
+
+/// On every host: unprivileged, and in the group libvirt.
+pub const ACCOUNT: &str = "capi";
 
 pub struct Host {
     pub name: String,
@@ -16,6 +19,8 @@ impl Lab {
     pub fn boot_host(&self, name: &str) -> Host {
         self.hosts.borrow_mut().push(name.to_owned());
         let host = Host { name: name.to_owned() };
+        host.lab("create");
+        host.add_neighbours();
         host.lab("start");
         host
     }
@@ -73,6 +78,16 @@ pub fn tls_credentials() -> Value {
     json!({"tls.crt": credential("tls.crt"), "tls.key": credential("tls.key"), "ca.crt": credential("ca.crt")})
 }
 
+/// One that every host has from the start.
+pub fn is_the_labs_volume(name: &str) -> bool {
+    name == "empty.qcow2" || name == "golden.qcow2" || name.starts_with(NEIGHBOUR)
+}
+
+fn file_names(folder: &Path) -> Vec<String> {
+    let entries = fs::read_dir(folder).unwrap();
+    sorted(entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()))
+}
+
 /// The hosts have a domain for each of `machines`, and no other.
 #[track_caller]
 pub fn assert_domains_are(hosts: &[Host], machines: &[Value]) {
@@ -107,12 +122,19 @@ impl Host {
     }
 
     pub fn uri(&self, transport: &str) -> String {
-        let user = if transport == "ssh" { "root@" } else { "" };
+        let user = if transport == "ssh" { format!("{ACCOUNT}@") } else { String::new() };
         format!("qemu+{transport}://{user}{}/system", self.address())
     }
 
     pub fn address(&self) -> String {
         fs::read_to_string(self.path("address")).unwrap().trim().to_owned()
+    }
+
+    /// Slows the host's link in both directions, for every transport but the unix socket, and for its guests.
+    /// Open connections last. `shape(0, None)` ends it, and so does a power cut.
+    pub fn shape(&self, round_trip_ms: u32, kbit_per_second: Option<u32>) {
+        let rate = kbit_per_second.unwrap_or(0);
+        run(&env("LAB"), &["host", "shape", &self.name, &round_trip_ms.to_string(), &rate.to_string()]);
     }
 
     pub fn hide_kvm(&self) {
@@ -139,9 +161,11 @@ impl Host {
     }
 
     fn uuids(&self, flag: &str) -> Vec<String> {
-        self.virsh(&format!("list --uuid {flag}")).split_whitespace().map(str::to_owned).collect()
+        let listing = self.virsh(&format!("list --uuid {flag}"));
+        listing.split_whitespace().filter(|uuid| !uuid.starts_with(NEIGHBOUR_UUID)).map(str::to_owned).collect()
     }
 
+    /// Their UUIDs, less the neighbours'.
     pub fn domains(&self) -> Vec<String> {
         self.uuids("--all")
     }
@@ -163,18 +187,26 @@ impl Host {
         })
     }
 
-    /// The files in the default pool, less the two that the lab put there.
+    /// The files in the default pool, less those that the lab put there.
     pub fn volumes(&self) -> Vec<String> {
-        let names =
-            fs::read_dir(self.path("pool")).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
-        let mut names: Vec<_> = names.filter(|name| name != "empty.qcow2" && name != "golden.qcow2").collect();
-        names.sort();
+        let mut names = file_names(&self.path("pool"));
+        names.retain(|name| !is_the_labs_volume(name));
         names
+    }
+
+    /// The host's `/var/log/libvirt/qemu/capi-libvirt`, which only the provider makes.
+    pub fn logs_folder(&self) -> PathBuf {
+        lab_path("logs/hosts").join(&self.name).join("qemu/capi-libvirt")
+    }
+
+    /// The files in the pool of console logs.
+    pub fn logs(&self) -> Vec<String> {
+        if self.logs_folder().exists() { file_names(&self.logs_folder()) } else { Vec::new() }
     }
 
     #[track_caller]
     pub fn assert_clean(&self) {
-        assert_eq!((self.domains(), self.volumes()), (vec![], vec![]), "left on {}", self.name);
+        assert_eq!((self.domains(), self.volumes(), self.logs()), (vec![], vec![], vec![]), "left on {}", self.name);
     }
 
     /// The path of the machine's volume whose name ends so.
@@ -204,9 +236,21 @@ impl Host {
         rendered
     }
 
-    /// A pool on a file system of its own.
+    /// A pool on a file system of its own, at `/run/NAME`.
     pub fn add_pool(&self, name: &str, size: &str) {
-        self.sh(&format!("mount --mkdir -t tmpfs -o size={size} {name} /run/{name}"));
+        self.sh(&format!("mount --mkdir -t tmpfs -o size={size},mode=711 {name} /run/{name}"));
+        self.start_pool(name);
+    }
+
+    /// As [`Self::add_pool`], on a real ext4 with its `lost+found`, and the 5% that only root may use.
+    pub fn add_ext4_pool(&self, name: &str, size: &str) {
+        let disk = self.path(&format!("{name}.ext4")).display().to_string();
+        run("mkfs.ext4", &["-q", "-b", "4096", &disk, size]);
+        self.sh(&format!("mount --mkdir -o loop {disk} /run/{name}"));
+        self.start_pool(name);
+    }
+
+    fn start_pool(&self, name: &str) {
         self.virsh(&format!(
             "pool-define-as {name} dir --target /run/{name}; pool-start {name}; pool-autostart {name}"
         ));

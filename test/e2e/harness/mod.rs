@@ -6,6 +6,7 @@ mod cli;
 mod cluster;
 mod host;
 mod manager;
+mod neighbours;
 mod objects;
 mod process;
 pub mod proxy;
@@ -20,6 +21,7 @@ use std::time::{Duration, Instant};
 pub use cluster::*;
 pub use host::*;
 pub use manager::{Manager, free_address};
+pub use neighbours::*;
 pub use objects::*;
 pub use process::*;
 pub use serde_json::{Value, json};
@@ -176,11 +178,16 @@ impl Drop for Lab {
                 log.lines().rev().take(25).collect::<Vec<_>>().into_iter().rev().collect::<Vec<_>>().join("\n")
             );
         }
-        for host in self.hosts.take() {
-            let _ = try_run(&env("LAB"), &["host", "remove", &host], "");
+        let mut harm = Vec::new();
+        for name in self.hosts.take() {
+            let host = Host { name };
+            harm.extend(host.harm_to_neighbours());
+            let _ = try_run(&env("LAB"), &["host", "remove", &host.name], "");
         }
         if self.servers.is_none() {
             self.remove_all_objects();
         }
+        // A second panic would abort, and hide the first.
+        assert!(harm.is_empty() || std::thread::panicking(), "the neighbours were harmed: {harm:#?}");
     }
 }

@@ -21,7 +21,7 @@ add_host() {
   local flags=(--name "$1" --bridge br0 --ssh-key credentials/ssh-privatekey --known-hosts "hosts/$1/known_hosts")
   [[ $LAB_VIRTUALIZATION == KVM ]] || flags+=(--emulated)
   "$LAB" host start "$1"
-  show capi-libvirt host add "qemu+ssh://root@$(<"hosts/$1/address")/system" "${flags[@]}"
+  show capi-libvirt host add "qemu+ssh://capi@$(<"hosts/$1/address")/system" "${flags[@]}"
   kubectl patch libvirthost "$1" --type merge --patch '{"spec": {"capacity": {"cpu": 2, "memory": "5Gi"}}}'
 }
 

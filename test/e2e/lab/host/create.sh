@@ -22,6 +22,9 @@ claim_address() {
 } 8>"$LAB_DIR/addresses.lock"
 
 mkdir -p "$dir"/{pool,layers/{upper,work,empty},lib/{images,boot},cache/qemu} "$LAB_DIR/logs/hosts/$name"
+chmod 711 "$dir/layers/upper"
+# A removed host's logs stay, but the provider's pool among them must not pass to a new one of its name.
+rm -rf "$LAB_DIR/logs/hosts/$name/qemu/capi-libvirt"
 claim_address
 address=$(<"$dir/address")
 cd "$dir"
@@ -44,8 +47,9 @@ for key in ed25519:256 ecdsa:256 rsa:2048; do
 done
 
 # An overlay shares the golden image, yet lets the host change or delete its own.
+# Without metacopy, libvirt's chown would copy all of it.
 lower=layers/empty
 if [[ -n ${LAB_GOLDEN_IMAGE-} ]]; then lower=$(dirname "$LAB_GOLDEN_IMAGE"); fi
-mount -t overlay -o "lowerdir=$lower,upperdir=layers/upper,workdir=layers/work" pool pool
+mount -t overlay -o "metacopy=on,lowerdir=$lower,upperdir=layers/upper,workdir=layers/work" pool pool
 qemu-img create -q -f qcow2 pool/empty.qcow2 1G
 touch created

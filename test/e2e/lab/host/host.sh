@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# host.sh VERB NAME [COMMAND...]: powers a lab's hosts, and injects their faults.
+# host.sh VERB NAME [ARGUMENT...]: powers a lab's hosts, and injects their faults.
 source "$(dirname "$0")/../common.sh"
 require_lab
 
@@ -7,8 +7,10 @@ require_lab
 verb=$1 name=$2 dir=$LAB_DIR/hosts/$2
 shift 2
 [[ $name =~ ^[a-z0-9][a-z0-9-]{0,39}$ ]] || die "a host's name is up to 40 of a-z, 0-9 and '-', not '$name'"
-[[ $verb == exec || $# == 0 ]] || die "unexpected argument: $1"
+[[ $verb == exec || $verb == shape || $# == 0 ]] || die "unexpected argument: $1"
 POLL_SECONDS=0.02
+# QEMU and the account capi have to reach the host's files.
+umask 022
 
 is_running() { [[ -s $dir/pid && -e /proc/$(<"$dir/pid") ]]; }
 require_running() { is_running || die "host $name is not running"; }
@@ -42,16 +44,18 @@ start_libvirtd() {
   wait_for 60 "libvirtd on $name" ask_libvirtd capabilities
 }
 
+create() {
+  [[ -e $dir/created ]] && return
+  remove
+  "$LAB_SOURCE/host/create.sh" "$name"
+}
+
 start() {
   # Probing QEMU takes seconds, so the first host's findings serve the rest.
   local shared=$LAB_DIR/qemu-capabilities own=$dir/cache/qemu/capabilities
   is_running && return
-  if [[ -e $dir/created ]]; then
-    stop
-  else
-    remove
-    "$LAB_SOURCE/host/create.sh" "$name"
-  fi
+  stop
+  create
   if [[ -d $shared ]]; then cp -rT "$shared" "$own"; fi
 
   mkdir "$dir/run"
@@ -94,12 +98,36 @@ restart_libvirtd() {
   start_libvirtd
 }
 
+# shape RTT_MS [KBIT]: puts a slow cable between the host's bridge and its uplink, until the power is cut.
+shape() {
+  local round_trip=${1-} rate=${2-0} wire=$dir/run/wire.pid
+  [[ $round_trip =~ ^[0-9]+$ && $rate =~ ^[0-9]+$ && $# -le 2 ]] || die "usage: lab host shape NAME RTT_MS [KBIT]"
+  if [[ -e $wire ]]; then
+    on_host kill -KILL "$(<"$wire")"
+    wait_for 60 "the old cable of $name to end" on_host test ! -e "/proc/$(<"$wire")"
+    rm "$wire"
+    ip -netns "$name" link delete wire0
+    ip -netns "$name" link set eth0 master br0
+  fi
+  [[ $round_trip != 0 || $rate != 0 ]] || return 0
+
+  on_host /usr/bin/python3 "$LAB_SOURCE/host/wire.py" "$round_trip" "$rate" \
+    </dev/null >"$wire" 2>>"$LAB_DIR/logs/hosts/$name/init.log" 9>&-
+  ip -netns "$name" -batch - <<LINKS
+link add wire0 up type bridge
+link set eth0 master wire0
+link set far0 master wire0 up
+link set near0 master br0 up
+LINKS
+}
+
 if [[ $verb != exec ]]; then
   exec 9>"/run/host-$name.lock"
   flock 9
 fi
 
 case $verb in
+  create) create ;;
   start) start ;;
   stop)
     [[ -d $dir ]] || die "there is no host $name"
@@ -111,6 +139,7 @@ case $verb in
   thaw) require_running; signal_libvirtd CONT ;;
   partition) require_running; ip link set "$(uplink)" nomaster ;;
   rejoin) require_running; ip link set "$(uplink)" master lab0 ;;
+  shape) require_running; shape "$@" ;;
   exec) require_running; on_host "$@" ;;
   *) die "unknown verb '$verb'; 'lab help' lists them" ;;
 esac

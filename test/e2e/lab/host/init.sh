@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# init.sh NAME: process 1 of a host. Gives it its own file system and starts sshd.
+# init.sh NAME: process 1 of a host. Gives it its own file system and starts sshd and virtlogd.
 source "$(dirname "$0")/../common.sh"
 require_lab
 name=$1
@@ -31,6 +31,16 @@ bind cache /var/cache/libvirt
 bind "$LAB_DIR/logs/hosts/$name" /var/log/libvirt
 bind run /run
 
+# The machine's own numbers for these accounts are not the host's.
+chown -R tss /var/lib/swtpm-localca
+if [[ -e /dev/kvm ]]; then
+  cp -a /dev/kvm scratch/kvm
+  chown root:kvm scratch/kvm
+  chmod 660 scratch/kvm
+  mount --bind scratch/kvm /dev/kvm
+fi
+
+env -i /usr/sbin/virtlogd --daemon
 mkdir -m 755 /run/sshd
 "$sshd" -E /var/log/libvirt/sshd.log
 touch /run/booted
