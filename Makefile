@@ -5,13 +5,15 @@ DIST ?= dist
 KUSTOMIZE ?= kubectl kustomize
 
 LAB := test/e2e/lab/lab
+RUN_SCENARIOS := test/e2e/lab/scenarios.sh
+LONG_PARTS := teeth container installs stock cluster-api-1.13 soak others
 RELEASE := $(DIST)/infrastructure-libvirt/$(VERSION)
 SCRIPTS = .ci/run $(LAB) $(shell find test/e2e/lab tests templates -name '*.sh')
 
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .NOTPARALLEL:
-.PHONY: help demo test test-long bench unit e2e lint generate release tools image cargo
+.PHONY: help demo test test-long bench unit e2e lint generate release tools image cargo scenarios $(addprefix long-,$(LONG_PARTS))
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[-a-z0-9]+:.*## / {printf "  %-9s %s\n", $$1, $$2}' Makefile
@@ -22,12 +24,37 @@ demo: cargo image ## Make a real cluster in the lab; KEEP=1 leaves it up
 
 test: unit e2e ## Run all the tests
 
-test-long: cargo image ## Run what is too slow for CI: the container image, the installs, long faults, the soak and more
+test-long: $(addprefix long-,$(or $(PARTS),$(LONG_PARTS))) ## Run what is too slow for CI; PARTS="stock teeth" picks some
+
+long-teeth: cargo tools
 	tests/model/simulation/teeth.sh
+
+long-container: scenarios
 	$(LAB) container build
+	$(RUN_SCENARIOS) long::the_container_image --nocapture
+
+long-installs: scenarios
 	test/e2e/lab/installs.sh
 	cargo test --locked --test e2e --no-run
-	test/e2e/lab/scenarios.sh long:: --nocapture
+	$(RUN_SCENARIOS) long::binaries_that_cargo_installed --nocapture
+
+long-stock: scenarios
+	$(LAB) stock build apparmor
+	$(LAB) stock build selinux
+	$(RUN_SCENARIOS) stock::long:: --nocapture
+
+long-cluster-api-1.13: scenarios
+	LAB_CLUSTER_API=1.13 $(RUN_SCENARIOS) contract:: clusterctl:: rollouts:: --skip long::
+
+long-soak: scenarios
+	$(RUN_SCENARIOS) soak::long:: --nocapture
+
+long-others: scenarios
+	$(RUN_SCENARIOS) long:: --nocapture \
+		--skip long::the_container_image --skip long::binaries_that_cargo_installed --skip stock::long:: --skip soak::long::
+
+long-%:
+	@echo "'$*' is not one of the parts: $(LONG_PARTS)" >&2; exit 2
 
 bench: cargo tools ## Measure the release build beside its baselines; PARTS="latency scale" picks some
 	cargo bench --locked --bench bench --no-run
@@ -36,10 +63,12 @@ bench: cargo tools ## Measure the release build beside its baselines; PARTS="lat
 unit: cargo tools ## Run the tests that need no lab
 	cargo test --locked
 
+e2e: scenarios ## Run the scenarios in the lab; SCENARIO=name picks some
+	$(RUN_SCENARIOS) $(SCENARIO)
+
 # Built first, since nothing can be downloaded inside the lab.
-e2e: cargo image ## Run the scenarios in the lab; SCENARIO=name picks some
+scenarios: cargo image
 	cargo test --locked --test e2e --no-run
-	test/e2e/lab/scenarios.sh $(SCENARIO)
 
 lint: cargo tools ## Check formatting, clippy, shellcheck and actionlint
 	cargo fmt --check

@@ -1,1 +1,183 @@
 //! Hosts whose libvirt is as its distribution ships it.
+
+use std::fs;
+use std::time::Duration;
+
+use crate::harness::web::WebServer;
+use crate::harness::*;
+
+/// The host is emulated, and its guest twice over.
+const PATIENCE: Duration = Duration::from_secs(300);
+const GREETING: &str = "Hello from the boot sector";
+/// Anyone may read it, but no policy lets a guest.
+const FORBIDDEN: &str = "/srv/forbidden";
+
+/// Prints the greeting on the serial port, and then waits for the power button, as a host's shutdown expects.
+fn greeting_disk() -> Vec<u8> {
+    let code = [
+        &[0x31, 0xc0, 0x8e, 0xd8, 0xfc][..],               // xor ax, ax; mov ds, ax; cld
+        &[0xbe, 0x2e, 0x7c, 0xba, 0xf8, 0x03],             // mov si, text; mov dx, the serial port
+        &[0xac, 0x84, 0xc0, 0x74, 0x03, 0xee, 0xeb, 0xf8], // lodsb; out dx, al; and again, until a zero
+        &[0xba, 0x02, 0x06, 0xb8, 0x00, 0x01, 0xef],       // enable the button in ACPI's PM1
+        &[0xba, 0x00, 0x06],                               // mov dx, PM1's status
+        &[0xfb, 0xf4, 0xed, 0xf6, 0xc4, 0x01, 0x74, 0xf8], // sti; hlt; in ax, dx; and again, until it is pressed
+        &[0xba, 0x04, 0x06, 0xb8, 0x00, 0x20, 0xef],       // power off through PM1's control
+        &[0xeb, 0xfe],                                     // and stay here meanwhile
+    ];
+    let mut disk = code.concat();
+    disk.extend(format!("\r\n{GREETING}\r\n").bytes());
+    disk.resize(510, 0);
+    disk.extend([0x55, 0xaa]);
+    disk.resize(1 << 20, 0);
+    disk
+}
+
+struct StockHost {
+    /// The security module, which is also its name.
+    module: &'static str,
+}
+
+impl StockHost {
+    fn boot(module: &'static str) -> Self {
+        let host = Self { module };
+        run(&env("LAB"), &["stock", "start", module]);
+        host
+    }
+
+    fn file(&self, name: &str) -> String {
+        lab_path("stock").join(self.module).join(name).display().to_string()
+    }
+
+    /// As its administrator.
+    fn try_sh(&self, script: &str) -> Result<String, String> {
+        let arguments = ["stock", "exec", self.module, "bash", "-euo", "pipefail", "-c", script];
+        try_run(&env("LAB"), &arguments, "").map(|output| output.trim().to_owned())
+    }
+
+    #[track_caller]
+    fn sh(&self, script: &str) -> String {
+        self.try_sh(script).unwrap()
+    }
+
+    /// A checksum of each file in `/etc` but those of the provider's own pool, and the policy that the kernel holds.
+    fn settings(&self) -> Vec<String> {
+        let policy = match self.module {
+            "apparmor" => "cat /sys/kernel/security/apparmor/profiles",
+            _ => "getenforce; getsebool -a; sha256sum /sys/fs/selinux/policy",
+        };
+        let files = "find /etc -type f ! -name capi-libvirt-logs.xml -exec sha256sum {} +";
+        self.sh(&format!("{files}; {policy}")).lines().map(str::to_owned).collect()
+    }
+
+    /// Of every boot, from the audit log and from the kernel's.
+    fn denials(&self) -> Vec<String> {
+        let logs = self.sh("cat /var/log/audit/audit.log*; journalctl --output=cat _TRANSPORT=kernel");
+        let is_denial = |line: &&str| line.contains("apparmor=\"DENIED\"") || line.contains("avc:  denied");
+        logs.lines().filter(is_denial).map(str::to_owned).collect()
+    }
+
+    fn reboot(&self) {
+        const BOOT: &str = "cat /proc/sys/kernel/random/boot_id";
+        let before = self.sh(&format!("{BOOT}; systemd-run --quiet --on-active=1 systemctl reboot"));
+        wait_up_to(2 * PATIENCE, "the host to boot again", || match self.try_sh(BOOT)? {
+            boot if boot == before => Err("it has not gone down".into()),
+            _ => Ok(()),
+        });
+    }
+
+    /// Has the guest's QEMU open a file that only the security module keeps from it.
+    fn assert_confined(&self, uuid: &str) {
+        let label = self.sh("tr -d '\\0' </proc/$(pgrep --uid libvirt-qemu qemu-system)/attr/current");
+        if self.module == "apparmor" {
+            assert_eq!(label, format!("libvirt-{uuid} (enforce)"));
+        } else {
+            assert!(label.starts_with("system_u:system_r:svirt_") && label.contains(":s0:c"), "{label}");
+        }
+        let disk = json!({"driver": "file", "node-name": "probe", "filename": FORBIDDEN, "read-only": true});
+        let request = json!({"execute": "blockdev-add", "arguments": disk});
+        let answer = self.sh(&format!(
+            "echo text >{FORBIDDEN}
+             setpriv --reuid libvirt-qemu --regid libvirt-qemu --clear-groups test -r {FORBIDDEN}
+             virsh qemu-monitor-command {uuid} '{request}'"
+        ));
+        assert_has(&answer, "Permission denied");
+    }
+}
+
+impl Drop for StockHost {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let script = "grep -hiF denied /var/log/audit/audit.log | tail -n 40 || true; journalctl --lines 40";
+            eprintln!("--- the host's last words\n{}", self.try_sh(script).unwrap_or_else(|error| error));
+        }
+        let _ = try_run(&env("LAB"), &["stock", "remove", self.module], "");
+    }
+}
+
+/// Until the machine is ready, and its console shows the greeting of each of its boots.
+#[track_caller]
+fn wait_for_greetings(lab: &Lab, boots: usize) -> Value {
+    wait_up_to(PATIENCE, "the guest's greeting", || {
+        let machine = lab.get(MACHINE, "m");
+        let ready = condition(&machine, "Ready");
+        if ready["status"] != "True" {
+            return Err(ready.to_string());
+        }
+        let console = lab.cli("console m");
+        if console.out.matches(GREETING).count() >= boots { Ok(machine) } else { Err(format!("{console:?}")) }
+    })
+}
+
+fn live_a_machines_life(module: &'static str) {
+    let host = StockHost::boot(module);
+    let settings = host.settings();
+    let lab = Lab::with_cluster();
+    lab.delete(IMAGE, "empty");
+
+    let address = fs::read_to_string(host.file("address")).unwrap();
+    let keys = format!("--ssh-key {} --known-hosts {}", host.file("ssh-privatekey"), host.file("known_hosts"));
+    let add = format!("host add qemu+ssh://{ACCOUNT}@{}/system --name a {keys} --emulated", address.trim());
+    println!("{}", lab.cli(&format!("{add} --timeout 300s")).exits(0));
+
+    let web = WebServer::start();
+    fs::write(web.sh("realpath disk.raw"), greeting_disk()).unwrap();
+    lab.create(IMAGE, "greeter", json!({"spec": {"source": web.source("disk.raw")}}));
+    let data_disks = json!([{"name": "data", "size": "1Gi"}]);
+    lab.add_machine("m", json!({"image": "greeter", "rootDisk": {"size": "1Gi"}, "dataDisks": data_disks}));
+    let uuid = uuid_of(&wait_for_greetings(&lab, 1));
+    assert_has(&host.sh(&format!("virsh dumpxml {uuid}")), "<serial>data</serial>");
+    println!("the machine has greeted");
+
+    host.reboot();
+    assert_eq!(uuid_of(&wait_for_greetings(&lab, 2)), uuid);
+    assert_eq!(host.sh("virsh list --uuid --state-running"), uuid);
+    println!("the machine is back after the host's reboot");
+    host.assert_confined(&uuid);
+
+    lab.delete_machine("m");
+    lab.delete(IMAGE, "greeter");
+    let folders = "/var/lib/libvirt /var/log/libvirt /etc";
+    let leftovers =
+        format!("virsh list --all --uuid; find {folders} -type f -name 'capi-*' ! -name capi-libvirt-logs.xml");
+    wait_until_eq(|| host.sh(&leftovers), "");
+
+    let (provoked, others): (Vec<_>, Vec<_>) = host.denials().into_iter().partition(|line| line.contains("forbidden"));
+    assert!(!provoked.is_empty(), "the logs do not show a denial that took place");
+    assert!(others.is_empty(), "{others:#?}");
+    let now = host.settings();
+    let lost = settings.iter().filter(|line| !now.contains(line));
+    let gained = now.iter().filter(|line| !settings.contains(line));
+    assert_eq!((sorted(lost), sorted(gained)), (vec![], vec![]), "settings were changed");
+}
+
+mod long {
+    #[test]
+    fn a_machine_lives_its_life_under_apparmor() {
+        super::live_a_machines_life("apparmor");
+    }
+
+    #[test]
+    fn a_machine_lives_its_life_under_selinux() {
+        super::live_a_machines_life("selinux");
+    }
+}
