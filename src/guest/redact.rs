@@ -1,4 +1,6 @@
-//! Making a guest's words safe to show. A secret is known only by its shape, so this errs towards removing.
+//! Making a guest's or a server's words safe to show.
+//!
+//! A secret is known only by its shape, so this errs towards removing.
 
 use std::sync::LazyLock;
 
@@ -27,9 +29,27 @@ pub fn printable(bytes: &[u8]) -> String {
 /// Without the accounts and the queries of URLs, which is where signed links keep their secret.
 pub fn without_url_secrets(text: &str) -> String {
     static URLS: Rules<2> = LazyLock::new(|| {
-        rules([(r"(https?://)[^/ \n]*@", "$1[removed]@"), (r#"(https?://[^ \n?"]*\?)[^ \n"]+"#, "$1[removed]")])
+        rules([
+            (r"((?i-u:https?)://)[^/ \n]*@", "$1[removed]@"),
+            (r#"((?i-u:https?)://[^ \n?"]*\?)[^ \n"]+"#, "$1[removed]"),
+        ])
     });
     apply(&URLS, text)
+}
+
+/// The most bytes of an error that can hold a server's words.
+pub const MESSAGE_LIMIT: usize = 512;
+
+/// A stranger's words as one line of at most `limit` bytes, without the secrets of URLs.
+pub fn one_line(text: &str, limit: usize) -> String {
+    const CUT: &str = "...";
+    // Cut last, or a password would be left without the `@` that it is known by.
+    let line = without_url_secrets(&printable(text.as_bytes())).replace('\n', " ");
+    if line.len() <= limit {
+        return line;
+    }
+    let end = line.floor_char_boundary(limit.saturating_sub(CUT.len()));
+    format!("{}{CUT}", &line[..end])
 }
 
 pub fn without_secrets(text: &str) -> String {
@@ -75,6 +95,16 @@ mod tests {
         }
         let cause = "[ERROR Port-10250]: /etc/kubernetes/manifests/kube-apiserver.yaml exists; dial tcp 192.0.2.1:6443";
         assert_eq!(without_secrets(cause), cause);
+    }
+
+    #[test]
+    fn a_line_is_cut_to_its_limit_and_keeps_no_part_of_a_secret() {
+        let text = "a\nb \x1b[1m\u{e9} HTTPS://me:hunter2@a/b?sig=hunter2 failed";
+        assert_eq!(one_line(text, 100), "a b \u{e9} HTTPS://[removed]@a/b?[removed] failed");
+        for limit in 3..100 {
+            let line = one_line(text, limit);
+            assert!(line.len() <= limit && !line.contains("hun"), "{line}");
+        }
     }
 
     #[test]

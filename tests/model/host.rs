@@ -36,6 +36,7 @@ pub struct State {
     /// Domains whose guest has run.
     pub booted: BTreeSet<Uuid>,
     pub pool_inactive: bool,
+    pub pool_used: Bytes,
     /// For thousands of machines: uploads are not kept, and every guest has booted and has an address.
     pub is_hollow: bool,
     pub changes: usize,
@@ -186,7 +187,7 @@ impl Hypervisor for ModelHost {
             active,
             autostart: true,
             capacity: size,
-            available: size,
+            available: size - self.0.lock().pool_used,
         }))
     }
 
@@ -225,7 +226,7 @@ impl Hypervisor for ModelHost {
 
     fn write_volume(&self, volume: &VolumeRef, offset: u64, data: &mut dyn Read) -> HostResult<()> {
         let (name, mut bytes) = (volume.name.clone(), Vec::new());
-        data.read_to_end(&mut bytes).unwrap();
+        data.read_to_end(&mut bytes).or_else(|error| refused(&error.to_string()))?;
         self.change(move |host| {
             let Some((volume, content)) = host.volumes.get_mut(&name) else { return refused("no such volume") };
             if host.is_hollow {

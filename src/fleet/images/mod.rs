@@ -1,6 +1,13 @@
 //! Image copies on one host: brings the wanted ones, and removes those that nothing needs.
 
+mod body;
+mod claim;
+mod digest;
 mod fetch;
+mod http;
+mod layers;
+mod limits;
+mod registry;
 mod store;
 mod unpack;
 

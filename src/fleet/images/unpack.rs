@@ -1,58 +1,92 @@
 //! Telling what a stream holds by its first bytes, never by a file name.
 
+use std::cell::Cell;
 use std::io::{self, Cursor, Read};
-use std::path::Component;
+use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::store::Writer;
+use super::limits;
 use crate::model::Bytes;
 
 /// Enough for a tar header, the longest that we look at.
-const HEAD: u64 = 512;
-/// `xz -9` needs 65 MiB.
-const XZ_MEMORY_LIMIT: u64 = 128 << 20;
+pub const HEAD: u64 = 512;
+
+/// Takes the first bytes off a stream.
+pub fn head(stream: &mut dyn Read) -> io::Result<Vec<u8>> {
+    let mut head = Vec::new();
+    stream.take(HEAD).read_to_end(&mut head)?;
+    Ok(head)
+}
 
 /// The first bytes, and a reader that still gives all of them.
 pub fn peek<'a>(mut stream: impl Read + 'a) -> io::Result<(Vec<u8>, impl Read + 'a)> {
-    let mut head = Vec::new();
-    stream.by_ref().take(HEAD).read_to_end(&mut head)?;
+    let head = head(&mut stream)?;
     Ok((head.clone(), Cursor::new(head).chain(stream)))
 }
 
 pub fn decompress<'a>(stream: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
     let (head, stream) = peek(stream)?;
-    Ok(match head[..] {
-        [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(stream)),
+    let credit = Rc::new(Cell::new(limits::COMPRESSION_OVERHEAD.0));
+    let packed = Packed { stream, credit: credit.clone() };
+    let decoder: Box<dyn Read> = match head[..] {
+        [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(packed)),
         [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
-            let decoder = liblzma::stream::Stream::new_stream_decoder(XZ_MEMORY_LIMIT, liblzma::stream::CONCATENATED)?;
-            Box::new(liblzma::read::XzDecoder::new_stream(stream, decoder))
+            let memory = limits::DECOMPRESSOR_WINDOW.0;
+            let decoder = liblzma::stream::Stream::new_stream_decoder(memory, liblzma::stream::CONCATENATED)?;
+            Box::new(liblzma::read::XzDecoder::new_stream(packed, decoder))
         }
         // The second is a skippable frame, with which pzstd begins.
-        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Box::new(zstd::Decoder::new(stream)?),
-        _ => Box::new(stream),
-    })
+        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
+            let mut decoder = zstd::Decoder::new(packed)?;
+            decoder.window_log_max(limits::DECOMPRESSOR_WINDOW.0.ilog2())?;
+            Box::new(decoder)
+        }
+        _ => return Ok(Box::new(packed.stream)),
+    };
+    Ok(Box::new(Unpacked { decoder, credit }))
 }
 
-fn is_tar(head: &[u8]) -> bool {
+/// A decoder's input, which its output must pay for. Every format has a way to go on for ever and say nothing.
+struct Packed<R> {
+    stream: R,
+    credit: Rc<Cell<u64>>,
+}
+
+impl<R: Read> Read for Packed<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.stream.read(buffer)?;
+        let Some(left) = self.credit.get().checked_sub(count as u64) else {
+            let limit = limits::COMPRESSION_OVERHEAD;
+            return Err(io::Error::other(format!(
+                "the compressed data is over {limit} longer than what it unpacks to"
+            )));
+        };
+        self.credit.set(left);
+        Ok(count)
+    }
+}
+
+struct Unpacked<R> {
+    decoder: R,
+    credit: Rc<Cell<u64>>,
+}
+
+impl<R: Read> Read for Unpacked<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.decoder.read(buffer)? as u64;
+        // Data that cannot be compressed grows a little.
+        self.credit.set(self.credit.get() + count + count / 64);
+        Ok(count as usize)
+    }
+}
+
+pub fn is_tar(head: &[u8]) -> bool {
     head.get(257..262) == Some(b"ustar")
 }
 
-/// Writes an artifact's layer itself, or a containerDisk's file in `/disk`. False if the layer has no such file.
-pub fn disk_in_layer(layer: impl Read, write: Writer<'_>) -> Result<bool> {
-    let (head, mut layer) = peek(decompress(layer)?)?;
-    if !is_tar(&head) {
-        return write(&mut layer).map(|()| true);
-    }
-    for entry in tar::Archive::new(layer).entries()? {
-        let entry = entry?;
-        let in_disk = entry.path()?.components().find(|part| matches!(part, Component::Normal(_)))
-            == Some(Component::Normal("disk".as_ref()));
-        if in_disk && entry.header().entry_type().is_file() && entry.size() > 0 {
-            return write(&mut decompress(entry)?).map(|()| true);
-        }
-    }
-    Ok(false)
+pub fn is_qcow2(head: &[u8]) -> bool {
+    head.starts_with(b"QFI\xfb")
 }
 
 /// The size that a guest sees if `head` begins a qcow2, and `None` for a raw image.
@@ -76,7 +110,7 @@ pub fn qcow2_size(head: &[u8]) -> Result<Option<Bytes>> {
         bail!("the image is {what}; it must be qcow2 or raw, plain or compressed with gzip, xz or zstd");
     }
     ensure!(head.len() == HEAD as usize, "the image is only {} bytes long", head.len());
-    if !head.starts_with(b"QFI\xfb") {
+    if !is_qcow2(head) {
         return Ok(None);
     }
     let field = |at: usize, length: usize| {
@@ -113,19 +147,51 @@ mod tests {
         });
     }
 
+    fn unpacked_length(stream: impl Read) -> Result<u64> {
+        Ok(io::copy(&mut decompress(stream)?, &mut io::sink())?)
+    }
+
+    fn gzip(content: &[u8]) -> Vec<u8> {
+        let mut packed = Vec::new();
+        flate2::read::GzEncoder::new(content, flate2::Compression::none()).read_to_end(&mut packed).unwrap();
+        packed
+    }
+
     #[test]
-    fn a_fuzzed_layer_gives_one_disk_at_most() {
-        let (mut archive, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_ustar());
-        header.set_size(4);
-        archive.append_data(&mut header, "disk/os", &b"disk"[..]).unwrap();
-        let layer = archive.into_inner().unwrap();
-        crate::fuzz::mutations(&[&layer, &zstd::encode_all(&layer[..], 1).unwrap()], |layer| {
-            let mut disks = 0;
-            let found = disk_in_layer(layer, &mut |disk| {
-                disks += 1;
-                Ok(io::copy(&mut disk.take(1 << 20), &mut io::sink()).map(drop)?)
-            });
-            assert!(found.map_or(disks <= 1, |found| disks == u8::from(found)));
-        });
+    fn a_stream_that_goes_on_and_unpacks_to_nothing_is_cut_off() {
+        let skippable_frame = [&[0x50, 0x2a, 0x4d, 0x18, 0, 4, 0, 0][..], &[0; 1024]].concat();
+        let mut empty_member = Vec::new();
+        let named = flate2::GzBuilder::new().extra(vec![0; 60_000]);
+        named.read(io::empty(), flate2::Compression::fast()).read_to_end(&mut empty_member).unwrap();
+        let xz = liblzma::encode_all(&b"disk"[..], 0).unwrap();
+        let nearly_nothing = [zstd::encode_all(&b"x"[..], 1).unwrap(), skippable_frame.clone()].concat();
+        let streams =
+            [(vec![], skippable_frame), (vec![], nearly_nothing), (gzip(b"disk"), empty_member), (xz, vec![0; 1024])];
+        for (start, filler) in streams {
+            let stream = [start, filler.repeat((10 << 20) / filler.len())].concat();
+            let error = unpacked_length(&stream[..]).unwrap_err().to_string();
+            assert_eq!(error, "the compressed data is over 8Mi longer than what it unpacks to");
+        }
+    }
+
+    #[test]
+    fn data_that_does_not_shrink_is_taken() {
+        assert_eq!(unpacked_length(&gzip(&vec![7; 20 << 20])[..]).unwrap(), 20 << 20);
+    }
+
+    #[test]
+    fn a_window_over_the_limit_is_refused() {
+        // A frame with one empty block. Its sixth byte gives the window, as a power of two.
+        let zstd_frame = |window_log: u8| [0x28, 0xb5, 0x2f, 0xfd, 0, (window_log - 10) << 3, 1, 0, 0];
+        assert_eq!(unpacked_length(&zstd_frame(27)[..]).unwrap(), 0);
+        assert!(unpacked_length(&zstd_frame(28)[..]).unwrap_err().to_string().contains("too much memory"));
+
+        // The first block's header is bytes 12 to 20 and their CRC, and byte 16 gives the dictionary's size.
+        let mut xz = liblzma::encode_all(&b"disk"[..], 0).unwrap();
+        xz[16] = 36;
+        let mut crc = flate2::Crc::new();
+        crc.update(&xz[12..20]);
+        xz[20..24].copy_from_slice(&crc.sum().to_le_bytes());
+        assert!(unpacked_length(&xz[..]).unwrap_err().to_string().contains("memory limit"));
     }
 }

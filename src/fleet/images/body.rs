@@ -1,0 +1,180 @@
+//! One file from a server, over as many connections as it takes, and never slower or longer than the limits.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use futures_util::future::LocalBoxFuture;
+use reqwest::header::CONTENT_RANGE;
+use reqwest::{Response, StatusCode};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio_util::bytes::Bytes as Chunk;
+
+use super::http::{self, Ask};
+use super::limits::{self, Pace};
+use crate::model::backoff;
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+pub type Request<'a> = &'a dyn Fn(Ask) -> LocalBoxFuture<'a, Result<Response>>;
+
+pub struct Body<'a> {
+    request: Request<'a>,
+    pace: Pace,
+    /// `None` while the download is broken.
+    response: Option<Response>,
+    length: Option<u64>,
+    delivered: u64,
+    /// How much of the response repeats what was delivered already.
+    repeated: u64,
+    restarts: usize,
+    /// Breaks since the last new byte, and the cause of the latest.
+    breaks: usize,
+    last_break: Option<String>,
+    /// What came, and how long it took, since the server last met the pace.
+    received: u64,
+    waited: Duration,
+}
+
+impl<'a> Body<'a> {
+    /// `length` is what a manifest says, if there is one.
+    pub async fn open(request: Request<'a>, length: Option<u64>, pace: Pace) -> Result<Self> {
+        let response = http::successful(http::within(pace.window, request(Ask::From(0))).await?)?;
+        let length = length.or(response.content_length());
+        ensure!(length.unwrap_or(0) <= limits::LENGTH.0, "the file is larger than the limit of {}", limits::LENGTH);
+        Ok(Self {
+            request,
+            pace,
+            response: Some(response),
+            length,
+            delivered: 0,
+            repeated: 0,
+            restarts: 0,
+            breaks: 0,
+            last_break: None,
+            received: 0,
+            waited: Duration::ZERO,
+        })
+    }
+
+    pub fn length(&self) -> Option<u64> {
+        self.length
+    }
+
+    /// The next bytes, and `None` at the end.
+    pub async fn next(&mut self) -> Result<Option<Chunk>> {
+        loop {
+            let began = Instant::now();
+            let deadline = began + self.pace.window.saturating_sub(self.waited);
+            let Ok(received) = timeout_at(deadline, self.receive()).await else { return Err(self.too_slow()) };
+            let Some(mut chunk) = received? else { return Ok(None) };
+            self.waited += began.elapsed();
+            self.received += chunk.len() as u64;
+            if self.received >= self.pace.least.0 {
+                (self.received, self.waited) = (0, Duration::ZERO);
+            }
+
+            let repeated = self.repeated.min(chunk.len() as u64);
+            self.repeated -= repeated;
+            let new = chunk.split_off(repeated as usize);
+            if !new.is_empty() {
+                self.count(new.len() as u64)?;
+                return Ok(Some(new));
+            }
+        }
+    }
+
+    fn count(&mut self, new: u64) -> Result<()> {
+        self.delivered += new;
+        (self.breaks, self.last_break) = (0, None);
+        match self.length {
+            Some(length) => ensure!(self.delivered <= length, "the server sends more than the file's {length} bytes"),
+            None => {
+                ensure!(self.delivered <= limits::LENGTH.0, "the file is larger than the limit of {}", limits::LENGTH)
+            }
+        }
+        Ok(())
+    }
+
+    fn too_slow(&self) -> anyhow::Error {
+        let slow = format!("it sent less than {} in {:?}", self.pace.least, self.pace.window);
+        match &self.last_break {
+            Some(cause) => anyhow!("the download broke off ({cause}), and the server is too slow: {slow}"),
+            None => anyhow!("the server is too slow: {slow}"),
+        }
+    }
+
+    /// Tries until something comes, so the caller must set a deadline.
+    async fn receive(&mut self) -> Result<Option<Chunk>> {
+        loop {
+            let Some(response) = &mut self.response else {
+                if self.resume().await? == Resumed::NothingLeft {
+                    return Ok(None);
+                }
+                continue;
+            };
+            let cause = match timeout(self.pace.silence, response.chunk()).await {
+                Ok(Ok(Some(chunk))) => return Ok(Some(chunk)),
+                _ if self.length == Some(self.delivered) => return Ok(None),
+                Ok(Ok(None)) if self.length.is_none() && self.repeated == 0 => return Ok(None),
+                Ok(Ok(None)) => "the answer ended early".to_owned(),
+                Ok(Err(error)) => http::cause(error),
+                Err(_) => format!("nothing came for {:?}", self.pace.silence),
+            };
+            self.note_break(cause);
+        }
+    }
+
+    fn note_break(&mut self, cause: String) {
+        self.response = None;
+        self.breaks += 1;
+        self.last_break = Some(cause);
+    }
+
+    async fn resume(&mut self) -> Result<Resumed> {
+        sleep(backoff(self.pace.pause, LONGEST_PAUSE, self.breaks)).await;
+        let response = match http::within(self.pace.silence, (self.request)(Ask::From(self.delivered))).await {
+            Ok(response) => response,
+            Err(error) => {
+                self.note_break(format!("{error:#}"));
+                return Ok(Resumed::ReadOn);
+            }
+        };
+        let status = response.status();
+        if status == StatusCode::RANGE_NOT_SATISFIABLE {
+            // The checksum will tell whether that was all.
+            return Ok(Resumed::NothingLeft);
+        }
+        if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
+            self.note_break(format!("the server answered {status}"));
+            return Ok(Resumed::ReadOn);
+        }
+        let response = http::successful(response).context("the download broke off, and cannot go on")?;
+        let start = if status == StatusCode::PARTIAL_CONTENT { range_start(&response) } else { Some(0) };
+        let Some(repeated) = start.and_then(|start| self.delivered.checked_sub(start)) else {
+            bail!("the download broke off, and the server goes on at another place than was asked for");
+        };
+        if repeated > 0 {
+            self.restarts += 1;
+            ensure!(
+                self.restarts <= limits::RESTARTS,
+                "the download broke off {} times, and the server cannot resume it: {}",
+                self.restarts,
+                self.last_break.as_deref().unwrap_or_default()
+            );
+        }
+        (self.response, self.repeated) = (Some(response), repeated);
+        Ok(Resumed::ReadOn)
+    }
+}
+
+#[derive(PartialEq, Eq)]
+enum Resumed {
+    ReadOn,
+    NothingLeft,
+}
+
+fn range_start(response: &Response) -> Option<u64> {
+    let range = response.headers().get(CONTENT_RANGE)?.to_str().ok()?;
+    let (start, _) = range.strip_prefix("bytes ")?.split_once('-')?;
+    start.parse().ok()
+}

@@ -1,0 +1,158 @@
+//! Who writes a copy, when several managers share a host.
+//!
+//! Creating the volume decides it, since libvirt lets only one do that. Until the image has passed its checksum, the
+//! volume's first bytes are not the image's but a stamp, which names the writer and changes as long as it lives. So
+//! the others can tell a slow writer from a dead one, and a writer can tell its own file from one that replaced it.
+
+use std::io::{self, Read};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use parking_lot::{Mutex, MutexGuard};
+use uuid::Uuid;
+
+use super::unpack::HEAD;
+use crate::hypervisor::{HostError, HostResult, Hypervisor, VolumeSpec};
+use crate::model::VolumeRef;
+
+const STAMP: &str = "capi-libvirt is still writing this image\n";
+
+/// Fills a buffer as `Read::read` does, but with an error that keeps its type.
+pub type Supply<'a> = &'a mut dyn FnMut(&mut [u8]) -> Result<usize>;
+
+/// What can be seen of a copy from outside. It changes while its writer lives.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Glance {
+    pub head: Vec<u8>,
+    pub length: u64,
+}
+
+impl Glance {
+    pub fn at(host: &dyn Hypervisor, copy: &VolumeRef) -> HostResult<Self> {
+        Ok(Self { head: host.read_volume(copy, 0, HEAD)?, length: host.volume_length(copy)? })
+    }
+
+    /// Whether it cannot ever have been a whole copy.
+    pub fn is_unfinished(&self) -> bool {
+        self.length < HEAD || self.head.starts_with(STAMP.as_bytes())
+    }
+}
+
+pub struct Claim<'a> {
+    host: &'a dyn Hypervisor,
+    copy: &'a VolumeRef,
+    /// The part of the stamp that stays the same.
+    signature: String,
+    is_stamped: AtomicBool,
+    /// libvirt refuses to open an upload while it opens another to the same volume.
+    opening: Mutex<()>,
+}
+
+impl<'a> Claim<'a> {
+    /// Creates the volume. `None` if another was first.
+    pub fn take(host: &'a dyn Hypervisor, copy: &'a VolumeRef) -> Result<Option<Self>> {
+        match host.create_volume(copy, &VolumeSpec::File) {
+            Err(HostError::Refused(_)) if host.volume_names(&copy.pool)?.contains(&copy.name) => return Ok(None),
+            other => other?,
+        }
+        let signature = format!("{STAMP}{}\n", Uuid::new_v4());
+        Ok(Some(Self { host, copy, signature, is_stamped: AtomicBool::new(false), opening: Mutex::default() }))
+    }
+
+    /// Whether the volume is still the one that `take` made. That is empty until the first stamp.
+    pub fn is_held(&self) -> HostResult<bool> {
+        let head = self.host.read_volume(self.copy, 0, HEAD)?;
+        Ok(self.is_stamp(&head) || (head.is_empty() && !self.is_stamped.load(Ordering::Relaxed)))
+    }
+
+    fn is_stamp(&self, head: &[u8]) -> bool {
+        head.starts_with(self.signature.as_bytes())
+    }
+
+    pub fn confirm(&self) -> Result<()> {
+        ensure!(self.is_stamp(&self.host.read_volume(self.copy, 0, HEAD)?), REPLACED);
+        Ok(())
+    }
+
+    /// Stamps the volume, and does so again at each `interval` until `work` ends.
+    pub fn keep_during<T>(&self, interval: Duration, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let is_untouched = || {
+            ensure!(self.host.volume_length(self.copy)? == 0, REPLACED);
+            Ok(())
+        };
+        self.upload(0, &is_untouched, &mut supply_of(&self.stamp(0)))?;
+        self.is_stamped.store(true, Ordering::Relaxed);
+        std::thread::scope(|scope| {
+            let (_alive, ended) = mpsc::channel::<()>();
+            std::thread::Builder::new().name("libvirt".into()).spawn_scoped(scope, move || {
+                let mut beats = 0;
+                while ended.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
+                    beats += 1;
+                    // If the volume or the host is gone, the work finds that out for itself.
+                    let _ = self.write_head(&self.stamp(beats));
+                }
+            })?;
+            work()
+        })
+    }
+
+    fn stamp(&self, beats: u64) -> Vec<u8> {
+        let mut stamp = format!("{}{beats}\n", self.signature).into_bytes();
+        stamp.resize(HEAD as usize, 0);
+        stamp
+    }
+
+    pub fn write_head(&self, head: &[u8]) -> Result<()> {
+        self.upload(0, &|| self.confirm(), &mut supply_of(head))
+    }
+
+    /// Writes all that follows the head.
+    pub fn write_rest(&self, data: Supply<'_>) -> Result<()> {
+        self.upload(HEAD, &|| self.confirm(), data)
+    }
+
+    fn upload(&self, offset: u64, confirm: &dyn Fn() -> Result<()>, data: Supply<'_>) -> Result<()> {
+        let mut upload = Upload { opening: Some(self.opening.lock()), confirm, data, failure: None };
+        let written = self.host.write_volume(self.copy, offset, &mut upload);
+        match upload.failure {
+            Some(failure) => Err(failure),
+            None => Ok(written?),
+        }
+    }
+}
+
+pub const REPLACED: &str = "another manager has taken over the copy";
+
+fn supply_of(mut bytes: &[u8]) -> impl FnMut(&mut [u8]) -> Result<usize> {
+    move |buffer| Ok(bytes.read(buffer)?)
+}
+
+/// An open upload stays with its file, even if that is deleted. So the owner is confirmed at the first read, when the
+/// upload is open, and no byte can reach a file that has replaced ours.
+struct Upload<'a> {
+    opening: Option<MutexGuard<'a, ()>>,
+    confirm: &'a dyn Fn() -> Result<()>,
+    data: Supply<'a>,
+    /// Kept here, since the host would pass on only its text.
+    failure: Option<anyhow::Error>,
+}
+
+impl Upload<'_> {
+    fn supply(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        if self.opening.take().is_some() {
+            (self.confirm)()?;
+        }
+        (self.data)(buffer)
+    }
+}
+
+impl Read for Upload<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.supply(buffer).map_err(|failure| {
+            self.failure = Some(failure);
+            io::ErrorKind::Other.into()
+        })
+    }
+}

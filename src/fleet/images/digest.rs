@@ -1,0 +1,38 @@
+//! Checking bytes against a `sha256:` or `sha512:` digest.
+
+use anyhow::{Result, bail, ensure};
+use sha2::digest::DynDigest;
+use sha2::{Sha256, Sha512};
+
+use crate::model::hex;
+
+pub struct Checksum {
+    expected: String,
+    algorithm: &'static str,
+    hash: Box<dyn DynDigest + Send>,
+}
+
+impl Checksum {
+    /// Refuses what is no digest, so that one from a manifest is safe to put in a URL.
+    pub fn expecting(digest: &str) -> Result<Self> {
+        let (algorithm, digits, hash): (_, _, Box<dyn DynDigest + Send>) = match digest.split_once(':') {
+            Some(("sha256", digits)) => ("sha256", digits, Box::new(Sha256::default())),
+            Some(("sha512", digits)) => ("sha512", digits, Box::new(Sha512::default())),
+            _ => bail!("a digest is neither sha256 nor sha512"),
+        };
+        let is_hex = digits.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
+        let length = hash.output_size() * 2;
+        ensure!(is_hex && digits.len() == length, "a {algorithm} digest does not have {length} hex digits");
+        Ok(Self { expected: digest.to_owned(), algorithm, hash })
+    }
+
+    pub fn update(&mut self, bytes: &[u8]) {
+        self.hash.update(bytes);
+    }
+
+    pub fn verify(self) -> Result<()> {
+        let found = format!("{}:{}", self.algorithm, hex(&self.hash.finalize()));
+        ensure!(found == self.expected, "wrong checksum: the source has {found}, not {}", self.expected);
+        Ok(())
+    }
+}

@@ -1,0 +1,160 @@
+//! Requests to a server that is not trusted.
+//!
+//! An error names a server by its host and port alone, and no error page is read: a URL can hold a signature in
+//! any of its parts, and object stores repeat it in their error pages.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use reqwest::header::{ACCEPT, LOCATION, RANGE};
+use reqwest::{Method, Response, StatusCode};
+use url::Url;
+
+use super::limits;
+use crate::hypervisor::Credentials;
+use crate::model::Bytes;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+const USER_AGENT: &str = concat!("capi-libvirt/", env!("CARGO_PKG_VERSION"));
+
+#[derive(Clone, Default)]
+pub enum Login {
+    #[default]
+    Anonymous,
+    Password {
+        user: String,
+        password: String,
+    },
+    Token(String),
+}
+
+impl Login {
+    /// From the keys `username` and `password` of a Secret.
+    pub fn of(credentials: &Credentials) -> Option<Self> {
+        let text = |key: &str| {
+            let value = credentials.get(key)?;
+            Some(String::from_utf8_lossy(&value.0).trim_end_matches(['\r', '\n']).to_owned())
+        };
+        Some(Self::Password { user: text("username")?, password: text("password")? })
+    }
+}
+
+/// What is asked of a URL.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ask {
+    Head,
+    FirstByte,
+    /// Everything from this offset on.
+    From(u64),
+    /// A document of one of these media types.
+    Document(&'static str),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot connect to {server}: {cause}")]
+pub struct NoConnection {
+    server: String,
+    cause: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{server} answered {status}")]
+pub struct BadStatus {
+    server: String,
+    pub status: StatusCode,
+}
+
+pub struct Client(reqwest::Client);
+
+impl Client {
+    pub fn new(credentials: &Credentials) -> Result<Self> {
+        let authorities = match credentials.get("ca.crt") {
+            Some(pem) => reqwest::Certificate::from_pem_bundle(&pem.0).context("the Secret's ca.crt")?,
+            None => Vec::new(),
+        };
+        let builder = reqwest::Client::builder()
+            .user_agent(USER_AGENT)
+            .connect_timeout(CONNECT_TIMEOUT)
+            // reqwest would pass a signed URL on to the next server, as the referrer.
+            .redirect(reqwest::redirect::Policy::none())
+            .tls_certs_merge(authorities);
+        Ok(Self(builder.build()?))
+    }
+
+    /// Follows redirects, and gives the last answer whatever its status. Only the origin of `url` sees the login.
+    pub async fn send(&self, url: &Url, ask: Ask, login: &Login) -> Result<Response> {
+        let mut next = url.clone();
+        for _ in 0..=limits::REDIRECTS {
+            let login = if next.origin() == url.origin() { login } else { &Login::Anonymous };
+            let response = self.send_once(&next, ask, login).await?;
+            let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
+            let Some(location) = location else { return Ok(response) };
+            let target = next.join(&String::from_utf8_lossy(location.as_bytes())).ok().filter(is_web_url);
+            next = target.with_context(|| format!("{} redirects to what is no http or https URL", server(&next)))?;
+        }
+        bail!("{} redirects more than {} times", server(url), limits::REDIRECTS)
+    }
+
+    async fn send_once(&self, url: &Url, ask: Ask, login: &Login) -> Result<Response> {
+        let method = if ask == Ask::Head { Method::HEAD } else { Method::GET };
+        let request = self.0.request(method, url.clone());
+        let request = match ask {
+            Ask::Head | Ask::From(0) => request,
+            Ask::FirstByte => request.header(RANGE, "bytes=0-0"),
+            Ask::From(offset) => request.header(RANGE, format!("bytes={offset}-")),
+            Ask::Document(types) => request.header(ACCEPT, types),
+        };
+        let request = match login {
+            Login::Anonymous => request,
+            Login::Password { user, password } => request.basic_auth(user, Some(password)),
+            Login::Token(token) => request.bearer_auth(token),
+        };
+        request.send().await.map_err(|error| {
+            let server = server(url);
+            if error.is_dns() {
+                // The resolver's own words waver, and each change would be a status write.
+                NoConnection { server, cause: "the name does not resolve".to_owned() }.into()
+            } else if error.is_connect() {
+                NoConnection { server, cause: cause(error) }.into()
+            } else {
+                anyhow!("{server} gave no answer: {}", cause(error))
+            }
+        })
+    }
+}
+
+pub fn is_web_url(url: &Url) -> bool {
+    matches!(url.scheme(), "http" | "https")
+}
+
+/// The host, and the port if it is not the usual one.
+pub fn server(url: &Url) -> String {
+    let host = url.host_str().unwrap_or_default();
+    url.port().map_or_else(|| host.to_owned(), |port| format!("{host}:{port}"))
+}
+
+pub fn cause(error: reqwest::Error) -> String {
+    anyhow!(error.without_url()).root_cause().to_string()
+}
+
+pub fn successful(response: Response) -> Result<Response> {
+    let status = response.status();
+    ensure!(status.is_success(), BadStatus { server: server(response.url()), status });
+    Ok(response)
+}
+
+/// The whole body of a successful answer. `what` names it in errors.
+pub async fn document(response: Response, what: &str, limit: Bytes) -> Result<Vec<u8>> {
+    let mut response = successful(response)?;
+    let mut content = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(|error| anyhow!("{what} broke off: {}", cause(error)))? {
+        ensure!((content.len() + chunk.len()) as u64 <= limit.0, "{what} is larger than the limit of {limit}");
+        content.extend_from_slice(&chunk);
+    }
+    Ok(content)
+}
+
+pub async fn within<T>(patience: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let too_slow = |_| anyhow!("the server is too slow: its answer took more than {patience:?}");
+    tokio::time::timeout(patience, work).await.map_err(too_slow)?
+}
