@@ -7,6 +7,7 @@ mod drain;
 mod events;
 mod host;
 mod image;
+mod image_source;
 mod instance_type;
 mod machine;
 mod metrics;
@@ -83,6 +84,7 @@ struct Context {
     scheduler: scheduler::Handle,
     events: events::Events,
     hosts: Mutex<HashMap<String, host::Memory>>,
+    source_checks: image_source::Checks,
     /// By Cluster.
     drains: Mutex<HashMap<Key, drain::Drain>>,
     /// By LibvirtCluster.
@@ -130,6 +132,7 @@ pub async fn run(
         scheduler,
         events,
         hosts,
+        source_checks: Default::default(),
         drains,
         probes,
         progress,

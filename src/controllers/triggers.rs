@@ -129,6 +129,7 @@ impl Context {
                 if key_of(&delta).name == credentials::KEEPER {
                     queues.credentials.wake_all(cache.secrets.keys());
                 } else if differs(&delta, |secret| &secret.data) {
+                    queues.images.wake_all(cache.images.keys());
                     queues.hosts.wake_all(cache.hosts.keys());
                 }
             }
