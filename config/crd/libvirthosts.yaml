@@ -710,7 +710,9 @@ spec:
               capacity:
                 additionalProperties:
                   type: string
-                description: What the host itself reports, as `cpu`, `memory` and `storage/<pool>`.
+                description: >-
+                  What the host itself reports, as `cpu`, `memory`, `storage/<pool>` and, if it
+                  has any, `hugepages`.
                 type: object
               conditions:
                 description: The object's state. `Ready` names what is wrong or awaited.

@@ -8,6 +8,7 @@ spec:
   credentialsRef: {name: fleet}
   zone: rack-1
   virtualization: KVM
+  reserved: {memory: 6Gi} # for a host of 64 GiB
   overcommit: {memory: "1.5"}
   networks:
     - {name: default, bridge: br0}
@@ -21,5 +22,6 @@ spec:
   credentialsRef: {name: fleet}
   zone: rack-2
   virtualization: KVM
+  reserved: {memory: 6Gi} # for a host of 64 GiB
   networks:
     - {name: default, bridge: br0}

@@ -26,7 +26,7 @@ pub struct LibvirtHostStatus {
     /// The architectures that it can run under `spec.virtualization`.
     #[schemars(transform = schema::list(8))]
     pub architectures: Vec<Architecture>,
-    /// What the host itself reports, as `cpu`, `memory` and `storage/<pool>`.
+    /// What the host itself reports, as `cpu`, `memory`, `storage/<pool>` and, if it has any, `hugepages`.
     pub capacity: Amounts,
     /// (capacity − reserved) × overcommit, as `cpu`, `memory`, `storage/<pool>` and `devices/<name>`.
     pub allocatable: Amounts,

@@ -167,6 +167,16 @@ fn examine(scope: &Scope<'_>, machine: &LibvirtMachine) -> Option<(bool, Problem
                 "{console}\nTo have Repair try at once: {kubectl} annotate --overwrite libvirtmachine {name} retry=$(date +%s)"
             ),
         ),
+        Reason::NetworkUnavailable => (
+            false,
+            format!(
+                "on {}, start the network if it is inactive: sudo virsh -c qemu:///system net-start NETWORK\nThen have the guest plugged in again: sudo systemctl restart libvirtd (or virtqemud), or stop and start the VM",
+                machine.host().unwrap_or_default()
+            ),
+        ),
+        Reason::DomainConflict => {
+            (false, format!("do as the message says, and start no second copy of the VM meanwhile: {describe}"))
+        }
         Reason::DomainMissing => (false, replace),
         Reason::HostUnreachable => (
             false,

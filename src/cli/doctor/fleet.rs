@@ -2,7 +2,9 @@
 
 use super::{Problem, Scope};
 use crate::api::*;
+use crate::cli::host::{UUID_ADVICE, reserve};
 use crate::cli::trial::is_connected;
+use crate::model::{Bytes, Quantity};
 use crate::placement::zones::may_use;
 
 fn is_relevant(scope: &Scope<'_>, host: &LibvirtHost) -> bool {
@@ -23,7 +25,15 @@ pub fn hosts(scope: &Scope<'_>) -> Vec<Problem> {
         return vec![problem.warning_if(scope.machines().next().is_none())];
     }
     let hosts = scope.snapshot.hosts.values().filter(|host| is_relevant(scope, host));
-    hosts.flat_map(|host| connection(scope, host).into_iter().chain(parts(host)).chain(notes(scope, host))).collect()
+    let mut problems = Vec::new();
+    for host in hosts {
+        problems.extend(connection(scope, host));
+        problems.extend(parts(host));
+        problems.extend(notes(scope, host));
+        problems.extend(warning(host));
+        problems.extend(thin_reserve(host));
+    }
+    problems
 }
 
 fn subject(host: &LibvirtHost) -> String {
@@ -39,7 +49,8 @@ fn connection(scope: &Scope<'_>, host: &LibvirtHost) -> Option<Problem> {
         url.as_ref().and_then(|url| url.host_str()).filter(|address| !address.is_empty()).unwrap_or("the host");
     let files = if is_ssh { "--ssh-key FILE" } else { "--tls-cert FILE --tls-key FILE --tls-ca FILE" };
     let store = format!("capi-libvirt host add '{}' --name {name} {files}", spec.uri);
-    let reason = Reason::named(&ready.reason)?;
+    let describe = format!("kubectl describe libvirthost {name}");
+    let Some(reason) = Reason::named(&ready.reason) else { return Some(Problem::of(subject(host), ready, describe)) };
     let mut problem = Problem::of(
         subject(host),
         ready,
@@ -58,15 +69,22 @@ fn connection(scope: &Scope<'_>, host: &LibvirtHost) -> Option<Problem> {
                     "enable KVM on {address} (virt-host-validate says how), or:\nkubectl patch libvirthost {name} --type merge -p '{{\"spec\": {{\"virtualization\": \"Emulated\"}}}}'"
                 )
             }
-            Reason::DuplicateHost => format!("kubectl delete libvirthost {name}"),
+            Reason::DuplicateHost => format!(
+                "if the two are one host: kubectl delete libvirthost {name}\nOtherwise, on {address}, {UUID_ADVICE}"
+            ),
+            Reason::ProvisioningFailed => format!(
+                "mend what libvirt names, on {address} or with: kubectl edit libvirthost {name}\nAn edit has it tried again, and so does: kubectl annotate --overwrite libvirthost {name} retry=$(date +%s)"
+            ),
             Reason::Deleting => format!("capi-libvirt host drain {name}"),
             // Each pool and network is told of by itself.
-            Reason::StoragePoolUnavailable | Reason::NetworkUnavailable => return None,
+            Reason::StoragePoolUnavailable | Reason::NetworkUnavailable if !parts(host).is_empty() => return None,
+            Reason::StoragePoolUnavailable | Reason::NetworkUnavailable => describe,
             _ => format!("kubectl edit libvirthost {name}"),
         },
     );
     let held = scope.machines().filter(|machine| machine.host() == Some(&name) && machine.is_deleting()).count();
-    if held > 0 && reason != Reason::VirtualizationUnavailable {
+    let answers = is_connected(host) || reason == Reason::ProvisioningFailed;
+    if held > 0 && !answers {
         problem.message = format!("it holds up the deletion of {}; {}", counted(held, "machine"), problem.message);
         problem.fix += &format!("\nIf it is gone for good: capi-libvirt host lost {name}");
     }
@@ -133,13 +151,6 @@ fn notes(scope: &Scope<'_>, host: &LibvirtHost) -> Vec<Problem> {
                 format!("when it is back: capi-libvirt host activate {name}"),
             )
         }),
-        host.ready().filter(|ready| ready.message.contains("autostart")).map(|ready| {
-            note(
-                "NoAutostart",
-                ready.message.clone(),
-                "virsh pool-autostart, or virsh net-autostart, on the host".into(),
-            )
-        }),
         (orphans > 0).then(|| {
             note(
                 "Orphans",
@@ -156,6 +167,35 @@ fn notes(scope: &Scope<'_>, host: &LibvirtHost) -> Vec<Problem> {
         }),
     ];
     notes.into_iter().flatten().collect()
+}
+
+/// The message of a host that is Ready is empty unless something is amiss.
+fn warning(host: &LibvirtHost) -> Option<Problem> {
+    let ready = host.ready().filter(|ready| ready.status == "True" && !ready.message.is_empty())?;
+    let (reason, fix) = if ready.message.contains("autostart") {
+        ("NoAutostart", "virsh pool-autostart, or virsh net-autostart, on the host".to_owned())
+    } else {
+        ("HostWarning", format!("mend what it names, on the host: virsh -c '{}'", host.spec.uri))
+    };
+    Some(Problem::fault(subject(host), reason, &ready.message, fix).warning())
+}
+
+fn thin_reserve(host: &LibvirtHost) -> Option<Problem> {
+    let capacity = &host.status.as_ref()?.capacity;
+    let size = |name: &str| Some(Bytes::from(capacity.get(name)?.parse::<Quantity>().ok()?));
+    let huge_pages = size("hugepages").unwrap_or_default();
+    let shortfall = reserve::shortfall(&host.spec, size("memory")?, huge_pages)?;
+    let mut needs = "itself and QEMU's own memory".to_owned();
+    if huge_pages > Bytes(0) {
+        needs = format!("{} of huge pages, {needs}", huge_pages.rounded());
+    }
+    let message = format!(
+        "its reserve is thin: when full, it has {} for {needs}, so the OOM killer may take a VM",
+        shortfall.kept.rounded()
+    );
+    let patch = serde_json::json!({"spec": {"reserved": {"memory": shortfall.reserve}}});
+    let fix = format!("kubectl patch libvirthost {} --type merge -p '{patch}'", host.key());
+    Some(Problem::fault(subject(host), "ThinReserve", message, fix).warning())
 }
 
 pub fn images(scope: &Scope<'_>) -> Vec<Problem> {

@@ -9,7 +9,7 @@ use kube::api::{ApiResource, ObjectMeta, Patch, PatchParams};
 use serde_json::json;
 use url::Url;
 
-use super::{await_condition, credentials, discovery};
+use super::{UUID_ADVICE, await_condition, credentials, discovery};
 use crate::api::request::pruned;
 use crate::api::*;
 use crate::cli::management::{open, request};
@@ -120,10 +120,13 @@ async fn refuse_clashes(
     for other in &hosts {
         let (other_name, is_same) =
             (other.key().name, other.status.as_ref().and_then(|status| status.host_uuid) == Some(uuid));
-        ensure!(other_name == name || !is_same, "this host is registered already, as LibvirtHost {other_name}");
+        ensure!(
+            other_name == name || !is_same,
+            "this host is registered already, as LibvirtHost {other_name}. If that is another host with the same UUID, then on this one {UUID_ADVICE}"
+        );
         ensure!(
             other_name != name || is_same || other.spec.uri == options.uri,
-            "LibvirtHost {name} exists, and is another host: give --name"
+            "LibvirtHost {name} exists, and is another host: give --name. If it is this host, and its UUID changes when libvirt restarts, {UUID_ADVICE}"
         );
     }
     let is_its_own = hosts.iter().any(|other| {

@@ -2,23 +2,24 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
-use crate::api::{DEFAULT, HostNetwork, HostPool, LibvirtHostSpec};
+use super::{offers, reserve};
+use crate::api::{DEFAULT, HostNetwork, HostPool, HostReserve, LibvirtHostSpec};
 use crate::cli::output::aside;
-use crate::hypervisor::Hypervisor;
-use crate::model::{Virtualization, shorten};
+use crate::hypervisor::{HostError, Hypervisor};
+use crate::model::{Bytes, HostFacts, Virtualization, shorten};
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Options {
-    /// A pool to offer; may be repeated, and the first is `default` [default: every active dir pool]
+    /// A pool to offer; may be repeated, and the first is `default` [default: the pool `default` or that of /var/lib/libvirt/images, then the other dir pools]
     #[arg(long)]
     pool: Vec<String>,
     /// A Linux bridge to offer; may be repeated, and the first is `default`
     #[arg(long)]
     bridge: Vec<String>,
-    /// A libvirt network to offer; may be repeated [default: every active one, unless --bridge is given]
+    /// A libvirt network to offer; may be repeated [default: `default`, then every other active one, unless --bridge is given]
     #[arg(long)]
     network: Vec<String>,
     /// Run guests without KVM
@@ -30,15 +31,6 @@ pub struct Options {
 pub fn tamed(name: &str) -> String {
     let plain: String = name.to_lowercase().chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
     shorten(plain.trim_matches('-'), 63)
-}
-
-/// `wanted`, all of which must be usable, or else all that are, with libvirt's own `default` first.
-fn choose(kind: &str, wanted: &[String], mut usable: Vec<String>) -> Result<Vec<String>> {
-    if let Some(missing) = wanted.iter().find(|name| !usable.contains(name)) {
-        bail!("the host has no usable {kind} {missing}; it has: {}", usable.join(", "));
-    }
-    usable.sort_by_key(|name| (name != DEFAULT, name.clone()));
-    Ok(if wanted.is_empty() { usable } else { wanted.to_vec() })
 }
 
 /// The first is `default`, which templates use; the others keep their names.
@@ -64,22 +56,44 @@ pub fn discover(host: &dyn Hypervisor, options: &Options, is_known: bool) -> Res
     );
     aside(format!("found libvirt {}, {} CPUs and {}", facts.version_text(), facts.cpu, facts.memory.rounded()));
     let names_network = !options.bridge.is_empty() || !options.network.is_empty();
+    let pools = if is_known && options.pool.is_empty() { Ok(Vec::new()) } else { pools(host, options) };
+    let networks = if is_known && !names_network { Ok(Vec::new()) } else { networks(host, options) };
+    // A freshly installed host lacks both.
+    if let (Err(no_pool), Err(no_network)) = (&pools, &networks) {
+        bail!("{no_pool:#}\n{no_network:#}");
+    }
     Ok(LibvirtHostSpec {
         virtualization: options.emulated.then_some(Virtualization::Emulated),
-        storage_pools: if is_known && options.pool.is_empty() { Vec::new() } else { pools(host, options)? },
-        networks: if is_known && !names_network { Vec::new() } else { networks(host, options)? },
+        storage_pools: pools?,
+        networks: networks?,
+        reserved: if is_known { HostReserve::default() } else { reserved(&facts) },
         ..LibvirtHostSpec::default()
     })
 }
 
+fn reserved(facts: &HostFacts) -> HostReserve {
+    let memory = reserve::recommended(facts.memory, facts.huge_pages);
+    let mut purpose = "the host itself and QEMU's own memory".to_owned();
+    if facts.huge_pages > Bytes(0) {
+        purpose = format!("{} of huge pages, {purpose}", facts.huge_pages.rounded());
+    }
+    aside(format!("reserved: {}, for {purpose}", memory.rounded()));
+    HostReserve { memory: Some(memory), ..HostReserve::default() }
+}
+
 fn pools(host: &dyn Hypervisor, options: &Options) -> Result<Vec<HostPool>> {
-    let is_usable =
-        |name: &String| host.pool(name).ok().flatten().is_some_and(|pool| pool.active && pool.kind == "dir");
-    let pools = choose("pool", &options.pool, host.pool_names()?.into_iter().filter(is_usable).collect())?;
-    ensure!(
-        !pools.is_empty(),
-        "the host has no active pool of type dir: make one with `virsh pool-define-as`, and start it"
-    );
+    let mut found = BTreeMap::new();
+    for name in host.pool_names().context("listing the host's pools")? {
+        match host.pool(&name) {
+            Ok(Some(pool)) => {
+                found.insert(name, pool);
+            }
+            Ok(None) => {}
+            Err(HostError::Refused(cause)) => aside(format!("pool {name} cannot be read: {cause}")),
+            Err(error) => return Err(error.into()),
+        }
+    }
+    let pools = offers::pools(&options.pool, &found)?;
     aside(format!("pools: {}", pools.join(", ")));
     Ok(aliases(pools.iter())
         .into_iter()
@@ -91,14 +105,9 @@ fn pools(host: &dyn Hypervisor, options: &Options) -> Result<Vec<HostPool>> {
 fn networks(host: &dyn Hypervisor, options: &Options) -> Result<Vec<HostNetwork>> {
     let mut names = options.bridge.clone();
     if names.is_empty() || !options.network.is_empty() {
-        // A host with only bridges may run no network daemon.
-        let active = host.networks().unwrap_or_default().into_iter().filter(|(_, network)| network.active);
-        names.extend(choose("network", &options.network, active.map(|(name, _)| name).collect())?);
+        let found = host.networks().context("listing libvirt's networks (for a host without them, give --bridge)")?;
+        names.extend(offers::networks(&options.network, &found)?);
     }
-    ensure!(
-        !names.is_empty(),
-        "the host has no active libvirt network: give --bridge, or run `virsh net-start default` there"
-    );
     aside(format!("networks: {}", names.join(", ")));
     let network = |(index, (name, own)): (usize, (String, String))| {
         let (bridge, network) = if index < options.bridge.len() { (Some(own), None) } else { (None, Some(own)) };

@@ -3,6 +3,8 @@
 mod add;
 mod credentials;
 mod discovery;
+mod offers;
+pub mod reserve;
 
 use std::time::Duration;
 
@@ -16,6 +18,10 @@ use super::output::{duration, wait};
 use super::{Management, Report, Target};
 use crate::api::{CLEARED, Condition, Conditioned, HostMode, LibvirtHost};
 use crate::model::Key;
+
+/// Two boards can report one UUID, and libvirt makes up another at each start for a board that reports none.
+pub const UUID_ADVICE: &str = "set host_uuid_source = \"machine-id\" in its /etc/libvirt/libvirtd.conf, \
+    or in virtqemud.conf if it runs that daemon, and restart the daemon";
 
 #[derive(clap::Subcommand)]
 pub enum Command {

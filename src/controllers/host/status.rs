@@ -68,6 +68,9 @@ fn measure(status: &mut LibvirtHostStatus, cache: &Cache, view: &HostView, inven
         .filter_map(|pool| Some((format!("storage/{}", pool.name), inventory.pool(&pool.pool)?.capacity)));
     let sizes = sizes.chain([("memory".to_owned(), facts.memory)]).map(|(name, size)| (name, size.to_string()));
     status.capacity = sizes.chain([("cpu".to_owned(), facts.cpu.to_string())]).collect();
+    if facts.huge_pages > Bytes(0) {
+        status.capacity.insert("hugepages".to_owned(), facts.huge_pages.to_string());
+    }
     let guests = facts.guests.iter().filter(|(offered, _)| *offered == spec.virtualization.unwrap_or_default());
     status.architectures = guests.map(|(_, architecture)| *architecture).collect();
     status.storage_pools = spec.pools().iter().map(|pool| pool_status(inventory, pool)).collect();

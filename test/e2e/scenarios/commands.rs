@@ -26,7 +26,9 @@ fn host_add_asks_about_the_key_finds_what_is_there_and_waits_for_the_manager() {
     lab.start_manager(&[]);
     assert_has(&lab.cli_with(&format!("{add} --zone z"), "y\n").exits(0), "LibvirtHost a is ready");
     let pools = json!([{"name": "default", "pool": "default"}, {"name": "fast-ssd", "pool": "Fast_SSD"}]);
-    assert_eq!(lab.get(HOST, "a")["spec"]["storagePools"], pools);
+    assert_eq!(lab.get(HOST, "a")["spec"]["storagePools"].as_array().unwrap()[..2], pools.as_array().unwrap()[..]);
+    assert!(lab.get(HOST, "a")["spec"]["reserved"]["memory"].is_string());
+    assert!(!lab.cli("doctor").out.contains("ThinReserve"));
     assert_eq!(lab.get(HOST, "a")["spec"]["networks"], json!([{"name": "default", "bridge": "br0"}]));
     assert_eq!(lab.provision("m", json!({}))["status"]["failureDomain"], "z");
 
@@ -34,10 +36,39 @@ fn host_add_asks_about_the_key_finds_what_is_there_and_waits_for_the_manager() {
         "host add {} --emulated --tls-cert {keys}/tls.crt --tls-key {keys}/tls.key --tls-ca {keys}/ca.crt",
         host.uri("tls")
     );
-    assert_has(&lab.cli(&over_tls).exits(2), "registered already, as LibvirtHost a");
+    let refusal = lab.cli(&over_tls).exits(2);
+    for words in ["registered already, as LibvirtHost a", "host_uuid_source = \"machine-id\"", "virtqemud.conf"] {
+        assert_has(&refusal, words);
+    }
     assert_eq!(lab.cli("host cordon a -o json").json(), json!({"host": "a", "mode": "Cordoned"}));
     assert_eq!(lab.get(HOST, "a")["spec"]["mode"], "Cordoned");
     assert_has(&lab.cli("host cordon b").exits(2), "there is no LibvirtHost b");
+}
+
+#[test]
+fn host_add_guesses_no_pool_and_its_commands_set_a_fresh_host_up() {
+    let lab = Lab::without_manager();
+    let host = lab.boot_host("a");
+    host.virsh("pool-destroy default; pool-undefine default");
+    host.add_pool("Downloads", "1G");
+    let add = format!("host add {} --emulated --dry-run", host.uri("tcp"));
+    let first_pool = |flags: &str| {
+        let answer = lab.cli(&format!("{add}{flags}"));
+        answer.exits(0);
+        text(&documents(&answer.out)[0]["spec"]["storagePools"][0]["pool"])
+    };
+
+    let refusal = lab.cli(&add).exits(2);
+    assert_has(&refusal, "give --pool (it has: Downloads");
+    for command in refusal.lines().filter_map(|line| line.trim().strip_prefix("sudo ")) {
+        host.sh(command);
+    }
+    assert_eq!(first_pool(""), "default");
+
+    host.virsh("pool-destroy default; pool-undefine default");
+    host.virsh("pool-define-as images dir --target /var/lib/libvirt/images; pool-start images");
+    assert_eq!(first_pool(""), "images");
+    assert_eq!(first_pool(" --pool Downloads"), "Downloads");
 }
 
 #[test]

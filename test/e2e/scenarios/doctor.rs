@@ -121,3 +121,46 @@ fn faults_of_machines_and_of_the_endpoint_are_named() {
     lab.wait_condition(CLUSTER, "c", "EndpointReachable", "EndpointReachable", "");
     lab.wait_healthy();
 }
+
+fn finding(lab: &Lab, reason: &str) -> Value {
+    let findings = lab.cli("doctor -o json").json()["findings"].take();
+    findings.as_array().unwrap().iter().find(|each| each["reason"] == reason).cloned().unwrap_or_default()
+}
+
+#[test]
+fn a_thin_reserve_is_a_warning_and_its_fix_ends_it() {
+    let lab = lab_with_a_leader();
+    lab.add_host("a", 1, json!({}));
+    assert_eq!(finding(&lab, "ThinReserve"), Value::Null);
+    lab.patch(HOST, "a", json!({"spec": {"capacity": null}}));
+    let thin = finding(&lab, "ThinReserve");
+    assert_eq!(thin["severity"], "warning");
+    sh(&text(&thin["fix"]));
+    assert_eq!(finding(&lab, "ThinReserve"), Value::Null);
+}
+
+#[test]
+fn whatever_a_status_reports_is_shown_with_a_fix() {
+    let lab = Lab::with_cluster();
+    lab.add_host("a", 1, json!({}));
+    lab.provision("m", json!({}));
+    // The statuses are written by hand from here on.
+    lab.kill_manager();
+    for (kind, name, ready, reason, shown_as, fix) in [
+        (HOST, "a", "True", "Ready", "HostWarning", "virsh -c"),
+        (HOST, "a", "False", "ProvisioningFailed", "ProvisioningFailed", "annotate --overwrite libvirthost a"),
+        (HOST, "a", "False", "DuplicateHost", "DuplicateHost", "host_uuid_source = \"machine-id\""),
+        (HOST, "a", "False", "StoragePoolUnavailable", "StoragePoolUnavailable", "describe libvirthost a"),
+        (MACHINE, "m", "False", "NetworkUnavailable", "NetworkUnavailable", "restart libvirtd"),
+        (MACHINE, "m", "False", "DomainConflict", "DomainConflict", "no second copy"),
+    ] {
+        let condition = merged(
+            condition(&lab.get(kind, name), "Ready"),
+            json!({"status": ready, "reason": reason, "message": "the cause"}),
+        );
+        lab.patch_status(kind, name, json!({"conditions": [condition]}));
+        let found = finding(&lab, shown_as);
+        assert_eq!(found["message"], "the cause", "{reason}");
+        assert_has(&text(&found["fix"]), fix);
+    }
+}
