@@ -25,11 +25,14 @@ pub fn status(seen: &Observed<'_>, ready: Option<&Finding>, now: Timestamp) -> L
         status.initialization = Initialization::DONE;
     }
     if status.initialization == Initialization::DONE {
-        let hostname = MachineAddress { kind: AddressKind::Hostname, address: claim.id.hostname() };
+        let hostname = match claim.id.given_hostname(own_domain.and_then(|domain| domain.owner.as_ref())) {
+            Some(address) => Some(MachineAddress { kind: AddressKind::Hostname, address }),
+            None => status.addresses.iter().find(|reported| reported.kind == AddressKind::Hostname).cloned(),
+        };
         let ips = ip_addresses(seen, &status.addresses)
             .into_iter()
             .map(|address| MachineAddress { kind: AddressKind::InternalIP, address });
-        status.addresses = std::iter::once(hostname).chain(ips).collect();
+        status.addresses = hostname.into_iter().chain(ips).collect();
         boot::finding(seen)
             .into_iter()
             .for_each(|boot| boot.record(&mut status.conditions, BOOTSTRAPPED, generation, now));

@@ -168,7 +168,11 @@ pub struct DomainSpec {
 impl DomainSpec {
     pub fn owner(&self) -> Owner {
         let size = Some((self.hardware.cpu, self.hardware.memory));
-        Owner { size, ..Owner::new(self.id.machine.clone(), &self.management_cluster) }
+        Owner {
+            size,
+            hostname: self.id.hostname_to_record(),
+            ..Owner::new(self.id.machine.clone(), &self.management_cluster)
+        }
     }
 }
 

@@ -8,6 +8,8 @@ use uuid::Uuid;
 
 use super::Bytes;
 
+const LONGEST_LABEL: usize = 63;
+
 /// A Kubernetes object's name. The namespace is empty for cluster-scoped kinds.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
@@ -48,11 +50,20 @@ pub struct Owner {
     pub parked: bool,
     /// The vCPUs and memory that placement granted. Not every stored domain has them.
     pub size: Option<(u64, Bytes)>,
+    /// The guest's host name, where that is not simply the machine's name with dashes for dots.
+    pub hostname: Option<String>,
 }
 
 impl Owner {
     pub fn new(machine: Key, management_cluster: impl Into<String>) -> Self {
-        Self { machine, management_cluster: management_cluster.into(), scrubbed: false, parked: false, size: None }
+        Self {
+            machine,
+            management_cluster: management_cluster.into(),
+            scrubbed: false,
+            parked: false,
+            size: None,
+            hostname: None,
+        }
     }
 }
 
@@ -78,9 +89,28 @@ impl VmId {
         format!("{}_{}_{}", shorten(namespace, 40), shorten(name, 63), self.short_uuid())
     }
 
-    /// One DNS label: cloud-init would cut a dotted name, and two machines could then share a Node.
+    /// For a new guest. It is one DNS label, since cloud-init would cut a dotted name.
+    /// A name that loses its dots gains a hash, so that `web.1` and `web-1` do not share a Node.
     pub fn hostname(&self) -> String {
-        shorten(&self.machine.name, 63).replace('.', "-")
+        let name = &self.machine.name;
+        if name.contains('.') { with_digest(name, LONGEST_LABEL).replace('.', "-") } else { self.dashed_name() }
+    }
+
+    /// What a new domain's metadata has to say of the host name.
+    pub fn hostname_to_record(&self) -> Option<String> {
+        Some(self.hostname()).filter(|hostname| *hostname != self.dashed_name())
+    }
+
+    /// The host name that the guest was given. For some names only its domain's metadata can tell.
+    pub fn given_hostname(&self, owner: Option<&Owner>) -> Option<String> {
+        if self.hostname_to_record().is_none() {
+            return Some(self.dashed_name());
+        }
+        Some(owner?.hostname.clone().unwrap_or_else(|| self.dashed_name()))
+    }
+
+    fn dashed_name(&self) -> String {
+        shorten(&self.machine.name, LONGEST_LABEL).replace('.', "-")
     }
 
     /// Unique to this UUID *and* this machine, so that copying another's UUID claims nothing.
@@ -144,9 +174,11 @@ pub fn digest(text: &str, length: usize) -> String {
 
 /// Cuts a name to `limit` characters, keeping different names different.
 pub fn shorten(name: &str, limit: usize) -> String {
-    if name.len() <= limit {
-        return name.to_owned();
-    }
+    if name.len() <= limit { name.to_owned() } else { with_digest(name, limit) }
+}
+
+/// As much of the name as fits in `limit` characters before a hash of all of it.
+fn with_digest(name: &str, limit: usize) -> String {
     let head: String = name.chars().take(limit - 9).collect();
     format!("{}-{}", head.trim_end_matches(['.', '-']), digest(name, 8))
 }
@@ -178,6 +210,29 @@ mod tests {
     #[test]
     fn a_copied_uuid_names_other_volumes() {
         assert_ne!(id("team-a", "web").volume_prefix(), id("team-b", "web").volume_prefix());
+    }
+
+    #[test]
+    fn a_dot_and_a_dash_give_two_host_names() {
+        let names = ["web-1-a", "web.1-a", "web-1.a", "web.1.a"];
+        let hostnames: HashSet<_> = names.iter().map(|name| id("a", name).hostname()).collect();
+        assert_eq!(hostnames.len(), names.len());
+        assert_eq!(id("a", "web-1").hostname(), "web-1");
+        assert_eq!(id("a", "web.1").hostname(), "web-1-f2059589");
+    }
+
+    #[test]
+    fn a_guest_keeps_the_host_name_that_it_was_given() {
+        let dotted = id("a", "web.1");
+        let stored = Owner::new(dotted.machine.clone(), "here");
+        let new = Owner { hostname: dotted.hostname_to_record(), ..stored.clone() };
+        assert_eq!(dotted.given_hostname(Some(&stored)).unwrap(), "web-1");
+        assert_eq!(dotted.given_hostname(Some(&new)).unwrap(), dotted.hostname());
+        assert_eq!(dotted.given_hostname(None), None);
+        for unchanged in [id("a", "web-1"), id("a", &["web"; 20].join("."))] {
+            assert_eq!(unchanged.hostname_to_record(), None);
+            assert_eq!(unchanged.given_hostname(None).unwrap(), unchanged.hostname());
+        }
     }
 
     #[test]

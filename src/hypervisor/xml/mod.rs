@@ -23,6 +23,7 @@ fn owner_element(name: &'static str, owner: &Owner) -> Element {
         .attr("managementCluster", &owner.management_cluster)
         .attr_if("cpu", owner.size.map(|(cpu, _)| cpu))
         .attr_if("memory", owner.size.map(|(_, memory)| memory.0))
+        .attr_if("hostname", owner.hostname.as_ref())
         .attr_if("scrubbed", owner.scrubbed.then_some("true"))
         .attr_if("parked", owner.parked.then_some("true"))
 }

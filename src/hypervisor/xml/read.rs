@@ -234,6 +234,8 @@ pub struct OwnerXml {
     cpu: Option<u64>,
     #[serde(rename = "@memory")]
     memory: Option<u64>,
+    #[serde(rename = "@hostname")]
+    hostname: Option<String>,
 }
 
 impl From<OwnerXml> for Owner {
@@ -244,6 +246,7 @@ impl From<OwnerXml> for Owner {
             scrubbed: xml.scrubbed,
             parked: xml.parked,
             size: xml.cpu.zip(xml.memory.map(Bytes)),
+            hostname: xml.hostname,
         }
     }
 }
