@@ -77,6 +77,9 @@ fn networkd(position: usize, interface: &GuestInterface) -> String {
     for route in interface.all_routes(position) {
         lines.push(format!("[Route]\nDestination={}\nGateway={}", route.to, route.via));
         lines.extend(route.metric.map(|metric| format!("Metric={metric}")));
+        if interface.needs_on_link(&route) {
+            lines.push("GatewayOnLink=yes".into());
+        }
     }
     lines.join("\n") + "\n"
 }
@@ -103,6 +106,9 @@ fn keyfile(position: usize, interface: &GuestInterface) -> String {
         for (number, route) in (1..).zip(routes) {
             let metric = route.metric.map(|metric| format!(",{metric}")).unwrap_or_default();
             lines.push(format!("route{number}={},{}{metric}", route.to, route.via));
+            if interface.needs_on_link(&route) {
+                lines.push(format!("route{number}_options=onlink=true"));
+            }
         }
         let servers: Vec<_> = interface.nameservers.iter().filter(|server| in_family(server)).cloned().collect();
         for (key, values) in [("dns", &servers), ("dns-search", &interface.search_domains)] {
@@ -115,7 +121,7 @@ fn keyfile(position: usize, interface: &GuestInterface) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::guest::network::tests::dual_stack_and_dhcp;
+    use crate::guest::network::tests::{dual_stack_and_dhcp, with_gateways_outside};
 
     fn decoded(source: &Value) -> String {
         String::from_utf8(
@@ -143,6 +149,15 @@ mod tests {
                 "[ipv6]\nmethod=manual\nroute-metric=100\naddress1=2001:db8::5/64\nroute1=::/0,2001:db8::1,100\n"
             ));
         }
+    }
+
+    #[test]
+    fn only_a_gateway_outside_the_subnet_is_marked_as_on_the_link() {
+        let outside = with_gateways_outside();
+        assert_eq!(networkd(0, &outside).matches("Metric=100\nGatewayOnLink=yes\n").count(), 2);
+        assert_eq!(keyfile(0, &outside).matches(",100\nroute1_options=onlink=true\n").count(), 2);
+        let [inside, _] = dual_stack_and_dhcp();
+        assert!(!networkd(0, &inside).contains("OnLink") && !keyfile(0, &inside).contains("onlink"));
     }
 
     #[test]

@@ -24,6 +24,17 @@ pub struct StaticAddress {
     pub gateway: Option<IpAddr>,
 }
 
+impl StaticAddress {
+    fn shares_subnet_with(&self, other: IpAddr) -> bool {
+        let equal_bits = match (self.ip, other) {
+            (IpAddr::V4(own), IpAddr::V4(other)) => (own.to_bits() ^ other.to_bits()).leading_zeros(),
+            (IpAddr::V6(own), IpAddr::V6(other)) => (own.to_bits() ^ other.to_bits()).leading_zeros(),
+            _ => return false,
+        };
+        equal_bits >= self.prefix.into()
+    }
+}
+
 impl fmt::Display for StaticAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.ip, self.prefix)
@@ -45,6 +56,14 @@ pub fn metric_of(position: usize) -> u16 {
 impl GuestInterface {
     pub fn uses_dhcp(&self) -> bool {
         self.addresses.is_empty()
+    }
+
+    /// The kernel refuses a gateway outside the interface's subnets, unless it is told that the gateway is on the link.
+    pub fn needs_on_link(&self, route: &GuestRoute) -> bool {
+        let Ok(gateway) = route.via.parse::<IpAddr>() else { return false };
+        let is_link_local = matches!(gateway, IpAddr::V6(gateway) if gateway.is_unicast_link_local());
+        let is_in_a_subnet = self.addresses.iter().any(|address| address.shares_subnet_with(gateway));
+        !self.uses_dhcp() && !is_link_local && !is_in_a_subnet
     }
 
     /// Its own routes, and a default route for each family that has a gateway and no such route yet.
@@ -87,14 +106,21 @@ fn ethernet(position: usize, interface: &GuestInterface) -> Value {
     }
     let routes = interface.all_routes(position);
     if !routes.is_empty() {
-        let route = |GuestRoute { to, via, metric }| match metric {
-            Some(metric) => json!({"to": to, "via": via, "metric": metric}),
-            None => json!({"to": to, "via": via}),
-        };
-        config["routes"] = routes.into_iter().map(route).collect();
+        config["routes"] = routes.iter().map(|each| route(interface, each)).collect();
     }
     if let Some(mtu) = interface.mtu {
         config["mtu"] = json!(mtu);
+    }
+    config
+}
+
+fn route(interface: &GuestInterface, route: &GuestRoute) -> Value {
+    let mut config = json!({"to": route.to, "via": route.via});
+    if let Some(metric) = route.metric {
+        config["metric"] = json!(metric);
+    }
+    if interface.needs_on_link(route) {
+        config["on-link"] = json!(true);
     }
     config
 }
@@ -118,6 +144,32 @@ pub(super) mod tests {
             ..GuestInterface::default()
         };
         [first, GuestInterface { name: "eth1".into(), mac: "52:12:34:56:00:02".into(), ..GuestInterface::default() }]
+    }
+
+    /// Each address is alone in its subnet.
+    pub fn with_gateways_outside() -> GuestInterface {
+        let [mut interface, _] = dual_stack_and_dhcp();
+        interface.addresses[0].prefix = 32;
+        interface.addresses[1].prefix = 128;
+        interface
+    }
+
+    #[test]
+    fn a_gateway_outside_every_subnet_is_on_the_link() {
+        let wanted = json!([
+            {"to": "0.0.0.0/0", "via": "192.0.2.1", "metric": 100, "on-link": true},
+            {"to": "::/0", "via": "2001:db8::1", "metric": 100, "on-link": true},
+        ]);
+        assert_eq!(cloud_init(&[with_gateways_outside()])["ethernets"]["eth0"]["routes"], wanted);
+
+        let [fixed, dhcp] = dual_stack_and_dhcp();
+        let via = |gateway: &str| GuestRoute { to: String::new(), via: gateway.into(), metric: None };
+        for outside in ["192.0.3.1", "2001:db8:0:1::1"] {
+            assert!(fixed.needs_on_link(&via(outside)) && !dhcp.needs_on_link(&via(outside)), "{outside}");
+        }
+        for inside in ["192.0.2.255", "2001:db8::ffff", "fe80::1"] {
+            assert!(!fixed.needs_on_link(&via(inside)), "{inside}");
+        }
     }
 
     #[test]

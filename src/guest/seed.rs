@@ -35,6 +35,9 @@ pub fn build(user_data: &[u8], meta_data: &MetaData, network_config: &Value) -> 
         "host": meta_data.host,
         "instance_type": meta_data.instance_type,
         "control_plane_endpoint_host": meta_data.control_plane_endpoint_host,
+        // Talos reads only these spellings.
+        "provider-id": meta_data.id.provider_id(),
+        "instance-type": meta_data.instance_type,
     });
     if let Some(version) = version {
         meta_data["kubernetes_version"] = json!(version);

@@ -37,6 +37,7 @@ fn a_machine_is_a_linked_clone_with_a_seed_and_cluster_api_sees_it() {
     let meta_data = json!({
         "instance-id": uuid, "local-hostname": "web", "local_hostname": "web", "provider_id": provider_id,
         "zone": "12", "host": "a", "instance_type": "tiny", "control_plane_endpoint_host": ENDPOINT,
+        "provider-id": provider_id, "instance-type": "tiny",
     });
     assert_eq!(host.seed_yaml(&machine, "meta-data"), meta_data);
     let eth0 = &host.seed_yaml(&machine, "network-config")["ethernets"]["eth0"];
