@@ -79,7 +79,7 @@ spec:
                 hostnames: [kubernetes]
             containers:
               - name: kube-vip
-                image: ${KUBE_VIP_IMAGE:=ghcr.io/kube-vip/kube-vip:v0.8.10}
+                image: ${KUBE_VIP_IMAGE:=ghcr.io/kube-vip/kube-vip:v1.2.3}
                 args: [manager]
                 env:
                   - {name: address, value: "{{ ds.meta_data.control_plane_endpoint_host }}"}
@@ -113,6 +113,11 @@ spec:
         if [ -f /run/kubeadm/kubeadm.yaml ]; then
         sed -i 's#path: /etc/kubernetes/super-admin.conf#path: /etc/kubernetes/admin.conf#'
         /etc/kubernetes/manifests/kube-vip.yaml; fi
+      # cloud-init goes on after a command fails. The provider reads these words on the console.
+      - >-
+        if test -f /run/cluster-api/bootstrap-success.complete;
+        then echo kubeadm has succeeded;
+        else echo kubeadm has not succeeded; exit 1; fi
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
 kind: LibvirtMachineTemplate
@@ -171,6 +176,11 @@ spec:
               value: "{{ ds.meta_data.provider_id }}"
             - name: node-labels
               value: "topology.kubernetes.io/zone={{ ds.meta_data.zone }}"
+      postKubeadmCommands:
+        - >-
+          if test -f /run/cluster-api/bootstrap-success.complete;
+          then echo kubeadm has succeeded;
+          else echo kubeadm has not succeeded; exit 1; fi
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
 kind: LibvirtMachineTemplate

@@ -54,7 +54,7 @@ spec:
               hostnames: [kubernetes]
           containers:
             - name: kube-vip
-              image: ghcr.io/kube-vip/kube-vip:v0.8.10
+              image: ghcr.io/kube-vip/kube-vip:v1.2.3
               args: [manager]
               env:
                 - {name: address, value: "{{ ds.meta_data.control_plane_endpoint_host }}"}
@@ -98,6 +98,8 @@ spec:
     postKubeadmCommands:
     - 'if [ -f /run/kubeadm/kubeadm.yaml ]; then sed -i ''s#path: /etc/kubernetes/super-admin.conf#path:
       /etc/kubernetes/admin.conf#'' /etc/kubernetes/manifests/kube-vip.yaml; fi'
+    - if test -f /run/cluster-api/bootstrap-success.complete; then echo kubeadm has
+      succeeded; else echo kubeadm has not succeeded; exit 1; fi
     preKubeadmCommands:
     - 'if [ -f /run/kubeadm/kubeadm.yaml ]; then sed -i ''s#path: /etc/kubernetes/admin.conf#path:
       /etc/kubernetes/super-admin.conf#'' /etc/kubernetes/manifests/kube-vip.yaml;
@@ -171,6 +173,9 @@ spec:
           - name: node-labels
             value: topology.kubernetes.io/zone={{ ds.meta_data.zone }}
           name: '{{ ds.meta_data.local_hostname }}'
+      postKubeadmCommands:
+      - if test -f /run/cluster-api/bootstrap-success.complete; then echo kubeadm has
+        succeeded; else echo kubeadm has not succeeded; exit 1; fi
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
 kind: LibvirtMachineTemplate

@@ -82,7 +82,7 @@ views! {
 
     struct Machine { metadata: ObjectMeta, spec: MachineSpec, status: MachineStatus }
     struct MachineSpec { cluster_name: String, infrastructure_ref: Reference, bootstrap: Bootstrap, version: Option<String>, failure_domain: Option<String> }
-    struct Bootstrap { data_secret_name: Option<String> }
+    struct Bootstrap { config_ref: Reference, data_secret_name: Option<String> }
     struct MachineStatus { node_ref: Option<Reference>, conditions: Vec<ConditionView> }
 
     struct IpAddressClaim { metadata: ObjectMeta, spec: IpAddressClaimSpec, status: IpAddressClaimStatus }
@@ -114,6 +114,10 @@ impl Machine {
 
     pub fn is_control_plane(&self) -> bool {
         self.label(CONTROL_PLANE_LABEL).is_some()
+    }
+
+    pub fn runs_kubeadm(&self) -> bool {
+        self.spec.bootstrap.config_ref.kind == "KubeadmConfig"
     }
 
     pub fn zone(&self) -> Option<&str> {

@@ -1,97 +1,26 @@
 //! What a first boot says on its serial console. The guest decides what is in here, so all of it is bounded.
 
-use std::collections::BTreeMap;
-use std::sync::LazyLock;
-
-use regex::{Regex, RegexSet};
+use std::collections::{BTreeMap, VecDeque};
 
 use super::redact::{printable, without_secrets};
+use super::signs::{self, Sign};
 use crate::model::{BootState, Diagnosis};
 
 const LONGEST_LINE: usize = 2048;
 const LONGEST_EXCERPT: usize = 240;
+/// The kernel may write between kubeadm's error and its last line, and the error may have several lines itself.
+const LINES_KEPT: usize = 6;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Sign {
-    Firmware,
-    Kernel,
-    CloudInit,
-    Kubeadm,
-    Finished,
-    AddressTable,
-    Address,
-    NoNetwork,
-    NoDisk,
-    NoRoot,
-    Panic,
-    Dns,
-    ImagePull,
-    Preflight,
-    KubeadmError,
-    Module,
-    NoSeed,
-    Ignition,
-}
-
-/// The first group, if any, is the excerpt.
-const SIGNS: [(Sign, &str); 18] = [
-    (Sign::Firmware, r"SeaBIOS \(version|BdsDxe: loading Boot"),
-    (Sign::Kernel, r"Linux version \d|systemd\[1\]"),
-    (Sign::CloudInit, r"Cloud-init v\. \S+ running"),
-    (Sign::Kubeadm, r"\[(?:init|preflight|kubelet-start)\] "),
-    (
-        Sign::Finished,
-        r"Cloud-init v\. \S+ finished at|node has joined the cluster|control-plane has initialized successfully",
-    ),
-    (Sign::AddressTable, r"ci-info: .*Net device info"),
-    (Sign::Address, r"ci-info: \|.*\|\s*global\s*\|"),
-    (Sign::NoNetwork, r"Failed to start .*Wait for Network"),
-    (Sign::NoDisk, r"(No bootable (?:device|option)|UEFI Interactive Shell|grub rescue>)"),
-    (Sign::NoRoot, r"(Gave up waiting for root|Dropping to a shell|Entering emergency mode|You are in emergency mode)"),
-    (Sign::Panic, r"(Kernel panic - not syncing.*)"),
-    (
-        Sign::Dns,
-        r"(.*(?:Temporary failure (?:in name resolution|resolving)|Could not resolve|lookup \S+(?: on \S+)?: ).*)",
-    ),
-    (Sign::ImagePull, r"(failed to pull (?:and unpack )?image.*)"),
-    (Sign::Preflight, r"(\[ERROR [-\w.]+\]: .*)"),
-    (Sign::KubeadmError, r"(error execution phase .*)"),
-    (
-        Sign::Module,
-        r"(?:Failed to run module|Running module|failed stage|Failed running) ([-\w/.]+)(?: \(scripts in.*| \(<module.* failed)?$",
-    ),
-    (Sign::NoSeed, r"Used fallback datasource"),
-    (Sign::Ignition, r"Ignition (?:has )?failed"),
-];
-
-struct Patterns {
-    any: RegexSet,
-    each: Vec<Regex>,
-    /// The kernel's clock, and the program that systemd names.
-    prefix: Regex,
-    /// kubeadm warns of names that do not resolve in every healthy boot.
-    warning: Regex,
-}
-
-static PATTERNS: LazyLock<Option<Patterns>> = LazyLock::new(|| {
-    // ASCII classes, since the Unicode ones take megabytes.
-    let patterns =
-        SIGNS.map(|(_, pattern)| pattern.replace(r"\w", "[:word:]").replace(r"\d", "[0-9]").replace(r"\S", "[^ ]"));
-    Some(Patterns {
-        any: RegexSet::new(&patterns).ok()?,
-        each: patterns.iter().map(|pattern| Regex::new(pattern).ok()).collect::<Option<_>>()?,
-        prefix: Regex::new(r"^(\[ *[0-9.]+\] *)?([-a-z.]+\[[0-9]+\]: )?").ok()?,
-        warning: Regex::new(r"\[WARNING [A-Z]|^W[0-9]{4} ").ok()?,
-    })
-});
+/// A state, and the words that go with it.
+type Told = (BootState, String);
 
 /// Takes the log in pieces, and keeps only the first line of each kind that matters.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ConsoleReader {
     signs: BTreeMap<Sign, String>,
     unfinished: Vec<u8>,
-    /// kubeadm says that it failed on the line after the cause.
-    last_error: Option<String>,
+    /// The newest comes first.
+    recent: VecDeque<String>,
 }
 
 impl ConsoleReader {
@@ -106,26 +35,33 @@ impl ConsoleReader {
     }
 
     fn read_line(&mut self, line: &[u8]) {
-        let Some(patterns) = PATTERNS.as_ref() else { return };
         let line = printable(line);
-        let line = patterns.prefix.replace(line.trim(), "");
-        let last_error = std::mem::replace(&mut self.last_error, line.starts_with("error").then(|| excerpt(&line)));
-        if let Some(cause) = last_error.filter(|_| line.starts_with("To see the stack trace of this error")) {
-            self.signs.entry(Sign::KubeadmError).or_insert(cause);
-        }
-        for index in patterns.any.matches(&line) {
-            let sign = SIGNS[index].0;
-            // A reboot gets another chance to find its disk. What cloud-init did stays done.
-            if matches!(sign, Sign::Firmware) || (sign == Sign::Kernel && line.contains("Linux version")) {
-                self.signs.retain(|sign, _| !matches!(sign, Sign::NoDisk | Sign::NoRoot | Sign::Panic));
+        let line = signs::without_prefixes(line.trim());
+        for (sign, quote) in signs::find(line) {
+            match sign {
+                // A reboot gets another chance to find its disk. What cloud-init did stays done.
+                Sign::NewBoot => {
+                    self.signs.retain(|sign, _| !matches!(sign, Sign::NoDisk | Sign::NoRoot | Sign::Panic))
+                }
+                // A script may look for kubeadm in vain, and then install it.
+                Sign::KubeadmStarted | Sign::KubeadmSucceeded => self.signs.retain(|sign, _| *sign != Sign::NoKubeadm),
+                _ => {}
             }
-            if !(matches!(sign, Sign::Dns | Sign::ImagePull) && patterns.warning.is_match(&line)) {
-                let found = || patterns.each[index].captures(&line).and_then(|groups| groups.get(1));
-                self.signs
-                    .entry(sign)
-                    .or_insert_with(|| found().map(|text| excerpt(text.as_str())).unwrap_or_default());
+            if !self.has(sign) {
+                let quote = if sign == Sign::KubeadmGaveUp { self.last_error() } else { quote };
+                self.signs.insert(sign, excerpt(quote));
             }
         }
+        if !line.is_empty() {
+            self.recent.truncate(LINES_KEPT - 1);
+            self.recent.push_front(line.to_owned());
+        }
+    }
+
+    /// Not every version of kubeadm begins its errors with that word.
+    fn last_error(&self) -> &str {
+        let marked = self.recent.iter().find(|line| line.starts_with("error"));
+        marked.or(self.recent.front()).map_or("kubeadm ended with an error", String::as_str)
     }
 
     /// `has_address` is what is known from outside the console.
@@ -137,46 +73,117 @@ impl ConsoleReader {
     }
 
     fn weigh(&self, has_address: Option<bool>) -> Diagnosis {
-        let has = |sign| self.signs.contains_key(&sign);
-        let told = |sign, state, words: &str| self.signs.get(&sign).map(|excerpt| (state, format!("{words}{excerpt}")));
-        let fatal = told(Sign::Panic, BootState::KernelPanic, "")
-            .or_else(|| {
-                told(Sign::NoDisk, BootState::NoBootableDisk, "check the image and its firmware; the console says: ")
-            })
-            .or_else(|| told(Sign::NoRoot, BootState::NoBootableDisk, "the kernel found no root file system: "))
-            .or_else(|| told(Sign::Ignition, BootState::IgnitionFailed, "Ignition could not apply the bootstrap data"));
-        if let Some((state, detail)) = fatal {
-            return Diagnosis { state, detail, is_final: true };
+        let has_run_kubeadm = self.has(Sign::KubeadmSucceeded);
+        if let Some((state, detail)) = self.fatal() {
+            return Diagnosis { state, detail, is_final: true, has_run_kubeadm };
         }
-        let failure = told(Sign::Preflight, BootState::KubeadmFailed, "")
-            .filter(|_| has(Sign::KubeadmError))
-            .or_else(|| told(Sign::KubeadmError, BootState::KubeadmFailed, ""))
-            .or_else(|| {
-                told(Sign::NoSeed, BootState::CloudInitFailed, "cloud-init found no seed; the image must allow NoCloud")
-            })
-            .or_else(|| told(Sign::Module, BootState::CloudInitFailed, "cloud-init failed in "));
-        let console_shows_none = (has(Sign::AddressTable) || has(Sign::NoNetwork)) && !has(Sign::Address);
-        let no_address = has_address.map_or(console_shows_none, |has| !has).then(|| {
-            (
-                BootState::NoAddress,
-                "the guest has no IP address; check DHCP on its network, or give it an IP pool".to_owned(),
-            )
-        });
+        let failure = self.kubeadm_failure().or_else(|| self.cloud_init_failure());
+        let no_address = self.no_address(has_address);
+        let has_ended = self.has(Sign::CloudInitFinished) || has_run_kubeadm;
+        let is_final = match failure {
+            Some(_) => has_ended || self.kubeadm_error().is_some() || self.has(Sign::NoSuccessFile),
+            None => has_ended && no_address.is_none(),
+        };
         // These are retried, so they are the cause only of a boot that has not ended well.
-        let hindrance =
-            told(Sign::Dns, BootState::DnsFailed, "").or_else(|| told(Sign::ImagePull, BootState::ImagePullFailed, ""));
-        let is_final = has(Sign::KubeadmError) || (has(Sign::Finished) && (failure.is_some() || no_address.is_none()));
-        let hindrance = hindrance.filter(|_| failure.is_some() || !has(Sign::Finished));
-        let stages = [
-            (Sign::Finished, BootState::Bootstrapped, ""),
-            (Sign::Kubeadm, BootState::Booting, "kubeadm is running"),
-            (Sign::CloudInit, BootState::Booting, "cloud-init is running"),
+        let hindrance = self.hindrance().filter(|_| failure.is_some() || !has_ended);
+        let (state, detail) = no_address.or(hindrance).or(failure).unwrap_or_else(|| self.stage());
+        Diagnosis { state, detail, is_final, has_run_kubeadm }
+    }
+
+    fn has(&self, sign: Sign) -> bool {
+        self.signs.contains_key(&sign)
+    }
+
+    /// The first of these signs that was seen, with its words before its excerpt.
+    fn first_of(&self, signs: &[(Sign, BootState, &str)]) -> Option<Told> {
+        signs.iter().find_map(|(sign, state, words)| Some((*state, format!("{words}{}", self.signs.get(sign)?))))
+    }
+
+    fn fatal(&self) -> Option<Told> {
+        // Ignition fails into emergency mode, as a missing root does.
+        self.first_of(&[
+            (
+                Sign::IgnitionVersion,
+                BootState::IgnitionFailed,
+                "this image's Ignition cannot read the bootstrap data's version",
+            ),
+            (Sign::IgnitionFailed, BootState::IgnitionFailed, "Ignition could not apply the bootstrap data"),
+            (Sign::Panic, BootState::KernelPanic, ""),
+            (Sign::NoDisk, BootState::NoBootableDisk, "check the image and its firmware; the console says: "),
+            (Sign::NoRoot, BootState::NoBootableDisk, "the kernel found no root file system: "),
+        ])
+    }
+
+    fn kubeadm_error(&self) -> Option<&String> {
+        let error = self.signs.get(&Sign::PhaseError).or(self.signs.get(&Sign::KubeadmGaveUp))?;
+        Some(self.signs.get(&Sign::Preflight).unwrap_or(error))
+    }
+
+    fn kubeadm_failure(&self) -> Option<Told> {
+        let is_cut_short =
+            self.has(Sign::KubeadmStarted) && self.has(Sign::CloudInitFinished) && !self.has(Sign::KubeadmSucceeded);
+        let detail = if let Some(error) = self.kubeadm_error() {
+            error.clone()
+        } else if let Some(complaint) = self.signs.get(&Sign::NoKubeadm) {
+            format!("the image has no kubeadm that can be run: {complaint}")
+        } else if is_cut_short {
+            "kubeadm stopped before its end without an error; it may have run out of memory".to_owned()
+        } else if self.has(Sign::NoSuccessFile) {
+            "the bootstrap commands ended, and kubeadm had not succeeded".to_owned()
+        } else {
+            return None;
+        };
+        Some((BootState::KubeadmFailed, detail))
+    }
+
+    fn cloud_init_failure(&self) -> Option<Told> {
+        let state = BootState::CloudInitFailed;
+        self.first_of(&[
+            (Sign::NoSeed, state, "cloud-init found no seed; the image must allow NoCloud"),
+            (Sign::OtherSource, state, "the image must allow NoCloud; in place of the seed, cloud-init read "),
+            (
+                Sign::UnknownFormat,
+                state,
+                "cloud-init ignored the bootstrap data, which has no header such as #cloud-config",
+            ),
+            (
+                Sign::BadTemplate,
+                state,
+                "cloud-init ignored the bootstrap data, since its Jinja template cannot be rendered",
+            ),
+            (Sign::Unparsed, state, "cloud-init could not parse the bootstrap data"),
+            (Sign::Module, state, "cloud-init failed in "),
+        ])
+    }
+
+    fn no_address(&self, has_address: Option<bool>) -> Option<Told> {
+        let console_shows_none =
+            (self.has(Sign::AddressTable) || self.has(Sign::NoNetwork)) && !self.has(Sign::Address);
+        if has_address.unwrap_or(!console_shows_none) {
+            return None;
+        }
+        let advice = "the guest has no IP address; check DHCP on its network, or give it an IP pool";
+        Some((BootState::NoAddress, advice.to_owned()))
+    }
+
+    fn hindrance(&self) -> Option<Told> {
+        self.first_of(&[(Sign::Dns, BootState::DnsFailed, ""), (Sign::ImagePull, BootState::ImagePullFailed, "")])
+    }
+
+    fn stage(&self) -> Told {
+        let reached = self.first_of(&[
+            (Sign::KubeadmSucceeded, BootState::Bootstrapped, ""),
+            (Sign::CloudInitFinished, BootState::Bootstrapped, ""),
+            (Sign::KubeadmStarted, BootState::Booting, "kubeadm is running"),
+            (Sign::CloudInitStarted, BootState::Booting, "cloud-init is running"),
+            (
+                Sign::Login,
+                BootState::Booting,
+                "the guest shows a login prompt, and no sign that the bootstrap data has run",
+            ),
             (Sign::Kernel, BootState::Booting, "the kernel has started"),
-        ];
-        let stage = || stages.into_iter().find_map(|(sign, state, words)| told(sign, state, words));
-        let silent = || (BootState::Booting, "no kernel has written to the serial console yet".to_owned());
-        let (state, detail) = no_address.or(hindrance).or(failure).or_else(stage).unwrap_or_else(silent);
-        Diagnosis { state, detail, is_final }
+        ]);
+        reached.unwrap_or_else(|| (BootState::Booting, "no kernel has written to the serial console yet".to_owned()))
     }
 }
 
@@ -203,6 +210,10 @@ mod tests {
     const MODULE: &str =
         "cc_scripts_user.py[WARNING]: Failed to run module scripts-user (scripts in /var/lib/cloud/instance/scripts)\n";
     const PHASE: &str = "error: error execution phase preflight: preflight checks failed\n";
+    const STARTED: &str = "[preflight] Running pre-flight checks\n";
+    const JOINED: &str = "This node has joined the cluster:\n";
+    const GAVE_UP: &str = "To see the stack trace of this error execute with --v=5 or higher\n";
+    const UNMARKED: &str = "kubeadm has not succeeded\n";
 
     fn diagnose(log: &str) -> Diagnosis {
         let (mut whole, mut in_pieces) = (ConsoleReader::default(), ConsoleReader::default());
@@ -257,6 +268,109 @@ mod tests {
             let found = diagnose(&log);
             assert!(found.state == state && found.is_final && found.detail.contains(words), "{found:?} for {log}");
         }
+    }
+
+    #[track_caller]
+    fn assert_ends(middle: &str, state: BootState, words: &str) {
+        let found = diagnose(&format!("{START}{ADDRESS}{middle}{END}"));
+        assert!(found.state == state && found.is_final && found.detail.contains(words), "{found:?} for {middle}");
+        assert!(!found.detail.contains("hunter2"), "{found:?}");
+    }
+
+    #[test]
+    fn a_kubeadm_that_did_not_succeed_is_a_failure_though_the_last_command_was_not() {
+        for complaint in [
+            "/var/lib/cloud/instance/scripts/runcmd: 3: kubeadm: not found\n",
+            "/var/lib/cloud/instance/scripts/runcmd: line 3: kubeadm: command not found\n",
+            "runcmd: line 3: /usr/bin/kubeadm: cannot execute binary file: Exec format error\n",
+            "runcmd: 3: kubeadm: Permission denied\n",
+        ] {
+            assert_ends(complaint, KubeadmFailed, "the image has no kubeadm");
+            assert_ends(&format!("{complaint}{UNMARKED}{MODULE}"), KubeadmFailed, "the image has no kubeadm");
+            assert_ends(&format!("{complaint}{STARTED}{JOINED}"), Bootstrapped, "");
+        }
+        assert_ends(&format!("{STARTED}Killed\n"), KubeadmFailed, "stopped before its end");
+        assert_ends(&format!("Segmentation fault\n{UNMARKED}{MODULE}"), KubeadmFailed, "had not succeeded");
+        assert_ends(&format!("unknown flag: --x\n{GAVE_UP}"), KubeadmFailed, "unknown flag");
+        assert_ends(&format!("error: no CA\n[ 51.0] audit: type=1400\n\n{GAVE_UP}"), KubeadmFailed, "no CA");
+        assert_ends(&format!("{STARTED}kubeadm has succeeded\n"), Bootstrapped, "");
+    }
+
+    #[test]
+    fn bootstrap_data_that_cloud_init_did_not_run_is_a_failure_and_is_not_quoted() {
+        let empty = "Failed at merging in cloud config part from part-001: empty cloud config\n";
+        for (warning, words) in [
+            ("Unhandled non-multipart (text/x-not-multipart) userdata: 'b'hunter2'...'\n", "no header"),
+            ("Unhandled unknown content-type (text/x-other) userdata: 'b'hunter2'...'\n", "no header"),
+            (&format!("Failed loading yaml blob. Invalid format at line 2 column 1: hunter2\n{empty}"), "not parse"),
+            ("Failed at merging in cloud config part from part-001\n", "not parse"),
+            ("Failed decompressing payload from application/gzip of length 9\n", "not parse"),
+            ("Ignoring jinja template for part-001: unexpected 'hunter2'\n", "Jinja"),
+            ("Boothooks script /var/lib/cloud/instances/i/boothooks/part-001 execution error\n", "failed in Boothooks"),
+        ] {
+            assert_ends(&format!("2026-01-02 10:00:00,123 - util.py[WARNING]: {warning}"), CloudInitFailed, words);
+        }
+        assert_ends(empty, Bootstrapped, "");
+        // The warning about a fallback comes only after this line.
+        for source in ["DataSourceNone", "DataSourceConfigDrive"] {
+            let found = diagnose(&format!("{START}{ADDRESS}{}", END.replace("DataSourceNoCloud", source)));
+            assert!(found.state == CloudInitFailed && found.detail.ends_with(source), "{found:?}");
+        }
+    }
+
+    #[test]
+    fn where_kubeadm_is_expected_the_end_of_cloud_init_proves_nothing() {
+        let state = |middle: &str| diagnose(&format!("{START}{ADDRESS}{middle}")).expecting_kubeadm().state;
+        assert_eq!(state(""), Booting);
+        assert_eq!(state(END), KubeadmFailed);
+        assert_eq!(state(&format!("{MODULE}{END}")), CloudInitFailed);
+        assert_eq!(state(&format!("{STARTED}{JOINED}{END}")), Bootstrapped);
+    }
+
+    #[test]
+    fn lines_are_read_behind_any_of_the_usual_prefixes() {
+        for prefix in [
+            "cloud-init[900]: [2026-01-02 10:00:00] ",
+            "[   50.123456] cloud-init[900]: [2026-01-02 10:00:00] ",
+            "web-1 login: [   50.123456] cloud-init[900]: [2026-01-02 10:00:00] ",
+            "[   50.123456] python3[900]: ",
+        ] {
+            let prefixed = |lines: &str| lines.lines().map(|line| format!("{prefix}{line}\r\n")).collect::<String>();
+            let failed = diagnose(&prefixed(&format!("error: invalid version\n{GAVE_UP}")));
+            assert_eq!((failed.state, &*failed.detail), (KubeadmFailed, "error: invalid version"), "{prefix}");
+            let warned = diagnose(&prefixed("W0102 10:00:00.1 9 version.go:9] lookup dl.example: no such host"));
+            assert_eq!(warned.state, Booting, "{prefix}");
+        }
+    }
+
+    #[test]
+    fn a_guest_without_cloud_init_gets_a_verdict_too() {
+        let emergency = "Entering emergency mode. Exit the shell to continue.\n";
+        for (log, state, words) in [
+            (
+                format!("bash[7]: /etc/kubeadm.sh: line 9: kubeadm: command not found\nsh[8]: {UNMARKED}"),
+                KubeadmFailed,
+                "no kubeadm",
+            ),
+            (
+                format!("mount: /run/seed: can't find LABEL=cidata.\nsh[8]: {UNMARKED}"),
+                KubeadmFailed,
+                "had not succeeded",
+            ),
+            ("[FAILED] Failed to start kubeadm.service - kubeadm.\n".into(), KubeadmFailed, "had not succeeded"),
+            (format!("bash[7]: {STARTED}bash[7]: {JOINED}"), Bootstrapped, ""),
+            (format!("ignition[4]: Ignition failed: no such unit\n{emergency}"), IgnitionFailed, "could not apply"),
+            (
+                format!("ignition[4]: Ignition failed: unsupported config version\n{emergency}"),
+                IgnitionFailed,
+                "version",
+            ),
+        ] {
+            let found = diagnose(&log);
+            assert!(found.state == state && found.is_final && found.detail.contains(words), "{found:?} for {log}");
+        }
+        let idle = diagnose("Linux version 6.1.0\nlocalhost login: ");
+        assert!(idle.state == Booting && idle.detail.contains("no sign that the bootstrap data has run"), "{idle:?}");
     }
 
     #[test]

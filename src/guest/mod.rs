@@ -5,6 +5,7 @@ mod ignition;
 mod network;
 pub mod redact;
 mod seed;
+mod signs;
 
 use std::io;
 

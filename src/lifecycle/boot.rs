@@ -91,7 +91,11 @@ pub(super) fn finding(seen: &Observed<'_>) -> Option<Finding> {
     if has_succeeded(seen) {
         return Some(succeeded);
     }
-    let Diagnosis { state, detail, .. } = seen.progress.boot.diagnosis.clone().or_else(unread)?;
+    let mut diagnosis = seen.progress.boot.diagnosis.clone().or_else(unread)?;
+    if seen.family.owner.as_ref().is_some_and(|owner| owner.runs_kubeadm()) {
+        diagnosis = diagnosis.expecting_kubeadm();
+    }
+    let Diagnosis { state, detail, .. } = diagnosis;
     let reason = match state {
         BootState::Bootstrapped => return Some(succeeded),
         BootState::Booting => Reason::Booting,

@@ -21,4 +21,18 @@ pub struct Diagnosis {
     pub detail: String,
     /// Nothing more will come of this boot.
     pub is_final: bool,
+    /// kubeadm is known to have succeeded.
+    pub has_run_kubeadm: bool,
+}
+
+impl Diagnosis {
+    /// For bootstrap data that is known to run kubeadm, so that a boot without it is no success.
+    pub fn expecting_kubeadm(self) -> Self {
+        if self.state != BootState::Bootstrapped || self.has_run_kubeadm {
+            return self;
+        }
+        let detail = "cloud-init finished without running kubeadm; \
+            check preKubeadmCommands, and that the image runs the modules runcmd and scripts-user";
+        Self { state: BootState::KubeadmFailed, detail: detail.to_owned(), ..self }
+    }
 }

@@ -13,4 +13,4 @@ patches:
     patch: |
       - {op: remove, path: /spec/kubeadmConfigSpec/files}
       - {op: remove, path: /spec/kubeadmConfigSpec/preKubeadmCommands}
-      - {op: remove, path: /spec/kubeadmConfigSpec/postKubeadmCommands}
+      - {op: remove, path: /spec/kubeadmConfigSpec/postKubeadmCommands/0}

@@ -17,7 +17,18 @@ patches:
         path: /spec/kubeadmConfigSpec/ignition
         value:
           containerLinuxConfig:
+            # Flatcar's /dev/console is the screen, so journald is pointed at the serial port.
+            # kubeadm's script stops at its first failure, so the unit itself tests for success.
             additionalConfig: |
+              storage:
+                files:
+                  - path: /etc/systemd/journald.conf.d/10-serial-port.conf
+                    filesystem: root
+                    mode: 0644
+                    contents:
+                      inline: |
+                        [Journal]
+                        TTYPath=${FLATCAR_SERIAL_PORT:=/dev/ttyS0}
               systemd:
                 units:
                   - name: kubeadm.service
@@ -31,6 +42,7 @@ patches:
                           [Service]
                           Environment=PATH=/opt/bin:/usr/sbin:/usr/bin
                           StandardOutput=journal+console
+                          ExecStopPost=/bin/sh -c 'test -f /run/cluster-api/bootstrap-success.complete || echo kubeadm has not succeeded'
       - op: add
         path: /spec/kubeadmConfigSpec/files/0
         value: {path: /etc/kubernetes/fill-in.sh, permissions: "0700", content: the script}

@@ -1,13 +1,13 @@
 //! The `Bootstrapped` condition. Guests that boot for real are in `booted_guest.rs` and `long.rs`.
 
-use std::io::Write;
-
 use crate::harness::proxy::{Proxy, READ_VOLUME_LENGTH};
 use crate::harness::*;
 
-fn say(host: &Host, machine: &Value, words: &str) {
-    let mut log = std::fs::File::options().append(true).open(host.volume(machine, "console.log")).unwrap();
-    log.write_all(words.as_bytes()).unwrap();
+/// Appends to the console's log, as if the guest had written it.
+pub fn say(host: &Host, machine: &Value, words: &str) {
+    let log = pipe("xmllint", &["--xpath", "string(//serial/log/@file)", "-"], &host.xml(machine));
+    let append = format!("cat >>'{}'", log.trim());
+    pipe(&env("LAB"), &["host", "exec", &host.name, "sh", "-c", &append], words);
 }
 
 #[test]

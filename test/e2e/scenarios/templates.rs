@@ -1,5 +1,7 @@
 //! The shipped flavors, through the real webhooks and the real bootstrap provider, as far as a seed.
 
+use std::collections::BTreeSet;
+
 use percent_encoding::percent_decode_str;
 
 use crate::harness::*;
@@ -34,6 +36,23 @@ fn every_flavor_needs_few_variables_and_gives_its_first_machine_what_it_should()
         let is_it = |each: &Value| each["metadata"]["labels"]["cluster.x-k8s.io/cluster-name"] == format!("c{flavor}");
         lab.list(MACHINE).into_iter().find(|each| is_control_plane(each) && is_it(each)).unwrap()
     };
+    let mut last_commands = BTreeSet::new();
+    for flavor in FLAVORS.into_iter().filter(|flavor| *flavor != "flatcar") {
+        let user_data = &documents(&host.rendered_user_data(&machine(flavor)))[0];
+        last_commands.insert(text(user_data["runcmd"].as_array().unwrap().last().unwrap()));
+    }
+    let workers = sh(&format!("kubectl -n {} get kubeadmconfigtemplates -o json", lab.namespace));
+    for worker in documents(&workers)[0]["items"].as_array().unwrap() {
+        let commands = worker["spec"]["template"]["spec"]["postKubeadmCommands"].as_array().unwrap();
+        last_commands.insert(text(commands.last().unwrap()));
+    }
+    let last_commands = Vec::from_iter(last_commands);
+    let [last_command] = &last_commands[..] else { panic!("{last_commands:?}") };
+    let run_last_command = || host.sh(&format!("({last_command}) || echo failed"));
+    assert_eq!(run_last_command(), "kubeadm has not succeeded\nfailed");
+    host.sh("mkdir /run/cluster-api; touch /run/cluster-api/bootstrap-success.complete");
+    assert_eq!(run_last_command(), "kubeadm has succeeded");
+
     let vip = format!("{{name: address, value: \"{ENDPOINT}\"}}");
     assert_has(&host.rendered_user_data(&machine("topology")), &vip);
     assert!(!host.rendered_user_data(&machine("external-endpoint")).contains("kube-vip"));
@@ -42,8 +61,16 @@ fn every_flavor_needs_few_variables_and_gives_its_first_machine_what_it_should()
     assert_has(&stock, "\"kubeadm=$version-*\"");
 
     let flatcar = machine("flatcar");
-    let [kubeadm, kube_vip] =
-        filled_in(&host, &flatcar, ["/etc/kubeadm.yml", "/etc/kubernetes/manifests/kube-vip.yaml"]);
+    let journald = "/etc/systemd/journald.conf.d/10-serial-port.conf";
+    let [kubeadm, kube_vip, script, journald] = filled_in(
+        &host,
+        &flatcar,
+        ["/etc/kubeadm.yml", "/etc/kubernetes/manifests/kube-vip.yaml", "/etc/kubeadm.sh", journald],
+    );
+    assert!(script.trim_end().ends_with(last_command), "{script}");
+    assert_eq!(journald, "[Journal]\nTTYPath=/dev/ttyS0\n");
+    let ignition = std::fs::read_to_string(host.volume(&flatcar, "ignition.json")).unwrap();
+    assert_has(&ignition, "ExecStopPost=/bin/sh -c 'test -f /run/cluster-api/bootstrap-success.complete ||");
     assert_has(&kube_vip, &vip);
     for value in [text(&flatcar["spec"]["providerID"]), name_of(&flatcar), "topology.kubernetes.io/zone=z1".into()] {
         assert_has(&kubeadm, &value);

@@ -26,5 +26,6 @@
 - op: add
   path: /spec/kubeadmConfigSpec/preKubeadmCommands/-
   value: mv /etc/kubernetes/manifests/kube-vip.yaml /etc/kubernetes/ && sh /etc/keepalived/start.sh
+# Only the command that edits the manifest again goes. The test of kubeadm's success stays.
 - op: remove
-  path: /spec/kubeadmConfigSpec/postKubeadmCommands
+  path: /spec/kubeadmConfigSpec/postKubeadmCommands/0
