@@ -22,7 +22,8 @@ fn serve_with_a_break(file: Vec<u8>, first_part: usize) -> (String, mpsc::Receiv
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}/disk.raw", listener.local_addr().unwrap());
     let (tell, offsets) = mpsc::channel();
-    let (hold, mut held) = mpsc::channel();
+    let (hold, held) = mpsc::channel();
+    let mut held = Some(held);
     std::thread::spawn(move || {
         for mut client in listener.incoming().flatten() {
             let lines = BufReader::new(&client).lines().map_while(Result::ok);
@@ -38,10 +39,13 @@ fn serve_with_a_break(file: Vec<u8>, first_part: usize) -> (String, mpsc::Receiv
             if request.first().is_some_and(|line| line.starts_with("GET")) {
                 let _ = tell.send(offset);
                 let _ = client.write_all(if offset == 0 { &file[..first_part] } else { &file[offset..] });
-                std::thread::spawn({
-                    let held = std::mem::replace(&mut held, mpsc::channel().1);
-                    move || (held.recv(), client).0
-                });
+                if let Some(held) = held.take() {
+                    // On a thread of its own, so that a second download would be answered and seen.
+                    std::thread::spawn(move || {
+                        let _ = held.recv();
+                        drop(client);
+                    });
+                }
             }
         }
     });
@@ -90,7 +94,7 @@ fn two_managers_fetch_a_copy_once_although_its_download_stalls_and_breaks() {
     let (lab, web) = (Lab::without_manager(), WebServer::start());
     lab.start_manager(&["--namespace", &lab.namespace]);
     let _other = Manager::start(&format!("{}-other", lab.namespace), &["--namespace", "default"], &[]);
-    let host = lab.add_host("a", 1, json!({}));
+    let host = lab.add_ssh_host("a", json!({}));
     web.sh("head -c 8M /dev/urandom >disk.raw");
     let (url, offsets, hold) = serve_with_a_break(std::fs::read(web.sh("realpath disk.raw")).unwrap(), 4 << 20);
     prefetch(&lab, "os", json!({"http": {"url": url, "checksum": web.checksum("disk.raw")}}));
