@@ -81,7 +81,7 @@ views! {
     struct ClusterInitialization { infrastructure_provisioned: bool }
 
     struct Machine { metadata: ObjectMeta, spec: MachineSpec, status: MachineStatus }
-    struct MachineSpec { cluster_name: String, infrastructure_ref: Reference, bootstrap: Bootstrap, version: Option<String>, failure_domain: Option<String> }
+    struct MachineSpec { cluster_name: String, infrastructure_ref: Reference, bootstrap: Bootstrap, version: Option<String>, failure_domain: Option<String>, #[serde(rename = "providerID")] provider_id: Option<String> }
     struct Bootstrap { config_ref: Reference, data_secret_name: Option<String> }
     struct MachineStatus { node_ref: Option<Reference>, conditions: Vec<ConditionView> }
 

@@ -13,6 +13,32 @@ use crate::model::{Bytes, VmId};
 /// made by a move or a restore, and may adopt the domain once.
 pub const ADOPTED_ANNOTATION: &str = "libvirt.infrastructure.cluster.x-k8s.io/adopted-by";
 
+/// Records that an administrator has migrated or copied the VM to another host, as `away` or `gone`.
+pub const MIGRATED_ANNOTATION: &str = "libvirt.infrastructure.cluster.x-k8s.io/migrated";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Migrated {
+    /// It may run on another host.
+    Away,
+    /// It runs nowhere, so what is left of it may be removed.
+    Gone,
+}
+
+impl Migrated {
+    /// Any value but `gone` is taken the safe way.
+    pub fn of(object: &impl Object) -> Option<Self> {
+        let value = object.meta().annotations.as_ref()?.get(MIGRATED_ANNOTATION)?;
+        Some(if value == Self::Gone.as_str() { Self::Gone } else { Self::Away })
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Away => "away",
+            Self::Gone => "gone",
+        }
+    }
+}
+
 /// The VM to make. Only `driftPolicy` can change afterwards.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "infrastructure.cluster.x-k8s.io", version = "v1alpha1", kind = "LibvirtMachine", namespaced)]
@@ -210,6 +236,10 @@ impl LibvirtMachine {
     pub fn has_adopted(&self) -> bool {
         let adopter = self.metadata.annotations.as_ref().and_then(|annotations| annotations.get(ADOPTED_ANNOTATION));
         adopter.is_some() && adopter == self.metadata.uid.as_ref()
+    }
+
+    pub fn migrated(&self) -> Option<Migrated> {
+        Migrated::of(self)
     }
 
     pub fn is_provisioned(&self) -> bool {

@@ -5,8 +5,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Condition, LibvirtMachine, Object, schema};
+use super::{Condition, LibvirtMachine, MIGRATED_ANNOTATION, Object, schema};
 use crate::model::{Claim, Key, VmId};
+
+/// The names of the VM's data disks, with commas between them. They tell its disks from copies that are named alike.
+pub const DATA_DISKS_ANNOTATION: &str = "libvirt.infrastructure.cluster.x-k8s.io/data-disks";
 
 /// What to remove. The controller writes it.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -40,6 +43,29 @@ pub struct LibvirtTombstoneSpec {
     /// The machine came by a move or a restore, so the domain may still carry another management cluster's stamp.
     #[serde(default)]
     pub may_adopt: bool,
+}
+
+impl LibvirtTombstone {
+    /// `None` if the machine has no binding that was resolved.
+    pub fn of(machine: &LibvirtMachine) -> Option<Self> {
+        let spec = LibvirtTombstoneSpec::of(machine)?;
+        let mut tombstone = Self::new(&spec.vm().tag(), spec);
+        let annotations = tombstone.metadata.annotations.get_or_insert_default();
+        let data_disks: Vec<_> = machine.spec.data_disks.iter().map(|disk| &*disk.name).collect();
+        if !data_disks.is_empty() {
+            annotations.insert(DATA_DISKS_ANNOTATION.to_owned(), data_disks.join(","));
+        }
+        if let Some(migrated) = machine.migrated() {
+            annotations.insert(MIGRATED_ANNOTATION.to_owned(), migrated.as_str().to_owned());
+        }
+        Some(tombstone)
+    }
+
+    /// Empty also for a tombstone of the first release, which did not name them.
+    pub fn data_disks(&self) -> Vec<String> {
+        let names = self.metadata.annotations.as_ref().and_then(|annotations| annotations.get(DATA_DISKS_ANNOTATION));
+        names.into_iter().flat_map(|names| names.split(',')).map(str::to_owned).collect()
+    }
 }
 
 impl LibvirtTombstoneSpec {

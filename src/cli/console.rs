@@ -9,8 +9,10 @@ use super::output::{Format, print};
 use super::{Management, Report};
 use crate::api::capi::Machine;
 use crate::api::{LibvirtHost, LibvirtMachine};
+use crate::fleet::logs::LogReader;
 use crate::guest::redact::{printable, without_secrets};
-use crate::model::{Key, VolumeRef, VolumeRole};
+use crate::hypervisor::{HostError, Hypervisor};
+use crate::model::{Key, LOG_POOL, LogPosition, VmId, VolumeRef, VolumeRole};
 
 /// The end of a longer log is what matters.
 const MOST_BYTES: u64 = 4 << 20;
@@ -43,16 +45,22 @@ pub async fn run(management: &Management, options: &Options, format: Format) -> 
     let (vm, bound) =
         machine.vm().zip(machine.resolved()).context("the machine has no VM yet; `capi-libvirt doctor` says why")?;
     let host: LibvirtHost = management.get(&Key::global(machine.host().unwrap_or_default())).await?;
-    let (host, log) = (
-        management.reach(&host).await?,
-        VolumeRef { pool: bound.root_disk.pool.clone(), name: vm.volume_name(VolumeRole::Console) },
-    );
+    let host = management.reach(&host).await?;
+    let log = find_log(&*host, &vm, &bound.root_disk.pool)?;
+    let reader = LogReader { host: &*host, log: &log, limit: MOST_BYTES };
     let shown = |bytes: &[u8]| if options.show_secrets { printable(bytes) } else { without_secrets(&printable(bytes)) };
-    let (mut offset, mut pending) = (host.volume_length(&log)?.saturating_sub(MOST_BYTES), Vec::new());
+    let mut position =
+        LogPosition { offset: host.volume_length(&log)?.saturating_sub(MOST_BYTES), last_bytes: Vec::new() };
+    let mut pending = Vec::new();
     loop {
-        let news = host.read_volume(&log, offset, MOST_BYTES)?;
-        offset += news.len() as u64;
+        let piece = reader.read_after(&position)?;
+        position = piece.end;
+        let news = piece.bytes;
         pending.extend(&news);
+        pending.drain(..pending.len().saturating_sub(MOST_BYTES as usize));
+        if piece.has_more {
+            continue;
+        }
         if !options.follow {
             let text = shown(&pending);
             return Ok(Report::new(&text, json!({"machine": vm.machine.to_string(), "console": text})));
@@ -65,4 +73,22 @@ pub async fn run(management: &Management, options: &Options, format: Format) -> 
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
+}
+
+/// By its name too, since the log can outlive the domain. The first release kept it beside the root disk.
+fn find_log(host: &dyn Hypervisor, vm: &VmId, root_pool: &str) -> Result<VolumeRef> {
+    let name = vm.volume_name(VolumeRole::Console);
+    let domain = host.domain(vm.uuid)?.filter(|domain| domain.is_for(&vm.machine) && domain.unreadable.is_none());
+    if let Some(domain) = domain {
+        let path =
+            domain.console_log.context("the machine has no console log, because its host could not provide one")?;
+        return host.volume_at(&path)?.with_context(|| format!("the log {path} is in no active storage pool"));
+    }
+    for pool in [LOG_POOL, root_pool] {
+        let log = VolumeRef { pool: pool.to_owned(), name: name.clone() };
+        if HostError::or_default(host.volume(&log))?.is_some() {
+            return Ok(log);
+        }
+    }
+    anyhow::bail!("the host has no console log of this machine")
 }

@@ -1,8 +1,9 @@
 //! `orphans`: the domains and volumes that no machine claims, and the only way that they are removed.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Namespace;
 use serde::Serialize;
 use serde_json::json;
@@ -12,7 +13,8 @@ use super::output::{aside, confirm, table};
 use super::trial::is_connected;
 use super::{Management, Report};
 use crate::api::{LibvirtHost, LibvirtMachine, LibvirtTombstone, Object, Orphan, counted};
-use crate::fleet::job::Operator;
+use crate::fleet::in_use::FilesInUse;
+use crate::fleet::job::{Belongings, IfMigrated, Operator};
 use crate::hypervisor::Hypervisor;
 use crate::model::{Claim, Key, VmId, VolumeRef, volume_owner};
 
@@ -106,7 +108,8 @@ fn remove(host: &dyn Hypervisor, found: &Found<'_>, management_cluster: &str) ->
         .pools()
         .iter()
         .map(|pool| pool.pool.clone())
-        .filter(|pool| host.pool(pool).map_or(true, |facts| facts.is_some()));
+        .filter(|pool| host.pool(pool).map_or(true, |facts| facts.is_some()))
+        .collect::<BTreeSet<_>>();
     if let Some(domain) = host.domain(uuid)? {
         let owner = domain
             .owner
@@ -114,17 +117,22 @@ fn remove(host: &dyn Hypervisor, found: &Found<'_>, management_cluster: &str) ->
         let machine = owner.context("its domain is not, or no longer, the one that was reported")?.machine;
         let claim =
             Claim { id: VmId { uuid, machine }, management_cluster: management_cluster.to_owned(), may_adopt: false };
-        return Ok(Operator { host, claim: &claim, permit: &|| true }.tear_down(&pools.collect())?);
+        let belongings = Belongings { host_pools: pools, ..Belongings::default() };
+        // No machine holds its addresses any more, but it may run elsewhere on these very files.
+        let kept = Operator { host, claim: &claim, permit: &|| true }.tear_down(&belongings, IfMigrated::Refuse)?;
+        for (volume, user) in kept {
+            aside(format!("kept {volume}, which the domain {user} uses"));
+        }
+        return Ok(());
     }
     let mut volumes = Vec::new();
-    for pool in pools {
-        let names = host.volume_names(&pool)?.into_iter().filter(|name| volume_owner(name) == Some(uuid));
+    for pool in &pools {
+        let names = host.volume_names(pool)?.into_iter().filter(|name| volume_owner(name) == Some(uuid));
         volumes.extend(names.map(|name| VolumeRef { pool: pool.clone(), name }));
     }
-    for other in host.domain_states()?.into_keys() {
-        let Some(domain) = host.domain(other)? else { continue };
-        let uses = |volume: &VolumeRef| domain.files.iter().any(|file| file.ends_with(&volume.name));
-        ensure!(!volumes.iter().any(uses), "the domain {} uses one of its volumes", domain.name);
+    let in_use = FilesInUse::read(host, None, &pools)?;
+    if let Some(user) = volumes.iter().find_map(|volume| in_use.user_of(&volume.name)) {
+        anyhow::bail!("the domain {user} uses one of its volumes");
     }
     Ok(volumes.iter().try_for_each(|volume| host.delete_volume(volume))?)
 }

@@ -106,8 +106,13 @@ fn amount(amounts: &Amounts, name: &str) -> u64 {
 
 /// The manager is connected to it, whatever else is wrong.
 pub fn is_connected(host: &LibvirtHost) -> bool {
-    let reasons =
-        [Reason::Ready, Reason::VirtualizationUnavailable, Reason::StoragePoolUnavailable, Reason::NetworkUnavailable];
+    let reasons = [
+        Reason::Ready,
+        Reason::VirtualizationUnavailable,
+        Reason::StoragePoolUnavailable,
+        Reason::NetworkUnavailable,
+        Reason::ProvisioningFailed,
+    ];
     host.ready().is_some_and(|ready| reasons.iter().any(|reason| reason.as_str() == ready.reason))
 }
 
@@ -119,6 +124,7 @@ fn link(snapshot: &Snapshot, host: &LibvirtHost, bound: &[&Resolved]) -> Link {
         uuid: status.host_uuid.unwrap_or_default(),
         // The status already says which networks cannot tag.
         libvirt_version: u32::MAX,
+        qemu_is_root: false,
         cpu: amount(&status.capacity, "cpu"),
         memory: Bytes(amount(&status.capacity, "memory")),
         huge_pages: Bytes(0),
@@ -130,10 +136,8 @@ fn link(snapshot: &Snapshot, host: &LibvirtHost, bound: &[&Resolved]) -> Link {
     };
     for pool in spec.pools() {
         let found = part(&status.storage_pools, &pool.name);
-        inventory.sharing.insert(
-            pool.pool.clone(),
-            found.as_ref().filter(|part| part.state == PartState::Shared).map(|_| String::new()),
-        );
+        let is_shared = found.as_ref().is_some_and(|part| part.state == PartState::Shared);
+        inventory.sharing.insert(pool.pool.clone(), if is_shared { Sharing::Shared } else { Sharing::Alone });
         let facts = found.map(|part| Pool {
             kind: if part.state == PartState::Unsupported { "other" } else { "dir" }.into(),
             path: String::new(),
@@ -141,6 +145,7 @@ fn link(snapshot: &Snapshot, host: &LibvirtHost, bound: &[&Resolved]) -> Link {
             autostart: true,
             capacity: Bytes(amount(&status.capacity, &format!("storage/{}", pool.name))),
             available: part.free.unwrap_or_default(),
+            withheld: Bytes(0),
         });
         inventory.pools.insert(pool.pool.clone(), facts);
     }
@@ -195,15 +200,12 @@ fn others(host: &LibvirtHost, status: &LibvirtHostStatus, bound: &[&Resolved]) -
     let cpu = rest("cpu", bound.iter().map(|each| each.cpu).sum());
     let memory = Bytes(rest("memory", bound.iter().map(|each| each.memory).sum::<Bytes>().0));
     Domain {
-        name: String::new(),
         state: DomainState { power: Power::Running, autostart: true, persistent: true },
-        cause: None,
-        owner: None,
         cpu,
         memory,
         defined_size: (cpu, memory),
         disks: disks.collect(),
-        files: Vec::new(),
         pci_addresses: addresses.collect(),
+        ..Domain::default()
     }
 }

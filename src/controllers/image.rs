@@ -45,12 +45,18 @@ fn on_host(context: &Context, image: &LibvirtImage, host: &LibvirtHost) -> Image
     let (state, message) = match (&volume, &link) {
         (Err(pool), _) => (ImageState::Absent, Some(format!("the host has no pool {pool}"))),
         (_, Link::Down { .. }) => (ImageState::Unknown, Some("the host does not answer".to_owned())),
+        (Ok(volume), Link::Up(inventory)) if inventory.unreadable_pools.contains_key(&volume.pool) => {
+            let cause = inventory.unreadable_pools.get(&volume.pool);
+            (ImageState::Unknown, cause.map(|cause| format!("pool {} cannot be read: {cause}", volume.pool)))
+        }
         (Ok(volume), Link::Up(inventory)) if inventory.images.contains_key(volume) => {
             match (inventory.image(volume), inventory.transfers.get(&volume.name)) {
                 (Some(_), _) => (ImageState::Present, None),
                 (None, Some(Transfer::Queued)) => (ImageState::Downloading, None),
                 (None, Some(Transfer::Running(progress))) => (ImageState::Downloading, Some(progress.clone())),
-                (None, Some(Transfer::Failed(cause))) => (ImageState::Failed, Some(cause.clone())),
+                (None, Some(Transfer::Failed(cause) | Transfer::NoRoom(cause))) => {
+                    (ImageState::Failed, Some(cause.clone()))
+                }
                 (None, None) if image.spec.source_in(&zone).volume.is_none() => (ImageState::Absent, None),
                 (None, None) => {
                     (ImageState::Absent, Some(format!("pool {} has no volume {}", volume.pool, volume.name)))

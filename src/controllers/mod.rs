@@ -25,6 +25,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use kube::Client;
+pub use machine::work;
 pub use metrics::Metrics;
 use parking_lot::Mutex;
 use queue::Queue;
@@ -32,13 +33,13 @@ pub use scheduler::facts_of;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 
-use crate::api::Object;
 use crate::api::capi::WATCH_FILTER_LABEL;
 use crate::api::request::with_deadline;
+use crate::api::{HostMode, LibvirtHost, Object};
 use crate::cache::Cache;
 use crate::fleet::{Fleet, Permit};
 use crate::hypervisor::{Connector, Measured};
-use crate::lifecycle::{Progress, Removal};
+use crate::lifecycle::{OtherHost, Progress, Removal};
 use crate::model::Key;
 
 #[derive(Clone, Debug)]
@@ -102,6 +103,23 @@ impl Context {
     /// Hosts, types, images and quotas serve every manager, so the filter is not asked of them.
     fn passes_filter(&self, object: &impl Object) -> bool {
         self.settings.watch_filter.as_deref().is_none_or(|wanted| object.label(WATCH_FILTER_LABEL) == Some(wanted))
+    }
+
+    /// By its mode, or by its silence.
+    fn is_lost(&self, host: &LibvirtHost) -> bool {
+        let has_timed_out = || self.hosts.lock().get(&host.key().name).is_some_and(|memory| memory.has_timed_out);
+        host.spec.mode() == HostMode::Lost || has_timed_out()
+    }
+
+    fn hosts_other_than(&self, name: &str) -> impl Iterator<Item = OtherHost> {
+        let others = self.cache.hosts.all().into_iter().filter(move |host| host.metadata.name.as_deref() != Some(name));
+        others.map(|host| {
+            let name = host.key().name;
+            let link = self.fleet.link(&name);
+            let has_answered = host.status.as_ref().is_some_and(|status| status.host_uuid.is_some());
+            let is_expected_back = link.inventory().is_none() && has_answered && !self.is_lost(&host);
+            OtherHost { name, link, is_expected_back }
+        })
     }
 }
 

@@ -1,7 +1,7 @@
 //! Who has to look again when an object or a host changes. Events only wake; each pass reads the facts afresh.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use kube::ResourceExt;
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -12,7 +12,7 @@ use crate::api::capi::{DELETE_FOR_MOVE_ANNOTATION, IpAddressClaim};
 use crate::api::{CLAIMANT_ANNOTATION, Conditioned, LibvirtHost, LibvirtMachine, Object};
 use crate::cache::{Change, Delta, Term};
 use crate::fleet::Notice;
-use crate::model::{DISK_ERROR, Key};
+use crate::model::{Key, StopCause};
 
 pub async fn route(
     context: Arc<Context>,
@@ -205,8 +205,13 @@ impl Context {
     }
 
     fn on_host(&self, delta: &Delta<LibvirtHost>) {
-        if differs(delta, |host| host.annotations()) {
-            self.fleet.session(&key_of(delta).name).into_iter().for_each(|session| session.nudge());
+        if let Some(session) = self.fleet.session(&key_of(delta).name) {
+            if differs(delta, |host| host.annotations()) {
+                session.nudge();
+            }
+            if differs(delta, |host| (host.annotations(), host.metadata.generation)) {
+                session.forget_failures(Duration::ZERO);
+            }
         }
         if differs_beyond_status(delta) || differs(delta, |host| host.status.as_ref().map(|status| status.host_uuid)) {
             let name = key_of(delta).name;
@@ -222,11 +227,21 @@ impl Context {
         let (cache, queues) = (&self.cache, &self.queues);
         let machines = match notice {
             Notice::Domain(uuid) | Notice::Agent(uuid) => cache.machines.find(&Term::Domain(uuid)),
-            Notice::Link | Notice::Images => cache.machines.find(&Term::Host(host.clone())),
+            Notice::Link => {
+                // A VM may have been migrated to this host while it did not answer.
+                let link = self.fleet.link(&host);
+                let domains = link.inventory().into_iter().flat_map(|inventory| inventory.domains.keys());
+                let mut machines: Vec<_> = domains.flat_map(|uuid| cache.machines.find(&Term::Domain(*uuid))).collect();
+                machines.retain(|machine| machine.host() != Some(&host));
+                machines.extend(cache.machines.find(&Term::Host(host.clone())));
+                machines
+            }
+            Notice::Failures => Vec::new(),
+            Notice::Images => cache.machines.find(&Term::Host(host.clone())),
             Notice::PoolsOrNetworks => {
                 let link = self.fleet.link(&host);
                 let domains = link.inventory().into_iter().flat_map(|inventory| &inventory.domains);
-                let awaiting_room = domains.filter(|(_, domain)| domain.cause == Some(DISK_ERROR));
+                let awaiting_room = domains.filter(|(_, domain)| domain.cause == Some(StopCause::DiskError));
                 awaiting_room.flat_map(|(uuid, _)| cache.machines.find(&Term::Domain(*uuid))).collect()
             }
             Notice::Volumes => return queues.hosts.wake_soon(Key::global(host)),
@@ -235,7 +250,7 @@ impl Context {
         {
             match (notice, self.progress.lock().get_mut(&machine.key())) {
                 (Notice::Link, Some(progress)) => progress.retry_at_once(Instant::now()),
-                (Notice::Agent(_), Some(progress)) => progress.expect_addresses(),
+                (Notice::Agent(_), Some(progress)) => progress.addresses.expect_change(None),
                 _ => {}
             }
             queues.machines.wake(machine.key());
@@ -249,7 +264,7 @@ impl Context {
             }
             Notice::Images => queues.images.wake_all(cache.images.keys()),
             Notice::Domain(uuid) => self.wake_tombstones(&Term::Domain(uuid)),
-            Notice::PoolsOrNetworks => {}
+            Notice::PoolsOrNetworks | Notice::Failures => {}
         }
         self.scheduler.mark(Dirty::Host(host));
     }

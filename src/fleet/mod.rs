@@ -1,9 +1,15 @@
 //! A live session for each host: its connection, its queue, its snapshot and its image copies.
 
+mod domains;
+mod file_systems;
 mod images;
+pub mod in_use;
 pub mod job;
+mod lanes;
+pub mod logs;
 mod session;
 mod sharing;
+mod snapshot;
 mod supervisor;
 mod survey;
 
@@ -11,8 +17,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use images::{Download, Origin};
+pub use lanes::Lane;
 use parking_lot::RwLock;
-pub use session::{Lane, Session};
+pub use session::Session;
 use tokio::sync::{Notify, oneshot};
 use uuid::Uuid;
 
@@ -30,6 +37,8 @@ pub struct HostConfig {
     pub pools: BTreeSet<String>,
     /// Copies that are not listed here are removed, once nothing is backed by them.
     pub images: BTreeSet<VolumeRef>,
+    /// False for a second name of a host, which does not know what the first one wants.
+    pub may_remove_images: bool,
     pub downloads: BTreeMap<VolumeRef, Download>,
 }
 
@@ -43,6 +52,7 @@ pub enum Notice {
     PoolsOrNetworks,
     Images,
     Volumes,
+    Failures,
 }
 
 /// Called with a host's name. It must not block.

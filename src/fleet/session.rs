@@ -1,27 +1,20 @@
 //! One host's snapshot and queue.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, SemaphorePermit, watch};
 use uuid::Uuid;
 
+use super::lanes::{Lane, Lanes, STORAGE_WORKERS};
+use super::snapshot::State;
 use super::{HostConfig, Notice, Shared, on_thread};
-use crate::hypervisor::{HostError, HostResult, Hypervisor};
-use crate::model::{Domain, Inventory, Link, LinkProblem};
+use crate::hypervisor::{Endpoint, EventSink, HostError, HostResult, Hypervisor, PoolWatch, StoppedPools};
+use crate::model::{Domain, Failures, Inventory, Link, LinkProblem};
 
-/// With the survey's, that makes four calls at most: libvirtd starts with five workers for all of its clients.
-const WORKERS: usize = 3;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lane {
-    Normal,
-    /// For work that a guest can make slow. It takes one worker at most.
-    Background,
-}
+/// One attempt to connect may still wait for a host that hangs while the next, with a corrected URI, goes ahead.
+const MOST_ATTEMPTS_AT_ONCE: usize = 2;
 
 pub struct Session {
     pub(super) name: String,
@@ -33,45 +26,10 @@ pub struct Session {
     pub(super) attention: Notify,
     /// Ends a wait to reconnect, or has the host looked at in full.
     pub(super) nudged: Notify,
-    /// Attempts to connect that have not returned.
-    pub(super) opening: AtomicU32,
-    workers: Semaphore,
-    background: Semaphore,
+    pub(super) opening: Arc<Semaphore>,
+    pub(super) stopped_pools: StoppedPools,
+    lanes: Lanes,
     front: Semaphore,
-}
-
-pub(super) struct State {
-    pub link: Link,
-    pub connection: Option<Arc<dyn Hypervisor>>,
-    /// Domains to read again.
-    pub stale: BTreeSet<Uuid>,
-    pub storage_is_stale: bool,
-    /// Volumes come and go with no event, so after work on a domain the next resync lists them.
-    pub volumes_may_differ: bool,
-    /// How many jobs run on each domain.
-    pub busy: BTreeMap<Uuid, usize>,
-    /// Domains that a job has worked on since the running survey began: the job's own reading is the newer.
-    pub overtaken: BTreeSet<Uuid>,
-}
-
-impl State {
-    /// Whether the host is up and `is_due` holds. Only then is the snapshot, which readers share, copied and changed.
-    pub fn amend(&mut self, is_due: impl FnOnce(&Inventory) -> bool, change: impl FnOnce(&mut Inventory)) -> bool {
-        let Link::Up(inventory) = &mut self.link else { return false };
-        is_due(inventory).then(|| change(Arc::make_mut(inventory))).is_some()
-    }
-
-    /// Whether that changed the snapshot.
-    pub fn record_domain(&mut self, uuid: Uuid, domain: Option<Domain>) -> bool {
-        let domain = domain.map(Arc::new);
-        self.amend(
-            |known| known.domains.get(&uuid) != domain.as_ref(),
-            |known| match &domain {
-                Some(domain) => drop(known.domains.insert(uuid, domain.clone())),
-                None => drop(known.domains.remove(&uuid)),
-            },
-        )
-    }
 }
 
 impl Session {
@@ -80,21 +38,13 @@ impl Session {
             name: name.to_owned(),
             shared,
             config: watch::Sender::new(Some(Arc::new(config))),
-            state: Mutex::new(State {
-                link: Link::Connecting,
-                connection: None,
-                stale: BTreeSet::new(),
-                storage_is_stale: false,
-                volumes_may_differ: false,
-                busy: BTreeMap::new(),
-                overtaken: BTreeSet::new(),
-            }),
+            state: Mutex::new(State::new()),
             attention: Notify::new(),
             nudged: Notify::new(),
-            opening: AtomicU32::new(0),
-            workers: Semaphore::new(WORKERS),
-            background: Semaphore::new(1),
-            front: Semaphore::new(WORKERS + 1),
+            opening: Arc::new(Semaphore::new(MOST_ATTEMPTS_AT_ONCE)),
+            stopped_pools: StoppedPools::default(),
+            lanes: Lanes::default(),
+            front: Semaphore::new(STORAGE_WORKERS + 1),
         }
     }
 
@@ -104,6 +54,16 @@ impl Session {
 
     pub fn link(&self) -> Link {
         self.state.lock().link.clone()
+    }
+
+    /// Blocks.
+    pub(super) fn connect(
+        &self,
+        endpoint: &Endpoint,
+        events: Option<EventSink>,
+    ) -> Result<Arc<dyn Hypervisor>, LinkProblem> {
+        let host = self.shared.connector.connect(endpoint, events)?;
+        Ok(Arc::new(PoolWatch { host, stopped: self.stopped_pools.clone() }))
     }
 
     pub(super) fn configure(&self, config: Option<HostConfig>) {
@@ -142,6 +102,56 @@ impl Session {
         self.attention.notify_one();
     }
 
+    pub(super) fn look_at_all_domains(&self) {
+        let link = self.link();
+        self.state.lock().stale.extend(link.inventory().into_iter().flat_map(|inventory| inventory.domains.keys()));
+    }
+
+    pub(super) fn note_departure(&self, uuid: Uuid, has_left: bool) {
+        // A domain that is undefined as it leaves may be out of the snapshot before its event comes.
+        self.amend(
+            Notice::Domain(uuid),
+            |known| known.departed.contains(&uuid) != has_left,
+            |known| {
+                if has_left {
+                    known.departed.insert(uuid);
+                } else {
+                    known.departed.remove(&uuid);
+                }
+            },
+        );
+        self.look_at_domain(uuid);
+    }
+
+    /// The host refused to make the VM `uuid`.
+    pub fn note_failure(&self, uuid: Uuid, cause: &str) {
+        self.amend(
+            Notice::Failures,
+            |_| true,
+            |known| {
+                let earlier = known.failures.take();
+                let first_machine = earlier.as_ref().map_or(uuid, |earlier| earlier.first_machine);
+                known.failures = Some(Failures {
+                    count: earlier.as_ref().map_or(0, |earlier| earlier.count) + 1,
+                    first_machine,
+                    are_of_several_machines: first_machine != uuid
+                        || earlier.is_some_and(|it| it.are_of_several_machines),
+                    last_cause: cause.to_owned(),
+                    last_at: Instant::now(),
+                });
+            },
+        );
+    }
+
+    /// Only if the last of them is at least this old.
+    pub fn forget_failures(&self, age: Duration) {
+        self.amend(
+            Notice::Failures,
+            |known| known.failures.as_ref().is_some_and(|failures| failures.last_at.elapsed() >= age),
+            |known| known.failures = None,
+        );
+    }
+
     pub(super) fn look_at_storage(&self) {
         self.state.lock().storage_is_stale = true;
         self.attention.notify_one();
@@ -175,8 +185,15 @@ impl Session {
         subject: Option<Uuid>,
         work: impl FnOnce(&dyn Hypervisor) -> T + Send + 'static,
     ) -> HostResult<T> {
-        let _lane = if lane == Lane::Background { self.background.acquire().await.ok() } else { None };
-        let _worker = self.workers.acquire().await;
+        self.lanes.run(lane, self.run_now(host_uuid, subject, work)).await
+    }
+
+    async fn run_now<T: Send + 'static>(
+        self: &Arc<Self>,
+        host_uuid: Uuid,
+        subject: Option<Uuid>,
+        work: impl FnOnce(&dyn Hypervisor) -> T + Send + 'static,
+    ) -> HostResult<T> {
         let connection = self
             .begin(host_uuid, subject)
             .ok_or_else(|| HostError::Disconnected("the host is not connected".into()))?;

@@ -7,20 +7,24 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::images::Copies;
+use super::snapshot::put_storage;
 use super::survey::{Depth, Findings, Request, Storage, survey};
-use super::{HostConfig, Notice, Session, on_thread};
-use crate::hypervisor::{Endpoint, EventSink, HostError, HostEvent, Hypervisor};
-use crate::model::{DISK_ERROR, HostFacts, Inventory, Link, LinkProblem, LinkProblemKind, VolumeRef, backoff};
+use super::{HostConfig, Lane, Notice, Session, logs, on_thread};
+use crate::hypervisor::{Endpoint, EventSink, HostError, HostEvent, Hypervisor, Measured};
+use crate::model::{HostFacts, Inventory, LOG_POOL, Link, LinkProblem, LinkProblemKind, StopCause, VolumeRef, backoff};
 
-const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+/// Opening a connection gives up sooner by itself. This is for a daemon that then does not say what it is.
+const CONNECT_DEADLINE: Duration = Duration::from_secs(15);
 /// Keepalive catches a dead daemon sooner. This is for a live one that is stuck, as on a hung mount.
-const SURVEY_DEADLINE: Duration = Duration::from_secs(60);
+const ANSWER_DEADLINE: Duration = Duration::from_secs(60);
 const RESYNC_EVERY: Duration = Duration::from_secs(5);
 const REFRESH_EVERY: Duration = Duration::from_secs(30);
+/// A host that is passed over gets no machine with which to show that it has been mended.
+const FORGET_FAILURES_AFTER: Duration = Duration::from_secs(600);
 
 type Configs = watch::Receiver<Option<Arc<HostConfig>>>;
 
@@ -30,8 +34,14 @@ fn unreachable(cause: impl ToString) -> LinkProblem {
 
 impl From<HostError> for LinkProblem {
     fn from(error: HostError) -> Self {
-        unreachable(error)
+        LinkProblem { is_silence: matches!(error, HostError::Disconnected(_)), ..unreachable(error) }
     }
+}
+
+/// Why a connection that was well is no longer served.
+enum End {
+    SessionEnded,
+    NeedsNewConnection,
 }
 
 pub async fn supervise(session: Arc<Session>) {
@@ -58,65 +68,70 @@ async fn stay_connected(session: &Arc<Session>, endpoint: &Endpoint, copies: &mu
     let mut failures = 0;
     loop {
         let began = Instant::now();
-        let Err(problem) = connect_and_serve(session, endpoint, copies).await else { return };
-        failures = if began.elapsed() > CONNECT_DEADLINE { 1 } else { failures + 1 };
+        let problem = match connect_and_serve(session, endpoint, copies).await {
+            Ok(End::SessionEnded) => return,
+            Ok(End::NeedsNewConnection) => continue,
+            Err(problem) => problem,
+        };
+        failures = if began.elapsed() > RESYNC_EVERY { 1 } else { failures + 1 };
         // Hosts ban a client that keeps offering a wrong key.
-        let longest = Duration::from_secs(if problem.kind == LinkProblemKind::Unreachable { 5 } else { 60 });
+        let longest = Duration::from_secs(if problem.is_silence { 5 } else { 60 });
         session.go_down(problem);
         let _ = timeout(backoff(Duration::from_millis(200), longest, failures), session.nudged.notified()).await;
     }
 }
 
-/// A blocked thread cannot be cancelled. So past the deadline the host is reported, but the same call
-/// is awaited still, and threads do not pile up.
-async fn patiently<T>(session: &Session, deadline: Duration, call: impl Future<Output = T>) -> T {
-    let mut call = pin!(call);
-    if let Ok(output) = timeout(deadline, &mut call).await {
-        return output;
+/// A blocked thread cannot be cancelled. So once the host has given no answer for `deadline` it is reported, but the
+/// same work is awaited still, and threads do not pile up.
+async fn patiently<T>(session: &Session, deadline: Duration, answered: &Notify, work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    loop {
+        tokio::select! {
+            output = &mut work => return output,
+            () = answered.notified() => {}
+            () = sleep(deadline) => break,
+        }
     }
-    session.go_down(silent_for(deadline));
-    call.await
+    session.go_down(unreachable(format!("libvirt has not answered for {} s", deadline.as_secs())));
+    work.await
 }
 
 fn event_sink(session: Weak<Session>, closed: Arc<AtomicBool>) -> EventSink {
     Arc::new(move |event| {
         let Some(session) = session.upgrade() else { return };
         match event {
-            HostEvent::Domain(uuid) => drop(session.state.lock().stale.insert(uuid)),
+            HostEvent::Domain(uuid) => session.look_at_domain(uuid),
+            HostEvent::Started(uuid) => session.note_departure(uuid, false),
+            HostEvent::MigratedAway(uuid) => session.note_departure(uuid, true),
             HostEvent::Agent(uuid) => session.notify(Notice::Agent(uuid)),
-            HostEvent::PoolsOrNetworks => session.state.lock().storage_is_stale = true,
+            HostEvent::PoolsOrNetworks => session.look_at_storage(),
             HostEvent::Closed => closed.store(true, Ordering::Relaxed),
         }
         session.attention.notify_one();
     })
 }
 
-/// Ends well only when the session does.
 async fn connect_and_serve(
     session: &Arc<Session>,
     endpoint: &Endpoint,
     copies: &mut Copies,
-) -> Result<(), LinkProblem> {
+) -> Result<End, LinkProblem> {
     let closed = Arc::new(AtomicBool::new(false));
     let events = event_sink(Arc::downgrade(session), closed.clone());
     let (facts, host) = connect(session, endpoint, events).await?;
 
     let mut configs = session.config.subscribe();
-    let Some(mut config) = configs.borrow_and_update().clone() else { return Ok(()) };
-    let mut inventory = Inventory { facts, ..Inventory::default() };
-    let (stale, known) = Default::default();
-    let request = Request { depth: Depth::Refresh, reads_storage: true, stale, known, config: config.clone() };
-    let Findings { domains, storage } = look(session, &host, request).await?;
-    let storage = storage.unwrap_or_default();
-    inventory.domains = domains.into_iter().filter_map(|(uuid, domain)| Some((uuid, Arc::new(domain?)))).collect();
-    (inventory.pools, inventory.images, inventory.networks) = (storage.pools, storage.images, storage.networks);
-    inventory.volume_owners = storage.volume_owners;
-    go_up(session, &host, inventory);
+    let Some(mut config) = configs.borrow_and_update().clone() else { return Ok(End::SessionEnded) };
+    let known = Arc::new(Inventory { facts, ..Inventory::default() });
+    let first = request(session, Depth::Refresh, known.clone(), &config);
+    let findings = look(session, &host, Request { reads_storage: true, ..first }).await?;
+    let storage = go_up(session, &host, Arc::unwrap_or_clone(known), findings);
     copies.converge(&config, &storage.copies, true);
 
-    let mut schedule = Schedule { resync: Instant::now() + RESYNC_EVERY, refresh: Instant::now() + REFRESH_EVERY };
+    let mut schedule = Schedule::starting_now();
+    let mut stray_logs = BTreeSet::new();
     loop {
-        let Some(depth) = schedule.next(session, &mut configs, &mut config).await else { return Ok(()) };
+        let Some(depth) = schedule.next(session, &mut configs, &mut config).await else { return Ok(End::SessionEnded) };
         if closed.load(Ordering::Relaxed) {
             return Err(unreachable("the connection closed: libvirt stopped, or no longer answers"));
         }
@@ -124,65 +139,88 @@ async fn connect_and_serve(
         if request.depth == Depth::Stale && request.stale.is_empty() && !request.reads_storage {
             continue;
         }
-        let findings = look(session, &host, request).await?;
-        if let Some(found) = merge(session, findings) {
-            copies.converge(&config, &found, depth == Depth::Refresh);
+        let findings = look(session, &host, Request { turn: schedule.turn, ..request }).await?;
+        let link = session.link();
+        if findings.storage.as_ref().zip(link.inventory()).is_some_and(|(found, known)| found.is_newly_refused(known)) {
+            return Ok(End::NeedsNewConnection);
         }
+        drop(link);
+        if let Some(storage) = merge(session, findings) {
+            copies.converge(&config, &storage.copies, depth == Depth::Refresh);
+            if depth == Depth::Refresh {
+                stray_logs = remove_stray_logs(session, &storage.logs, &stray_logs);
+            }
+        }
+        session.forget_failures(FORGET_FAILURES_AFTER);
     }
 }
 
-/// An open has no keepalive, and never ends if its host hangs and is then reset. So it is given up, each
-/// time after twice as long as the last, which keeps the threads that are left behind few.
 async fn connect(
     session: &Arc<Session>,
     endpoint: &Endpoint,
     events: EventSink,
 ) -> Result<(HostFacts, Arc<dyn Hypervisor>), LinkProblem> {
+    // The thread holds the permit, since it outlives this task when the URI is edited.
+    let permit = session.opening.clone().acquire_owned().await;
     let (this, endpoint) = (session.clone(), endpoint.clone());
-    let unfinished = session.opening.fetch_add(1, Ordering::Relaxed);
     let open = on_thread(move || {
-        let opened = this.shared.connector.connect(&endpoint, Some(events));
-        this.opening.fetch_sub(1, Ordering::Relaxed);
-        opened.and_then(|host| Ok((host.facts()?, host)))
+        let _permit = permit;
+        let host = this.connect(&endpoint, Some(events))?;
+        Ok((host.facts()?, host))
     });
-    let give_up_after = CONNECT_DEADLINE * (2 << unfinished.min(12));
-    timeout(give_up_after, patiently(session, CONNECT_DEADLINE, open))
-        .await
-        .map_err(|_| silent_for(CONNECT_DEADLINE))??
+    patiently(session, CONNECT_DEADLINE, &Notify::new(), open).await?
 }
 
-fn silent_for(deadline: Duration) -> LinkProblem {
-    unreachable(format!("libvirt has not answered for {} s", deadline.as_secs()))
-}
-
+/// However long a survey takes, a host that goes on answering is not silent.
 async fn look(session: &Session, host: &Arc<dyn Hypervisor>, request: Request) -> Result<Findings, LinkProblem> {
-    let host = host.clone();
-    Ok(patiently(session, SURVEY_DEADLINE, on_thread(move || survey(&*host, &request))).await??)
+    let answered = Arc::new(Notify::new());
+    let heard = answered.clone();
+    let host = Measured(host.clone(), Arc::new(move |_, _, _| heard.notify_one()));
+    Ok(patiently(session, ANSWER_DEADLINE, &answered, on_thread(move || survey(&host, &request))).await??)
 }
 
-fn go_up(session: &Session, host: &Arc<dyn Hypervisor>, inventory: Inventory) {
+fn go_up(session: &Session, host: &Arc<dyn Hypervisor>, mut inventory: Inventory, findings: Findings) -> Storage {
     tracing::info!(host = session.name, libvirt = inventory.facts.version_text(), "host is connected");
+    let storage = findings.storage.unwrap_or_default();
+    inventory.domains =
+        findings.domains.into_iter().filter_map(|(uuid, found)| Some((uuid, Arc::new(found?)))).collect();
+    put_storage(&mut inventory, &storage);
     let mut state = session.state.lock();
+    // The host never went down, so what no survey reads still holds.
+    if let Some(earlier) = state.link.inventory().filter(|earlier| earlier.facts.uuid == inventory.facts.uuid) {
+        inventory.transfers.clone_from(&earlier.transfers);
+        inventory.departed.clone_from(&earlier.departed);
+    }
     // Jobs on the old connection may have overtaken the first survey.
     let overtaken = mem::take(&mut state.overtaken);
     state.stale.extend(overtaken);
-    (state.link, state.connection) = (Link::Up(Arc::new(inventory)), Some(host.clone()));
+    state.link = Link::Up(Arc::new(inventory));
+    state.connection = Some(host.clone());
     drop(state);
     session.attention.notify_one();
     session.notify(Notice::Link);
+    storage
 }
 
 struct Schedule {
     resync: Instant,
     refresh: Instant,
+    turn: u128,
 }
 
 impl Schedule {
+    fn starting_now() -> Self {
+        Self { resync: Instant::now() + RESYNC_EVERY, refresh: Instant::now() + REFRESH_EVERY, turn: 0 }
+    }
+
     /// Waits for a reason to look, and says how deep. `None` when the session ends.
     async fn next(&mut self, session: &Session, configs: &mut Configs, config: &mut Arc<HostConfig>) -> Option<Depth> {
         tokio::select! {
             () = session.attention.notified() => Some(Depth::Stale),
-            () = session.nudged.notified() => Some(Depth::Refresh),
+            () = session.nudged.notified() => {
+                session.look_at_all_domains();
+                Some(Depth::Refresh)
+            }
             _ = configs.changed() => {
                 let previous = mem::replace(config, configs.borrow_and_update().clone()?);
                 session.state.lock().storage_is_stale = true;
@@ -190,15 +228,34 @@ impl Schedule {
             }
             () = sleep_until(self.resync) => {
                 self.resync = Instant::now() + RESYNC_EVERY;
-                // Only a refresh shows that a full pool has room again.
-                let awaits_room = |inventory: &Inventory| inventory.domains.values().any(|domain| domain.cause == Some(DISK_ERROR));
-                if self.refresh > Instant::now() && !session.link().inventory().is_some_and(awaits_room) {
+                self.turn += 1;
+                if self.refresh > Instant::now() && !awaits_a_pool(session) {
                     return Some(Depth::Resync);
                 }
                 self.refresh = Instant::now() + REFRESH_EVERY;
                 Some(Depth::Refresh)
             }
         }
+    }
+}
+
+/// Only a refresh shows that a full pool has room again, or starts one that a refresh stopped.
+fn awaits_a_pool(session: &Session) -> bool {
+    let link = session.link();
+    let mut domains = link.inventory().into_iter().flat_map(|inventory| inventory.domains.values());
+    domains.any(|domain| domain.cause == Some(StopCause::DiskError)) || !session.stopped_pools.lock().is_empty()
+}
+
+fn request(session: &Session, depth: Depth, known: Arc<Inventory>, config: &Arc<HostConfig>) -> Request {
+    Request {
+        depth,
+        turn: 0,
+        reads_storage: false,
+        stale: BTreeSet::new(),
+        known,
+        config: config.clone(),
+        stopped_pools: session.stopped_pools.clone(),
+        is_leader: session.shared.is_leader.clone(),
     }
 }
 
@@ -212,39 +269,45 @@ fn begin_survey(session: &Session, depth: Depth, config: &Arc<HostConfig>) -> Op
     state.overtaken = state.busy.keys().copied().collect();
     let (later, stale) = mem::take(&mut state.stale).into_iter().partition(|uuid| state.busy.contains_key(uuid));
     state.stale = later;
-    Some(Request { depth, reads_storage, stale, known, config: config.clone() })
+    Some(Request { reads_storage, stale, ..request(session, depth, known, config) })
 }
 
-/// Gives the image copies that were found, if storage was looked at.
-fn merge(session: &Session, findings: Findings) -> Option<BTreeSet<VolumeRef>> {
+/// Gives what was found in the pools, if they were looked at.
+fn merge(session: &Session, findings: Findings) -> Option<Storage> {
     let mut notices = Vec::new();
     let mut state = session.state.lock();
     for (uuid, domain) in findings.domains {
         if state.overtaken.contains(&uuid) {
             state.stale.insert(uuid);
-            session.attention.notify_one();
         } else if state.record_domain(uuid, domain) {
             notices.push(Notice::Domain(uuid));
         }
     }
-    let copies = findings.storage.filter(|_| state.link.inventory().is_some()).map(|found| {
-        let Storage { pools, networks, images, volume_owners, copies } = found;
-        let has_changed = [
-            state.amend(
-                |known| (&known.pools, &known.networks) != (&pools, &networks),
-                |known| (known.pools, known.networks) = (pools.clone(), networks.clone()),
-            ),
-            state.amend(|known| known.images != images, |known| known.images.clone_from(&images)),
-            state.amend(
-                |known| known.volume_owners != volume_owners,
-                |known| known.volume_owners.clone_from(&volume_owners),
-            ),
-        ];
-        let parts = [Notice::PoolsOrNetworks, Notice::Images, Notice::Volumes].into_iter().zip(has_changed);
-        notices.extend(parts.filter_map(|(notice, has_changed)| has_changed.then_some(notice)));
-        copies
-    });
+    let storage = findings.storage.filter(|_| state.link.inventory().is_some());
+    if let Some(found) = &storage {
+        notices.extend(state.record_storage(found));
+    }
+    if state.stale.iter().any(|uuid| !state.busy.contains_key(uuid)) {
+        session.attention.notify_one();
+    }
     drop(state);
-    notices.into_iter().for_each(|notice| session.notify(notice));
-    copies
+    for notice in notices {
+        session.notify(notice);
+    }
+    storage
+}
+
+/// Removes the logs that were stray at the last refresh too, and gives those that are now.
+fn remove_stray_logs(session: &Arc<Session>, logs: &[String], stray_before: &BTreeSet<String>) -> BTreeSet<String> {
+    let link = session.link();
+    let Some(inventory) = link.inventory() else { return BTreeSet::new() };
+    let stray = logs::strays(logs, inventory);
+    for name in stray.intersection(stray_before) {
+        let log = VolumeRef { pool: LOG_POOL.to_owned(), name: name.clone() };
+        let (session, host_uuid) = (session.clone(), inventory.facts.uuid);
+        let is_leader = session.shared.is_leader.clone();
+        let delete = move |host: &dyn Hypervisor| is_leader().then(|| host.delete_volume(&log));
+        tokio::spawn(async move { session.run(host_uuid, Lane::Storage, None, delete).await });
+    }
+    stray
 }

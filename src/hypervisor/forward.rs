@@ -1,21 +1,31 @@
 //! For wrappers that treat every call alike.
 
-/// Implements [`super::Hypervisor`] through the type's `call(name, closure)`.
+/// Implements [`super::Hypervisor`] through the type's `call(name, closure)`. A wrapper may give its own `refresh_pool`.
 macro_rules! forward_calls {
     ($wrapper:ty) => {
-        forward_calls! { $wrapper:
+        forward_calls! { $wrapper,
+            fn refresh_pool(&self, name: &str) -> HostResult<()> {
+                self.call("refresh_pool", |host| host.refresh_pool(name))
+            }
+        }
+    };
+    ($wrapper:ty, $refresh_pool:item) => {
+        forward_calls! { $wrapper, $refresh_pool;
             fn facts() -> HostFacts;
             fn domain_states() -> BTreeMap<Uuid, DomainState>;
             fn domain(uuid: Uuid) -> Option<Domain>;
+            fn domains(uuids: &[Uuid], detail: Detail) -> BTreeMap<Uuid, Domain>;
             fn define(spec: &DomainSpec) -> ();
             fn command(uuid: Uuid, command: &DomainCommand) -> ();
             fn addresses(uuid: Uuid, source: AddressSource) -> Vec<SeenAddress>;
             fn networks() -> BTreeMap<String, Network>;
             fn pool_names() -> Vec<String>;
             fn pool(name: &str) -> Option<Pool>;
-            fn refresh_pool(name: &str) -> ();
+            fn start_pool(name: &str) -> ();
+            fn create_pool(name: &str, path: &str) -> ();
             fn volume_names(pool: &str) -> Vec<String>;
             fn volume(volume: &VolumeRef) -> Option<Volume>;
+            fn volume_at(path: &str) -> Option<VolumeRef>;
             fn create_volume(volume: &VolumeRef, spec: &VolumeSpec) -> ();
             fn write_volume(volume: &VolumeRef, offset: u64, data: &mut dyn Read) -> ();
             fn read_volume(volume: &VolumeRef, offset: u64, limit: u64) -> Vec<u8>;
@@ -23,8 +33,10 @@ macro_rules! forward_calls {
             fn delete_volume(volume: &VolumeRef) -> ();
         }
     };
-    ($wrapper:ty: $(fn $name:ident($($argument:ident: $type:ty),*) -> $output:ty;)*) => {
+    ($wrapper:ty, $refresh_pool:item; $(fn $name:ident($($argument:ident: $type:ty),*) -> $output:ty;)*) => {
         impl Hypervisor for $wrapper {
+            $refresh_pool
+
             $(fn $name(&self, $($argument: $type),*) -> HostResult<$output> {
                 self.call(stringify!($name), |host| host.$name($($argument),*))
             })*

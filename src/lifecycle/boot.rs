@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::{Observed, Plan, Task};
 use crate::api::{BOOTSTRAPPED, Conditioned, Finding, Reason};
 use crate::guest::ConsoleReader;
-use crate::model::{BootState, Diagnosis, backoff};
+use crate::model::{BootState, Diagnosis, LogPosition, backoff};
 
 /// A guest that writes without end is not read without end.
 const MOST_BYTES: u64 = 16 << 20;
@@ -13,11 +13,15 @@ const MOST_BYTES: u64 = 16 << 20;
 const PATIENCE_WITH_DHCP: Duration = Duration::from_secs(60);
 const EAGER_FOR: Duration = Duration::from_secs(1800);
 
+pub(super) const NO_LOG: &str = "the domain has no console log, because its host could not provide one";
+
 /// One look at a booting guest.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Glimpse {
     pub reader: ConsoleReader,
-    pub offset: u64,
+    pub position: LogPosition,
+    /// How many bytes were read.
+    pub length: u64,
     pub has_more: bool,
     /// `None` if no agent answered.
     pub agent_has_address: Option<bool>,
@@ -26,7 +30,8 @@ pub struct Glimpse {
 #[derive(Clone, Debug, Default)]
 pub struct BootWatch {
     pub reader: ConsoleReader,
-    pub offset: u64,
+    pub position: LogPosition,
+    bytes_read: u64,
     /// `None` until the console has been read to its end.
     diagnosis: Option<Diagnosis>,
     began: Option<Instant>,
@@ -38,8 +43,11 @@ pub struct BootWatch {
 
 impl BootWatch {
     pub(super) fn record(&mut self, glimpse: Glimpse, has_lease: bool, now: Instant) {
-        (self.reader, self.offset, self.next_look) = (glimpse.reader, glimpse.offset, None);
-        let is_spent = self.offset >= MOST_BYTES;
+        self.reader = glimpse.reader;
+        self.position = glimpse.position;
+        self.bytes_read += glimpse.length;
+        self.next_look = None;
+        let is_spent = self.bytes_read >= MOST_BYTES;
         if glimpse.has_more && !is_spent {
             return;
         }
@@ -63,7 +71,7 @@ impl BootWatch {
 
     /// The guest has started, or starts again, and the firmware needs a moment.
     pub(super) fn resume(&mut self, now: Instant) {
-        (self.is_over, self.began, self.looks) = (self.offset >= MOST_BYTES, None, 0);
+        (self.is_over, self.began, self.looks) = (self.bytes_read >= MOST_BYTES, None, 0);
         self.next_look = Some(now + Duration::from_secs(2));
     }
 }
@@ -90,6 +98,9 @@ pub(super) fn finding(seen: &Observed<'_>) -> Option<Finding> {
     let succeeded = Finding::holding(Reason::Bootstrapped, "");
     if has_succeeded(seen) {
         return Some(succeeded);
+    }
+    if seen.domain().is_some_and(|domain| domain.console_log.is_none() && domain.unreadable.is_none()) {
+        return Some(Finding::not_ready(Reason::Booting, NO_LOG));
     }
     let mut diagnosis = seen.progress.boot.diagnosis.clone().or_else(unread)?;
     if seen.family.owner.as_ref().is_some_and(|owner| owner.runs_kubeadm()) {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Observed, Plan, Step, Task, boot};
+use super::{Observed, Plan, Step, Task, boot, drift};
 use crate::api::Reason;
 use crate::model::{Domain, Power};
 
@@ -26,17 +26,28 @@ pub(super) fn park(seen: &Observed<'_>, domain: &Domain) -> Plan {
     }
     let failure = progress.failure(Task::ShutDown).or_else(|| progress.failure(Task::PowerOff));
     let plan = report(failure.as_deref().unwrap_or("the guest is shutting down"));
+    if let Some(since) = progress.jobs.waiting_for_qemu_since() {
+        // A QEMU that hangs never answers, and cutting its power is what ends the call.
+        let asked = progress.shutdown_asked.map_or(since, |(first, _)| first);
+        let deadline = progress.in_maintenance_since.map_or(asked, |began| began.max(asked)) + seen.mode.shutdown_grace;
+        return if state.power == Power::Off { plan } else { plan.and_run(Task::PowerOff, Some(deadline), seen) };
+    }
     let Some((first, last)) = progress.shutdown_asked else { return plan.and_run(Task::ShutDown, None, seen) };
     let deadline = if boot::is_dead(seen) { first } else { first + seen.mode.shutdown_grace };
     if deadline <= seen.now.max(last + ASK_EVERY) {
         plan.and_run(Task::PowerOff, Some(deadline), seen)
     } else {
-        plan.and_run(Task::ShutDown, Some(last + ASK_EVERY), seen)
+        let mut plan = plan.and_run(Task::ShutDown, Some(last + ASK_EVERY), seen);
+        plan.recheck_by(deadline);
+        plan
     }
 }
 
 /// Whatever the drift policy, since it was we who stopped it.
 pub(super) fn unpark(seen: &Observed<'_>, domain: &Domain) -> Plan {
+    if let Some(plan) = drift::hold_back(seen, domain) {
+        return plan;
+    }
     let failure = seen.progress.failure(Task::Start);
     let words = failure.as_deref().unwrap_or("starting the domain after its host's maintenance");
     // A guest that was asked a moment ago is still on its way down, and would stay there under Report.

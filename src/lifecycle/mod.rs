@@ -1,29 +1,34 @@
 //! A machine's next step and its status, from what was observed. No I/O, and no clock of its own.
 
+mod addresses;
 mod boot;
 mod delete;
 pub mod drain;
 mod drift;
 mod job;
-mod keep;
 mod maintenance;
+mod phase;
 mod progress;
 mod provision;
 mod removal;
+mod running;
 mod status;
+mod whereabouts;
 
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use boot::Glimpse;
-pub use job::Job;
-pub use progress::{Outcome, Progress, Task};
-pub use removal::{Removal, RemovalStep, SETTLE};
+pub use job::{Job, Task};
+use phase::Phase;
+pub use progress::{Outcome, Progress};
+pub use removal::{Candidate, Removal, RemovalStep, SETTLE};
 pub use status::status;
+pub use whereabouts::{Elsewhere, OtherHost};
 
 use crate::api::capi::{self, Cluster, Machine};
-use crate::api::{Binding, Finding, HostMode, LibvirtCluster, LibvirtMachine, Object, Reason, Verdict};
+use crate::api::{Binding, Finding, HostMode, LibvirtCluster, LibvirtMachine, Migrated, Reason, Verdict};
 use crate::model::{Claim, Domain, Inventory, Link, Standing};
 
 const SLOW_JOB: Duration = Duration::from_secs(120);
@@ -101,9 +106,12 @@ pub struct Observed<'a> {
     /// To the binding's host; `None` if there is no such LibvirtHost.
     pub link: Option<&'a Link>,
     pub mode: Mode,
+    pub elsewhere: &'a Elsewhere,
     pub claims: &'a Claims,
     /// The LibvirtImage still leads to the volume in the binding.
     pub image_is_offered: bool,
+    /// Another host has that volume. Looked up only while its download is failing.
+    pub image_is_on_another_host: bool,
     pub has_tombstone: bool,
     pub progress: &'a Progress,
     pub management_cluster: &'a str,
@@ -123,6 +131,8 @@ pub enum Step {
     /// Writes the provider ID.
     Commit,
     MarkAdopted,
+    /// Sets the annotation that says whether the VM has left its host, or removes it.
+    RecordMigration(Option<Migrated>),
     /// Holds off the Machine's health checks, or stops doing so.
     SkipRemediation(bool),
     /// Writes a tombstone. From then on the binding is never used for anything but removal.
@@ -158,9 +168,9 @@ impl Plan {
         self.recheck = Some(self.recheck.map_or(due, |other| other.min(due)));
     }
 
-    /// Runs `task` once the machine's last job has ended, `not_before` has come and its back-off is over.
+    /// Runs `task` once the job that it must wait for has ended, `not_before` has come and its back-off is over.
     fn and_run(mut self, task: Task, not_before: Option<Instant>, seen: &Observed<'_>) -> Self {
-        if self.step.is_none() && seen.progress.running.is_none() {
+        if self.step.is_none() && seen.progress.jobs.has_room_for(task) {
             match seen.progress.retry_at(task).max(not_before).filter(|due| *due > seen.now) {
                 Some(due) => self.recheck_by(due),
                 None => self.step = Some(Step::Run(task)),
@@ -214,7 +224,7 @@ impl<'a> Observed<'a> {
                     && binding.resolved.as_ref().is_some_and(|resolved| resolved.host_uuid != inventory.facts.uuid)
                 {
                     return unreachable(format!(
-                        "LibvirtHost {name} now leads to a host with another UUID than the machine was placed on"
+                        "LibvirtHost {name} now leads to a host with another UUID than the machine was placed on; if it is the same host, set host_uuid to spec.binding.resolved.hostUUID in its libvirtd.conf or virtqemud.conf"
                     ));
                 }
                 Host::Up { inventory, domain }
@@ -236,6 +246,9 @@ fn ownership(standing: Standing, seen: &Observed<'_>) -> Option<Plan> {
     let conflict = |message: String| Some(Plan::not_ready(Reason::DomainConflict, message));
     match standing {
         Standing::Ours if seen.machine.has_adopted() => None,
+        Standing::Ours if seen.elsewhere.adoptable().is_some() => {
+            Some(Plan::default().and_run(Task::AdoptMoved, None, seen))
+        }
         Standing::Ours if seen.progress.is_stamped => Some(Plan::step(Step::MarkAdopted)),
         // After a move there and back, the stamp in the snapshot may be one from before.
         Standing::Ours | Standing::Adoptable => Some(Plan::default().and_run(Task::Adopt, None, seen)),
@@ -252,7 +265,9 @@ fn ownership(standing: Standing, seen: &Observed<'_>) -> Option<Plan> {
 pub fn plan(seen: &Observed<'_>) -> Plan {
     let mut plan = next(seen);
     // A call that hangs in a live daemon cannot be cancelled, only told of.
-    if let Some((since, ready)) = seen.progress.running.zip(plan.ready.as_mut().filter(|ready| !ready.holds)) {
+    if let Some((since, ready)) =
+        seen.progress.jobs.changing_since().zip(plan.ready.as_mut().filter(|ready| !ready.holds))
+    {
         let overdue = since + SLOW_JOB;
         if seen.now < overdue {
             plan.recheck_by(overdue);
@@ -270,8 +285,10 @@ pub fn plan(seen: &Observed<'_>) -> Plan {
 fn fleeting_since(plan: &Plan, seen: &Observed<'_>) -> Option<Instant> {
     let begins_job = matches!(plan.step, Some(Step::Run(_))).then_some(seen.now);
     match plan.ready.as_ref()?.reason {
-        Reason::Provisioning => seen.progress.running.or(begins_job),
-        Reason::Deleting if seen.progress.failure(Task::TearDown).is_none() => seen.progress.running.or(begins_job),
+        Reason::Provisioning => seen.progress.jobs.changing_since().or(begins_job),
+        Reason::Deleting if seen.progress.failure(Task::TearDown).is_none() => {
+            seen.progress.jobs.changing_since().or(begins_job)
+        }
         Reason::WaitingForClusterInfrastructure | Reason::WaitingForBootstrapData if seen.machine.status.is_none() => {
             seen.progress.first_seen
         }
@@ -280,14 +297,12 @@ fn fleeting_since(plan: &Plan, seen: &Observed<'_>) -> Option<Instant> {
 }
 
 fn next(seen: &Observed<'_>) -> Plan {
-    let machine = seen.machine;
-    match (machine.is_deleting(), machine.has_finalizer()) {
-        (false, false) => Plan::step(Step::AddFinalizer),
-        (true, false) => Plan::default(),
-        _ if seen.family.pauses(machine) => Plan::default(),
-        (true, true) => delete::plan(seen),
-        (false, true) if machine.spec.provider_id.is_some() => keep::plan(seen),
-        (false, true) => provision::plan(seen),
+    match phase::classify(seen) {
+        Phase::New => Plan::step(Step::AddFinalizer),
+        Phase::LeftAlone => Plan::default(),
+        Phase::Provisioning => provision::plan(seen),
+        Phase::Provisioned(phase) => running::plan(seen, phase),
+        Phase::Deleting => delete::plan(seen),
     }
 }
 

@@ -6,36 +6,25 @@ use std::time::{Duration, Instant};
 
 use uuid::Uuid;
 
+use super::addresses::AddressWatch;
 use super::boot::{BootWatch, Glimpse};
-use crate::api::{Finding, HostMode, Reason, counted};
-use crate::model::{Power, backoff};
+use super::job::{Jobs, Task};
+use crate::api::{Finding, HostMode, LibvirtMachine, Migrated, Reason, counted};
+use crate::model::{Bytes, Domain, Inventory, Power, StopCause, backoff};
 
 const SECOND: Duration = Duration::from_secs(1);
 const FORGIVE_AFTER: Duration = Duration::from_secs(600);
-const SLOW_ADDRESS_LOOK: Duration = Duration::from_secs(300);
-/// Looks a few seconds apart for as long as a slow first boot takes.
-const EAGER_ADDRESS_LOOKS: usize = 60;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Task {
-    Create,
-    Start,
-    Adopt,
-    Mend,
-    ShutDown,
-    PowerOff,
-    Scrub,
-    WatchBoot,
-    FindAddresses,
-    TearDown,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Done,
     /// For each interface.
     Found(Vec<Vec<IpAddr>>),
-    Glimpsed(Glimpse),
+    Glimpsed(Box<Glimpse>),
+    Removed {
+        /// By volume: the other domain that uses it.
+        kept: BTreeMap<String, String>,
+    },
     /// Nothing went wrong, and the next pass will see why it stopped.
     Withdrawn,
     /// It could not begin, for a cause that is not the host's.
@@ -57,19 +46,19 @@ struct Setback {
 pub struct Progress {
     uid: Option<String>,
     binding: Option<Uuid>,
-    /// Since when a job has been queued or running.
-    pub running: Option<Instant>,
+    pub jobs: Jobs,
     pub(super) is_created: bool,
+    /// How many creations had failed before the one that succeeded.
+    failed_creations: usize,
     pub(super) is_stamped: bool,
     pub(super) is_torn_down: bool,
+    pub(super) has_removed_moved_domain: bool,
     /// No call for this binding can still land: this process has seen its whole life, and every answer.
     pub(super) is_certain: bool,
     setbacks: BTreeMap<Task, Setback>,
-    /// `None` until the first look.
-    pub(super) addresses: Option<Vec<Vec<IpAddr>>>,
-    pub(super) next_address_look: Option<Instant>,
-    fruitless_looks: usize,
-    is_address_news: bool,
+    pub addresses: AddressWatch,
+    /// While a disk error has it paused: the least free space that each of its pools has had since.
+    pub(super) least_free: BTreeMap<String, Bytes>,
     stopped_since: Option<Instant>,
     starts: usize,
     last_start: Option<Instant>,
@@ -81,6 +70,7 @@ pub struct Progress {
     pub(super) shutdown_asked: Option<(Instant, Instant)>,
     /// Since when its host has not been in Maintenance.
     pub(super) in_service_since: Option<Instant>,
+    pub(super) in_maintenance_since: Option<Instant>,
     /// Since when it has had all that it needs from Cluster API, until it is provisioned.
     pub wanted_since: Option<Instant>,
     /// When it was first seen on a host. Being placed anew does not restart this.
@@ -90,7 +80,7 @@ pub struct Progress {
 
 impl Progress {
     /// Forgets what was about another object or another binding.
-    pub fn follow(&mut self, uid: Option<&str>, binding: Option<Uuid>) {
+    fn follow(&mut self, uid: Option<&str>, binding: Option<Uuid>) {
         if self.uid.as_deref() != uid {
             *self = Self { uid: uid.map(str::to_owned), binding, ..Self::default() };
         } else if self.binding != binding {
@@ -112,7 +102,19 @@ impl Progress {
         self.uid.as_deref() == uid && self.binding == Some(binding)
     }
 
-    pub fn observe(&mut self, power: Option<Power>, mode: HostMode, now: Instant) {
+    /// Begins each pass. `inventory` is that of the binding's host.
+    pub fn observe(&mut self, machine: &LibvirtMachine, inventory: Option<&Inventory>, mode: HostMode, now: Instant) {
+        self.follow(machine.metadata.uid.as_deref(), machine.spec.binding.as_ref().map(|binding| binding.uuid));
+        let domain = inventory.zip(self.binding).and_then(|(inventory, uuid)| inventory.domains.get(&uuid));
+        let power = domain.map(|domain| domain.state.power);
+        self.has_removed_moved_domain &= machine.migrated() == Some(Migrated::Away);
+        if let Some(inventory) = inventory {
+            self.note_free_space(machine, domain.map(|domain| &**domain), inventory);
+            if self.is_created && machine.spec.provider_id.is_none() && power.is_none_or(|power| power == Power::Off) {
+                self.note_early_death(now);
+            }
+        }
+        self.in_maintenance_since = (mode == HostMode::Maintenance).then(|| self.in_maintenance_since.unwrap_or(now));
         self.first_seen.get_or_insert(now);
         self.placed_at = self.placed_at.or(self.binding.map(|_| now));
         self.in_service_since = (mode != HostMode::Maintenance).then(|| self.in_service_since.unwrap_or(now));
@@ -131,41 +133,77 @@ impl Progress {
         }
     }
 
+    fn note_free_space(&mut self, machine: &LibvirtMachine, domain: Option<&Domain>, inventory: &Inventory) {
+        let Some(domain) = domain.filter(|domain| domain.cause == Some(StopCause::DiskError)) else {
+            return self.least_free.clear();
+        };
+        let bound = machine.resolved().into_iter().flat_map(|resolved| resolved.disks()).map(|disk| &disk.pool);
+        for name in bound.chain(domain.disks.iter().map(|disk| &disk.pool)) {
+            if let Some(pool) = inventory.pool(name) {
+                let least = self.least_free.entry(name.clone()).or_insert(pool.free());
+                *least = pool.free().min(*least);
+            }
+        }
+    }
+
+    /// The creation succeeded, and QEMU ended before the guest could run.
+    fn note_early_death(&mut self, now: Instant) {
+        self.is_created = false;
+        let cause = "starting the domain: QEMU ended right after it started; its log on the host says why".to_owned();
+        self.set_back(Task::Create, Ok(cause), self.failed_creations + 1, now);
+    }
+
     pub fn finish(&mut self, task: Task, outcome: Outcome, now: Instant) {
-        self.running = None;
-        let (cause, longest) = match outcome {
+        self.jobs.end(task);
+        let cause = match outcome {
             Outcome::Withdrawn => return,
-            Outcome::Blocked(finding) => (Err(finding), 10),
+            Outcome::Blocked(finding) => Err(finding),
             Outcome::Failed { cause, leaves_doubt } => {
                 self.is_certain &= !(leaves_doubt && task == Task::Create);
                 // Its grace runs even if the guest cannot be asked.
                 if task == Task::ShutDown {
                     self.note_shutdown_asked(now);
                 }
-                (Ok(cause), if task == Task::WatchBoot { 300 } else { 30 })
+                Ok(cause)
             }
-            Outcome::Found(addresses) => return self.record_addresses(addresses, now),
+            Outcome::Found(addresses) => {
+                self.addresses.record(addresses, now);
+                return self.succeed(task, now);
+            }
             Outcome::Glimpsed(glimpse) => {
-                self.setbacks.remove(&task);
-                return self.boot.record(glimpse, self.addresses.iter().flatten().any(|found| !found.is_empty()), now);
+                self.boot.record(*glimpse, self.addresses.has_any(), now);
+                return self.succeed(task, now);
             }
-            Outcome::Done => return self.succeed(task, now),
+            Outcome::Done | Outcome::Removed { .. } => return self.succeed(task, now),
         };
         let earlier = self.setbacks.get(&task).filter(|setback| setback.cause.is_ok() == cause.is_ok());
         let attempts = earlier.map_or(0, |setback| setback.attempts) + 1;
+        self.set_back(task, cause, attempts, now);
+    }
+
+    fn set_back(&mut self, task: Task, cause: Result<String, Finding>, attempts: usize, now: Instant) {
+        let longest = match (task, &cause) {
+            (_, Err(_)) => 10,
+            (Task::WatchBoot, _) => 300,
+            _ => 30,
+        };
         self.setbacks
             .insert(task, Setback { attempts, cause, retry_at: now + backoff(SECOND / 2, SECOND * longest, attempts) });
     }
 
     fn succeed(&mut self, task: Task, now: Instant) {
-        self.setbacks.remove(&task);
         match task {
-            Task::Create => self.is_created = true,
+            Task::Create => {
+                self.is_created = true;
+                self.failed_creations = self.host_failures(task);
+            }
             Task::TearDown => self.is_torn_down = true,
+            Task::RemoveMoved => self.has_removed_moved_domain = true,
             Task::Start => {
                 (self.starts, self.last_start, self.stopped_since) = (self.starts + 1, Some(now), None);
                 // No guest has an address yet.
-                (self.next_address_look, self.fruitless_looks) = (Some(now + SECOND * 2), 0);
+                self.addresses.expect_change(Some(now + SECOND * 2));
+                self.least_free.clear();
                 self.shutdown_asked = None;
                 self.boot.resume(now);
             }
@@ -174,33 +212,20 @@ impl Progress {
             }
             Task::ShutDown => self.note_shutdown_asked(now),
             Task::Adopt => self.is_stamped = true,
-            Task::PowerOff | Task::Scrub | Task::WatchBoot | Task::FindAddresses => {}
+            Task::AdoptMoved
+            | Task::DisableAutostart
+            | Task::PowerOff
+            | Task::ForceStop
+            | Task::Scrub
+            | Task::WatchBoot
+            | Task::FindAddresses
+            | Task::RemoveStale => {}
         }
+        self.setbacks.remove(&task);
     }
 
     fn note_shutdown_asked(&mut self, now: Instant) {
         self.shutdown_asked = Some((self.shutdown_asked.map_or(now, |(first, _)| first), now));
-    }
-
-    fn record_addresses(&mut self, found: Vec<Vec<IpAddr>>, now: Instant) {
-        self.setbacks.remove(&Task::FindAddresses);
-        let is_complete = found.iter().all(|addresses| !addresses.is_empty());
-        self.fruitless_looks = if is_complete { 0 } else { self.fruitless_looks + 1 };
-        let is_eager =
-            std::mem::take(&mut self.is_address_news) || (1..=EAGER_ADDRESS_LOOKS).contains(&self.fruitless_looks);
-        self.next_address_look =
-            Some(now + if is_eager { backoff(SECOND, SECOND * 5, self.fruitless_looks) } else { SLOW_ADDRESS_LOOK });
-        // A silent agent is no proof that an address is gone.
-        let known = self.addresses.take().unwrap_or_default();
-        let or_known = |(index, new): (usize, Vec<IpAddr>)| {
-            if new.is_empty() { known.get(index).cloned().unwrap_or_default() } else { new }
-        };
-        self.addresses = Some(found.into_iter().enumerate().map(or_known).collect());
-    }
-
-    /// The guest's agent came or went.
-    pub fn expect_addresses(&mut self) {
-        (self.next_address_look, self.fruitless_looks, self.is_address_news) = (None, 0, true);
     }
 
     /// The host or its pools changed, so what failed may work now.
@@ -261,8 +286,8 @@ impl Progress {
         self.shunned.iter().map(|(name, _)| name.clone()).collect()
     }
 
-    /// Shunning again from time to time forgives the hosts that failed long ago.
-    pub(super) fn shuns(&self, host: &str, now: Instant) -> bool {
-        self.shunned.last().is_some_and(|(name, at)| name == host && now < *at + FORGIVE_AFTER)
+    /// `None` unless `host` is the last that was shunned.
+    pub(super) fn shuns_until(&self, host: &str) -> Option<Instant> {
+        self.shunned.last().filter(|(name, _)| name == host).map(|(_, at)| *at + FORGIVE_AFTER)
     }
 }

@@ -19,7 +19,7 @@ pub(super) fn plan(seen: &Observed<'_>) -> Plan {
     let binding = seen.machine.spec.binding.as_ref();
     let is_unwelcome = seen.mode.is_lost || matches!(seen.mode.mode, HostMode::Draining | HostMode::Maintenance);
     if is_unwelcome && seen.machine.resolved().is_some() {
-        return if seen.progress.running.is_none() { Plan::step(Step::Bury) } else { Plan::default() };
+        return if !seen.progress.jobs.is_changing() { Plan::step(Step::Bury) } else { Plan::default() };
     }
     match (seen.verdict, binding) {
         (Some(Verdict::Granted(granted)), _) if binding == Some(granted) => {
@@ -29,7 +29,7 @@ pub(super) fn plan(seen: &Observed<'_>) -> Plan {
         (Some(Verdict::Granted(granted)), Some(claim)) if claim.resolved.is_none() && claim.uuid == granted.uuid => {
             Plan::step(Step::Bind(granted.clone()))
         }
-        (Some(Verdict::Revoked(uuid)), Some(binding)) if binding.uuid == *uuid && seen.progress.running.is_none() => {
+        (Some(Verdict::Revoked(uuid)), Some(binding)) if binding.uuid == *uuid && !seen.progress.jobs.is_changing() => {
             Plan::step(Step::Bury)
         }
         (Some(Verdict::Refused(finding)), _) => Plan::report((**finding).clone()),
@@ -48,8 +48,13 @@ fn wait_for_host(seen: &Observed<'_>, binding: &Binding) -> Plan {
     }
 }
 
-fn seek_other_host(plan: Plan, seen: &Observed<'_>, binding: &Binding) -> Plan {
-    if seen.progress.shuns(&binding.host, seen.now) { plan } else { Plan { step: Some(Step::Shun), ..plan } }
+fn seek_other_host(mut plan: Plan, seen: &Observed<'_>, binding: &Binding) -> Plan {
+    match seen.progress.shuns_until(&binding.host).filter(|until| *until > seen.now) {
+        // Asking again then forgives the hosts that failed long ago.
+        Some(until) => plan.recheck_by(until),
+        None => plan.step = Some(Step::Shun),
+    }
+    plan
 }
 
 fn build(seen: &Observed<'_>, binding: &Binding, resolved: &Resolved) -> Plan {
@@ -59,7 +64,7 @@ fn build(seen: &Observed<'_>, binding: &Binding, resolved: &Resolved) -> Plan {
     }
     let progress = seen.progress;
     if progress.is_created
-        && progress.running.is_none()
+        && !progress.jobs.is_changing()
         && domain.is_some_and(|(domain, _)| domain.state.power != Power::Off)
     {
         return Plan::step(Step::Commit);
@@ -67,7 +72,7 @@ fn build(seen: &Observed<'_>, binding: &Binding, resolved: &Resolved) -> Plan {
     if seen.claims.any_missing || seen.claims.any_unowned {
         return Plan::step(Step::ClaimAddresses);
     }
-    if let Some(plan) = wait_for_image(seen, inventory, resolved) {
+    if let Some(plan) = wait_for_image(seen, inventory, binding, resolved) {
         return plan;
     }
     if let Some(cause) = &seen.claims.waiting_for {
@@ -81,9 +86,9 @@ fn build(seen: &Observed<'_>, binding: &Binding, resolved: &Resolved) -> Plan {
 }
 
 /// A staged image is not waited for: if it has gone since placement, creating fails and says so.
-fn wait_for_image(seen: &Observed<'_>, inventory: &Inventory, resolved: &Resolved) -> Option<Plan> {
+fn wait_for_image(seen: &Observed<'_>, inventory: &Inventory, binding: &Binding, resolved: &Resolved) -> Option<Plan> {
     let volume = resolved.image.volume_ref();
-    let place_again = || Some(if seen.progress.running.is_none() { Plan::step(Step::Bury) } else { Plan::default() });
+    let place_again = || Some(if !seen.progress.jobs.is_changing() { Plan::step(Step::Bury) } else { Plan::default() });
     match inventory.image(&volume) {
         // Its size was unknown at placement.
         Some(image) if image.size > resolved.root_disk.size => place_again(),
@@ -92,14 +97,18 @@ fn wait_for_image(seen: &Observed<'_>, inventory: &Inventory, resolved: &Resolve
         None if !seen.image_is_offered => place_again(),
         None => {
             let image = &seen.machine.spec.image;
-            let message = match inventory.transfers.get(&volume.name) {
+            let transfer = inventory.transfers.get(&volume.name);
+            let message = match transfer {
                 None | Some(Transfer::Queued) => format!("{image} is queued for download to the host"),
                 Some(Transfer::Running(progress)) => format!("downloading {image}: {progress}"),
-                Some(Transfer::Failed(cause)) => {
+                Some(Transfer::Failed(cause) | Transfer::NoRoom(cause)) => {
                     format!("downloading {image} failed, and will be tried again: {cause}")
                 }
             };
-            Some(Plan::report(Finding::not_ready(Reason::WaitingForImage, message)))
+            let plan = Plan::report(Finding::not_ready(Reason::WaitingForImage, message));
+            // A source that is at fault would fail on every host.
+            let may_work_elsewhere = matches!(transfer, Some(Transfer::NoRoom(_))) || seen.image_is_on_another_host;
+            Some(if may_work_elsewhere { seek_other_host(plan, seen, binding) } else { plan })
         }
     }
 }

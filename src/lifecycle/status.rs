@@ -2,7 +2,8 @@
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Observed, boot, drift, keep};
+use super::phase::is_launching;
+use super::{Observed, boot, drift};
 use crate::api::*;
 use crate::model::Standing;
 
@@ -21,7 +22,7 @@ pub fn status(seen: &Observed<'_>, ready: Option<&Finding>, now: Timestamp) -> L
 
     let Some(claim) = seen.claim().filter(|_| machine.spec.provider_id.is_some()) else { return status };
     let own_domain = seen.domain().filter(|domain| claim.standing(domain) == Standing::Ours);
-    if own_domain.is_some_and(|domain| !keep::is_launching(seen, domain)) {
+    if own_domain.is_some_and(|domain| !is_launching(seen, domain)) {
         status.initialization = Initialization::DONE;
     }
     if status.initialization == Initialization::DONE {
@@ -37,8 +38,9 @@ pub fn status(seen: &Observed<'_>, ready: Option<&Finding>, now: Timestamp) -> L
             .into_iter()
             .for_each(|boot| boot.record(&mut status.conditions, BOOTSTRAPPED, generation, now));
     }
-    let in_service =
-        own_domain.filter(|domain| domain.state.persistent && !domain.is_parked() && !keep::is_launching(seen, domain));
+    let in_service = own_domain
+        .filter(|_| machine.migrated().is_none())
+        .filter(|domain| domain.state.persistent && !domain.is_parked() && !is_launching(seen, domain));
     match in_service.map(|domain| drift::differences(seen, domain)).filter(|differences| !differences.is_empty()) {
         Some(differences) => Finding::holding(Reason::Drifted, differences.join("; ")).record(
             &mut status.conditions,
@@ -55,7 +57,7 @@ pub fn status(seen: &Observed<'_>, ready: Option<&Finding>, now: Timestamp) -> L
 /// From IPAM where an interface has a pool, else as last seen. Until all are known, those reported before stand.
 fn ip_addresses(seen: &Observed<'_>, reported: &[MachineAddress]) -> Vec<String> {
     let of_interface = |index: usize| {
-        let sources = [Some(&seen.claims.addresses), seen.progress.addresses.as_ref()];
+        let sources = [Some(&seen.claims.addresses), seen.progress.addresses.found.as_ref()];
         sources.into_iter().flatten().filter_map(|source| source.get(index)).find(|addresses| !addresses.is_empty())
     };
     let known: Vec<_> = (0..seen.machine.spec.interfaces().len()).map(of_interface).collect();

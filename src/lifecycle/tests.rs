@@ -17,6 +17,7 @@ struct Case {
     verdict: Option<Verdict>,
     link: Option<Link>,
     mode: Mode,
+    elsewhere: Elsewhere,
     claims: Claims,
     has_tombstone: bool,
     progress: Progress,
@@ -40,8 +41,10 @@ impl Case {
             infrastructure: None,
         };
         let mut progress = Progress::default();
-        progress.follow(Some("u"), None);
-        progress.follow(Some("u"), Some(UUID));
+        let unplaced = LibvirtMachine { spec: machine.spec.as_templated(), ..machine.clone() };
+        for each in [&unplaced, &machine] {
+            progress.observe(each, None, HostMode::Active, Instant::now());
+        }
         let verdict = machine.spec.binding.clone().map(|binding| Verdict::Granted(Arc::new(binding)));
         let link = Some(Link::Up(Arc::default()));
         Self {
@@ -50,6 +53,7 @@ impl Case {
             verdict,
             link,
             mode: Mode::default(),
+            elsewhere: Elsewhere::default(),
             claims: Claims::default(),
             has_tombstone: false,
             progress,
@@ -64,7 +68,7 @@ impl Case {
         case.progress.finish(Task::FindAddresses, Outcome::Found(vec![vec![[192, 0, 2, 1].into()]]), case.now);
         let mut reader = crate::guest::ConsoleReader::default();
         reader.read(b"Cloud-init v. 1 finished at noon\n");
-        let glimpse = Glimpse { reader, offset: 1, has_more: false, agent_has_address: None };
+        let glimpse = glimpse_by(reader);
         case.progress.finish(Task::WatchBoot, Outcome::Glimpsed(glimpse), case.now);
         case.verdict = None;
         case
@@ -73,12 +77,31 @@ impl Case {
     fn with_domain(mut self, power: Power, management_cluster: &str) -> Self {
         let owner = Some(Owner::new(Key::new("a", "m"), management_cluster));
         let state = DomainState { power, autostart: power != Power::Paused, persistent: true };
-        let ((name, cause, disks, files, pci_addresses), defined_size @ (cpu, memory)) =
-            (Default::default(), (1, Bytes::gib(1)));
-        let domain = Domain { name, state, cause, owner, cpu, memory, defined_size, disks, files, pci_addresses };
+        let cause = match power {
+            Power::Running => None,
+            Power::Paused => Some(StopCause::Suspended),
+            Power::Off => Some(StopCause::ShutDown),
+        };
+        let defined_size @ (cpu, memory) = (1, Bytes::gib(1));
+        let console_log = Some("/log".to_owned());
+        let domain = Domain { state, cause, owner, cpu, memory, defined_size, console_log, ..Domain::default() };
         self.link =
             Some(Link::Up(Arc::new(Inventory { domains: [(UUID, Arc::new(domain))].into(), ..Inventory::default() })));
-        self.progress.observe(Some(power), self.mode.mode, self.now);
+        self.noticed()
+    }
+
+    fn with_host(mut self, change: impl FnOnce(&mut Inventory)) -> Self {
+        let Some(Link::Up(inventory)) = &mut self.link else { panic!("the host is up") };
+        change(Arc::make_mut(inventory));
+        self.noticed()
+    }
+
+    fn with_changed_domain(self, change: impl FnOnce(&mut Domain)) -> Self {
+        self.with_host(|host| change(Arc::make_mut(host.domains.get_mut(&UUID).unwrap())))
+    }
+
+    fn noticed(mut self) -> Self {
+        self.progress.observe(&self.machine, self.link.as_ref().and_then(Link::inventory), self.mode.mode, self.now);
         self
     }
 
@@ -103,7 +126,7 @@ impl Case {
     }
 
     fn observe<T>(&self, read: impl FnOnce(&Observed<'_>) -> T) -> T {
-        let Self { machine, family, verdict, link, mode, claims, has_tombstone, progress, now } = self;
+        let Self { machine, family, verdict, link, mode, elsewhere, claims, has_tombstone, progress, now } = self;
         let (verdict, link, has_tombstone, now) = (verdict.as_ref(), link.as_ref(), *has_tombstone, *now);
         read(&Observed {
             machine,
@@ -112,7 +135,9 @@ impl Case {
             link,
             mode: *mode,
             claims,
+            elsewhere,
             image_is_offered: true,
+            image_is_on_another_host: false,
             has_tombstone,
             progress,
             management_cluster: "here",
@@ -127,6 +152,10 @@ impl Case {
     fn outcome(&self) -> (Option<Step>, Option<Reason>) {
         (self.step(), self.observe(plan).ready.map(|ready| ready.reason))
     }
+}
+
+fn glimpse_by(reader: crate::guest::ConsoleReader) -> Box<Glimpse> {
+    Box::new(Glimpse { reader, position: LogPosition::default(), length: 1, has_more: false, agent_has_address: None })
 }
 
 fn failed(leaves_doubt: bool) -> Outcome {
@@ -177,7 +206,7 @@ fn repeated_failures_back_off_and_then_ask_for_another_host() {
 #[test]
 fn a_job_that_does_not_end_is_told_of_and_not_doubled() {
     let mut case = Case::placed();
-    case.progress.running = Some(case.now);
+    case.progress.jobs.queue(Task::Create, case.now);
     let began = case.now;
     assert_eq!(case.observe(plan), Plan { recheck: Some(began + FLEETING), ..Plan::default() });
     let case = case.later(1);
@@ -266,7 +295,7 @@ fn a_guest_that_did_not_boot_is_not_asked_for_addresses_until_its_node_joins() {
     let mut case = Case::running();
     let mut reader = crate::guest::ConsoleReader::default();
     reader.read(b"No bootable device.\n");
-    let glimpse = Glimpse { reader, offset: 1, has_more: false, agent_has_address: None };
+    let glimpse = glimpse_by(reader);
     case = case.after(Task::WatchBoot, Outcome::Glimpsed(glimpse)).later(3600);
     case.machine.status = Some(case.observe(|seen| status(seen, plan(seen).ready.as_ref(), Timestamp::MAX)));
     assert_eq!((case.step(), case.observe(plan).recheck), (None, None));
@@ -276,4 +305,88 @@ fn a_guest_that_did_not_boot_is_not_asked_for_addresses_until_its_node_joins() {
     let domain = Arc::make_mut(Arc::make_mut(inventory).domains.get_mut(&UUID).unwrap());
     domain.owner.as_mut().unwrap().scrubbed = true;
     assert_eq!(case.step(), Some(Step::Run(Task::FindAddresses)));
+}
+
+#[test]
+fn a_qemu_that_dies_after_each_start_is_a_failure() {
+    let mut case = Case::placed();
+    for attempts in 1..=3 {
+        case = case.later(60).after(Task::Create, Outcome::Done).with_domain(Power::Off, "here");
+        let plan = case.observe(plan);
+        assert!(plan.ready.unwrap().message.contains(&format!("({attempts} attempt")));
+        assert_eq!(plan.step, (attempts == 3).then_some(Step::Shun));
+    }
+}
+
+#[test]
+fn a_wait_for_another_host_has_an_end() {
+    let mut case = Case::placed().host_down().later(60);
+    assert_eq!(case.step(), Some(Step::Shun));
+    case.progress.shun("h", case.now);
+    case.now = case.observe(plan).recheck.unwrap();
+    assert_eq!(case.step(), Some(Step::Shun));
+}
+
+#[test]
+fn a_machine_leaves_a_host_whose_pool_cannot_hold_its_image() {
+    let copy = copy_name("here", "content");
+    for (transfer, step) in
+        [(Transfer::NoRoom("full".into()), Some(Step::Shun)), (Transfer::Failed("404".into()), None)]
+    {
+        let mut case = Case::placed().with_host(|host| drop(host.transfers.insert(copy.clone(), transfer)));
+        let binding = case.machine.spec.binding.as_mut().unwrap();
+        binding.resolved.as_mut().unwrap().image.volume = copy.clone();
+        case.verdict = Some(Verdict::Granted(Arc::new(binding.clone())));
+        assert_eq!(case.outcome(), (step, Some(Reason::WaitingForImage)));
+    }
+}
+
+#[test]
+fn a_stopped_machine_that_is_only_reported_stays_off_when_its_status_is_lost() {
+    let mut case = Case::running().with_domain(Power::Off, "here").with_changed_domain(|it| it.state.autostart = false);
+    case.machine.spec.drift_policy = Some(DriftPolicy::Report);
+    case.machine.status = None;
+    case.family.owner = from_value(json!({"spec": {"providerID": case.machine.spec.provider_id}})).unwrap();
+    assert_eq!(case.later(60).outcome(), (None, Some(Reason::DomainNotRunning)));
+}
+
+#[test]
+fn a_look_delays_no_change_and_cutting_the_power_overtakes_one_that_hangs() {
+    let mut case = Case::running().deleting();
+    case.progress.jobs.queue(Task::FindAddresses, case.now);
+    assert_eq!(case.step(), Some(Step::Run(Task::TearDown)));
+    case.progress.jobs.queue(Task::ShutDown, case.now);
+    case = case.later(3600);
+    assert_eq!(case.step(), None, "a job that is only queued does not hang");
+    case.progress.jobs.begin(Task::ShutDown, case.now);
+    case = case.later(20);
+    assert_eq!(case.step(), Some(Step::Run(Task::ForceStop)));
+
+    case.machine.metadata.deletion_timestamp = None;
+    case.family.owner = None;
+    case.mode = Mode { mode: HostMode::Maintenance, is_lost: false, shutdown_grace: Duration::from_secs(20) };
+    case = case.noticed();
+    assert_eq!(case.step(), None);
+    assert_eq!(case.later(20).step(), Some(Step::Run(Task::PowerOff)));
+}
+
+#[test]
+fn a_guest_on_a_full_pool_is_resumed_only_when_it_can_write() {
+    let with_free_space = |case: Case, mib| {
+        let mut pool = Pool { capacity: Bytes::gib(100), available: Bytes::mib(mib), ..Pool::default() };
+        pool.withhold_root_reserve();
+        case.with_host(|host| drop(host.pools.insert("p".into(), Some(pool)))).later(60)
+    };
+    let paused = || {
+        Case::running()
+            .with_domain(Power::Paused, "here")
+            .with_changed_domain(|it| it.cause = Some(StopCause::DiskError))
+    };
+    // ext4 is full with 5% left, and XFS with nothing.
+    for full_at in [5120, 0] {
+        let case = with_free_space(paused(), full_at);
+        assert_eq!(case.step(), None);
+        assert!(case.observe(plan).ready.unwrap().message.contains("pool p is full"));
+        assert_eq!(with_free_space(case, full_at + 100).step(), Some(Step::Run(Task::Start)));
+    }
 }

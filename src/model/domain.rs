@@ -5,7 +5,9 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, Owner, VmId};
+use uuid::Uuid;
+
+use super::{Bytes, Owner, StopCause, VmId, file_name};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -43,15 +45,17 @@ pub enum Virtualization {
     Emulated,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Power {
     Running,
+    /// QEMU exists, and the guest does not run.
     Paused,
+    #[default]
     Off,
 }
 
 /// What libvirt says of a domain without reading its definition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct DomainState {
     pub power: Power,
     pub autostart: bool,
@@ -59,29 +63,72 @@ pub struct DomainState {
     pub persistent: bool,
 }
 
-pub const DISK_ERROR: &str = "a disk error, most often a full pool";
-
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Domain {
     pub name: String,
     pub state: DomainState,
-    /// Why it is paused or off, in words.
-    pub cause: Option<&'static str>,
+    /// Why it is paused or off.
+    pub cause: Option<StopCause>,
     pub owner: Option<Owner>,
     pub cpu: u64,
     pub memory: Bytes,
     /// The vCPUs and memory of its next start. Read only for a machine's domain.
     pub defined_size: (u64, Bytes),
     pub disks: Vec<DiskUse>,
-    /// The files that its disks are, or are backed by.
+    /// The files that it reads: its disks, what they are backed by, and its Ignition file.
     pub files: Vec<String>,
+    /// Those of `files` that may have a backing file which is not known.
+    pub open_ends: Vec<String>,
+    pub console_log: Option<String>,
     pub pci_addresses: Vec<String>,
+    /// The networks that were stopped while it ran on them. Read only for a machine's domain.
+    pub unplugged_from: Vec<String>,
+    pub unreadable: Option<Box<Unreadable>>,
+}
+
+/// libvirt would not give a domain's definition, so only a part of it is known.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unreadable {
+    pub cause: String,
+    pub has_size: bool,
+    pub has_files: bool,
 }
 
 impl Domain {
+    /// A clone has its original's metadata under another UUID, which neither its name nor any of its files has.
+    pub fn drop_copied_stamp(&mut self, uuid: Uuid) {
+        let has_files = self.unreadable.as_ref().is_none_or(|unreadable| unreadable.has_files);
+        let Some(owner) = self.owner.as_ref().filter(|_| has_files) else { return };
+        let vm = VmId { uuid, machine: owner.machine.clone() };
+        let prefix = vm.volume_prefix();
+        if self.name != vm.domain_name() && !self.files.iter().any(|path| file_name(path).starts_with(&prefix)) {
+            self.owner = None;
+        }
+    }
+
+    /// Fills in what an unreadable domain lacks from its last reading.
+    pub fn complete_from(&mut self, earlier: &Self) {
+        let Some(unreadable) = &mut self.unreadable else { return };
+        if !unreadable.has_size {
+            self.cpu = earlier.cpu;
+            self.memory = earlier.memory;
+            unreadable.has_size = earlier.unreadable.as_ref().is_none_or(|earlier| earlier.has_size);
+        }
+        self.defined_size = earlier.defined_size;
+        self.disks.clone_from(&earlier.disks);
+        self.console_log.clone_from(&earlier.console_log);
+        self.pci_addresses.clone_from(&earlier.pci_addresses);
+        self.unplugged_from.clone_from(&earlier.unplugged_from);
+    }
+
     /// Stopped domains take no room unless the next boot of the host starts them.
     pub fn takes_room(&self) -> bool {
         self.state.power != Power::Off || self.state.autostart
+    }
+
+    /// It is off for no known cause, so it may have been migrated away.
+    pub fn stopped_unexplained(&self) -> bool {
+        self.cause == Some(StopCause::Unknown) && !self.is_parked()
     }
 
     pub fn is_parked(&self) -> bool {
@@ -121,7 +168,6 @@ pub struct Nic {
     pub mac: String,
     pub attachment: Attachment,
     pub vlan: Option<u16>,
-    pub mtu: Option<u16>,
 }
 
 /// A machine's virtual hardware, less its disks.
@@ -150,6 +196,8 @@ pub struct Disk {
     pub serial: Option<String>,
     /// The disk's own file, then its backing chain.
     pub chain: Vec<DiskFile>,
+    /// The last file is in no pool, so libvirt has to find out whether the chain goes on.
+    pub is_open_ended: bool,
 }
 
 /// All that goes into a domain's definition.
@@ -162,7 +210,7 @@ pub struct DomainSpec {
     pub disks: Vec<Disk>,
     pub seed_path: String,
     pub ignition_path: Option<String>,
-    pub console_path: String,
+    pub console_path: Option<String>,
 }
 
 impl DomainSpec {

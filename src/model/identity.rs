@@ -131,7 +131,14 @@ impl VmId {
             VolumeRole::Seed => format!("{prefix}seed.iso"),
             VolumeRole::Ignition => format!("{prefix}ignition.json"),
             VolumeRole::Console => format!("{prefix}console.log"),
+            VolumeRole::OlderConsole(number) => format!("{prefix}console.log.{number}"),
         }
+    }
+
+    /// The console's log, and then its older parts from the newest to the oldest.
+    pub fn console_log_names(&self) -> Vec<String> {
+        let older = (0..OLDER_CONSOLE_LOGS).map(VolumeRole::OlderConsole);
+        std::iter::once(VolumeRole::Console).chain(older).map(|role| self.volume_name(role)).collect()
     }
 
     /// 40 free bits: libvirt's usual 24 collide at a few thousand machines.
@@ -143,18 +150,53 @@ impl VmId {
 
 /// The UUID of the VM that a volume is named for.
 pub fn volume_owner(volume: &str) -> Option<Uuid> {
-    let (uuid, rest) = volume.strip_prefix("capi-")?.split_at_checked(36)?;
-    let (hash, _) = rest.strip_prefix('-')?.split_once('-')?;
-    uuid.parse().ok().filter(|_| hash.len() == 16 && hash.bytes().all(|byte| byte.is_ascii_hexdigit()))
+    parse_volume_name(volume).map(|(uuid, _)| uuid)
 }
 
-#[derive(Clone, Copy, Debug)]
+/// `None` for a name that only begins like ours, as a backup's or a clone's does.
+pub fn parse_volume_name(volume: &str) -> Option<(Uuid, VolumeRole<'_>)> {
+    let (uuid, rest) = volume.strip_prefix("capi-")?.split_at_checked(36)?;
+    let (hash, ending) = rest.strip_prefix('-')?.split_once('-')?;
+    if hash.len() != 16 || !hash.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        return None;
+    }
+    let role = match ending {
+        "root.qcow2" => VolumeRole::Root,
+        "seed.iso" => VolumeRole::Seed,
+        "ignition.json" => VolumeRole::Ignition,
+        "console.log" => VolumeRole::Console,
+        _ => match ending.strip_prefix("console.log.") {
+            Some(number) => VolumeRole::OlderConsole(number.parse().ok()?),
+            None => {
+                VolumeRole::Data(ending.strip_prefix("data-")?.strip_suffix(".qcow2").filter(|it| !it.contains('.'))?)
+            }
+        },
+    };
+    Some((uuid.parse().ok()?, role))
+}
+
+/// How many older parts of a log virtlogd keeps, unless it is told otherwise.
+const OLDER_CONSOLE_LOGS: u8 = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum VolumeRole<'a> {
     Root,
     Data(&'a str),
     Seed,
     Ignition,
     Console,
+    /// virtlogd renames a log that has reached 2 MiB. Number 0 is the newest.
+    OlderConsole(u8),
+}
+
+/// The last part of a path on a host.
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// All but the last part of a path on a host.
+pub fn folder_of(path: &str) -> &str {
+    path.rsplit_once('/').map_or("", |(folder, _)| folder)
 }
 
 pub fn hex(bytes: &[u8]) -> String {
@@ -204,6 +246,9 @@ mod tests {
         );
         assert_eq!(volume_owner(&id.volume_name(VolumeRole::Seed)), Some(id.uuid));
         assert_eq!(volume_owner(&format!("capi-{}-backup-of-root.qcow2", id.uuid)), None);
+        for ending in ["root.qcow2.bak", "root-clone.qcow2", "data-etcd.old.qcow2", "console.log.gz"] {
+            assert_eq!(volume_owner(&format!("{}{ending}", id.volume_prefix())), None);
+        }
         assert_eq!(id.mac("eth0"), "52:57:84:c9:f4:80");
     }
 

@@ -17,6 +17,9 @@ pub struct Image {
     pub size: Bytes,
 }
 
+/// A full pool pauses every guest on it, so a download stops this far short of that.
+pub const DOWNLOAD_HEADROOM: Bytes = Bytes::mib(64);
+
 const COPY_PREFIX: &str = "capi-image-";
 const MARKER: &str = ".whole.";
 
@@ -66,6 +69,8 @@ pub enum Transfer {
     /// In coarse steps, since each change is a status write for every waiting machine.
     Running(String),
     Failed(String),
+    /// It failed because the pool is too full, so another host may do.
+    NoRoom(String),
 }
 
 #[cfg(test)]

@@ -32,11 +32,13 @@ impl Link {
 pub struct LinkProblem {
     pub kind: LinkProblemKind,
     pub message: String,
+    /// Nothing came back. Only this counts towards `lostAfterSeconds`.
+    pub is_silence: bool,
 }
 
 impl LinkProblem {
     pub fn new(kind: LinkProblemKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), is_silence: kind == LinkProblemKind::Unreachable }
     }
 }
 
@@ -61,6 +63,7 @@ pub struct HostFacts {
     /// The part of `memory` that is set aside as huge pages, which our guests cannot use.
     pub huge_pages: Bytes,
     pub guests: BTreeSet<(Virtualization, Architecture)>,
+    pub qemu_is_root: bool,
 }
 
 impl HostFacts {
@@ -78,13 +81,46 @@ pub struct Inventory {
     pub pools: BTreeMap<String, Option<Pool>>,
     /// As `pools`.
     pub images: BTreeMap<VolumeRef, Option<Image>>,
-    /// For each active pool that has been checked: another host that has the same files, if any.
-    pub sharing: BTreeMap<String, Option<String>>,
+    /// For each pool that libvirt refused to read or to list: its words.
+    pub unreadable_pools: BTreeMap<String, String>,
+    /// For each active pool that has been checked.
+    pub sharing: BTreeMap<String, Sharing>,
+    /// For each pool that is on the same file system as another of this host: the first of them by name.
+    pub file_systems: BTreeMap<String, String>,
     pub networks: BTreeMap<String, Network>,
+    /// libvirt's words, if it refused to list them.
+    pub unreadable_networks: Option<String>,
     /// The VMs that volumes in those pools are named for.
     pub volume_owners: BTreeSet<Uuid>,
     /// By the name of the copy.
     pub transfers: BTreeMap<String, Transfer>,
+    /// By the name of the copy: the room that it takes.
+    pub copy_lengths: BTreeMap<String, Bytes>,
+    /// Domains whose last event was that they were migrated away. One that was undefined leaves no other sign.
+    pub departed: BTreeSet<Uuid>,
+    /// Why the pool of the console logs cannot be made or started.
+    pub log_pool_failure: Option<String>,
+    pub failures: Option<Failures>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Sharing {
+    Alone,
+    /// Another host has the same files.
+    Shared,
+    /// The check failed, for this cause, and is being tried again.
+    Unchecked(String),
+}
+
+/// The creations that have failed on a host since one last succeeded.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failures {
+    pub count: usize,
+    pub first_machine: Uuid,
+    /// One machine may ask for the impossible. Several point at the host.
+    pub are_of_several_machines: bool,
+    pub last_cause: String,
+    pub last_at: Instant,
 }
 
 impl Inventory {
@@ -94,6 +130,16 @@ impl Inventory {
 
     pub fn image(&self, volume: &VolumeRef) -> Option<&Image> {
         self.images.get(volume)?.as_ref()
+    }
+
+    /// Whether a disk in one of these pools takes room from the other.
+    pub fn share_a_file_system(&self, pool: &str, other: &str) -> bool {
+        pool == other || self.file_systems.get(pool).is_some_and(|first| self.file_systems.get(other) == Some(first))
+    }
+
+    /// The host's failures, once there are too many to be chance.
+    pub fn keeps_failing(&self) -> Option<&Failures> {
+        self.failures.as_ref().filter(|failures| failures.count >= 3)
     }
 }
 
@@ -106,7 +152,26 @@ pub struct Pool {
     pub active: bool,
     pub autostart: bool,
     pub capacity: Bytes,
+    /// What QEMU can write.
     pub available: Bytes,
+    /// Free space beyond that, which the file system may be keeping for root.
+    pub withheld: Bytes,
+}
+
+impl Pool {
+    /// libvirt counts as free what ext4 keeps back: 5% of the device for root, and up to 16 MiB for itself.
+    /// It does not name the file system, so every pool is taken to do the same.
+    pub fn withhold_root_reserve(&mut self) {
+        // The capacity lacks ext4's own tables, so 5% of the device is a little more of it.
+        let reserve = Bytes(self.capacity.0 / 1000 * 55) + Bytes(self.capacity.0 / 50).min(Bytes::mib(16));
+        self.withheld = reserve.min(self.available);
+        self.available = self.available - self.withheld;
+    }
+
+    /// All of the free space, as libvirt reports it.
+    pub fn free(&self) -> Bytes {
+        self.available + self.withheld
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -139,7 +139,13 @@ impl<'a> Search<'a> {
         (views.len()..self.hosts.len()).for_each(|_| obstacles.add(Obstacle::OtherHost));
         let rank = |(index, view): (usize, &&HostView)| {
             let (is_shunned, free) = (self.shunned.iter().any(|name| name == view.name()), view.free());
-            Reverse((is_shunned, view.rivals_of(self.demand), Reverse((view.room_in(free, size), free.1)), index))
+            Reverse((
+                is_shunned,
+                view.keeps_failing(),
+                view.rivals_of(self.demand),
+                Reverse((view.room_in(free, size), free.1)),
+                index,
+            ))
         };
         let mut ranked: BinaryHeap<_> = views.iter().enumerate().map(rank).collect();
         while let Some(view) = ranked.pop().and_then(|Reverse((.., index))| views.get(index)) {

@@ -5,7 +5,9 @@ use std::fmt;
 use super::image::WantedImage;
 use super::{Demand, HostView};
 use crate::api::{AntiAffinity, HostMode, HostNetwork, LibvirtInstanceTypeSpec, Object, selects};
-use crate::model::{Architecture, Bytes, Inventory, Link, NetworkKind, Virtualization, VolumeRef};
+use crate::model::{
+    Architecture, Bytes, DOWNLOAD_HEADROOM, Inventory, Link, NetworkKind, Sharing, Virtualization, VolumeRef,
+};
 
 /// A seed and a few qcow2 headers must fit, or the guest is paused at its first write.
 pub const LEAST_FREE_SPACE: Bytes = Bytes::mib(16);
@@ -34,6 +36,8 @@ pub enum Obstacle<'a> {
     Missing(&'static str, &'a str),
     Forbidden(&'static str, &'a str),
     Inactive(&'static str, &'a str),
+    Unreadable(&'static str, &'a str),
+    UncheckedPool(&'a str),
     UntestedPool(&'a str, &'a str),
     SharedPool(&'a str),
     NoVlans(&'a str),
@@ -75,6 +79,8 @@ impl fmt::Display for Obstacle<'_> {
             Self::Missing(kind, name) => write!(f, "without {kind} {name}"),
             Self::Forbidden(kind, name) => write!(f, "with {kind} {name} closed to this namespace"),
             Self::Inactive(kind, name) => write!(f, "with {kind} {name} inactive"),
+            Self::Unreadable(kind, name) => write!(f, "with {kind} {name} unreadable"),
+            Self::UncheckedPool(name) => write!(f, "with pool {name} not yet checked for being shared"),
             Self::UntestedPool(name, kind) => {
                 write!(f, "with pool {name} of type {kind} (only dir pools are supported)")
             }
@@ -102,16 +108,23 @@ fn require(holds: bool, otherwise: Obstacle<'_>) -> Filtered<'_> {
 
 /// What keeps us from writing to the pool that libvirt calls `pool` and tenants call `alias`.
 pub fn pool_obstacle<'a>(inventory: &'a Inventory, alias: &'a str, pool: &str) -> Filtered<'a> {
+    require(!inventory.unreadable_pools.contains_key(pool), Obstacle::Unreadable("pool", alias))?;
     let facts = inventory.pools.get(pool).ok_or(Obstacle::Loading)?.as_ref().ok_or(Obstacle::Missing("pool", alias))?;
     require(facts.kind == "dir", Obstacle::UntestedPool(alias, &facts.kind))?;
     require(facts.active, Obstacle::Inactive("pool", alias))?;
-    require(inventory.sharing.get(pool).ok_or(Obstacle::Loading)?.is_none(), Obstacle::SharedPool(alias))
+    match inventory.sharing.get(pool) {
+        None => Err(Obstacle::Loading),
+        Some(Sharing::Unchecked(_)) => Err(Obstacle::UncheckedPool(alias)),
+        Some(Sharing::Shared) => Err(Obstacle::SharedPool(alias)),
+        Some(Sharing::Alone) => Ok(()),
+    }
 }
 
 /// libvirt cannot say whether a plain bridge exists; a missing one shows when a domain starts.
 pub fn network_obstacle<'a>(inventory: &Inventory, network: &'a HostNetwork) -> Filtered<'a> {
     let mut kind = NetworkKind::HostBridge;
     if let Some(name) = &network.network {
+        require(inventory.unreadable_networks.is_none(), Obstacle::Unreadable("network", &network.name))?;
         let facts = inventory.networks.get(name).ok_or(Obstacle::Missing("network", &network.name))?;
         require(facts.active, Obstacle::Inactive("network", &network.name))?;
         kind = facts.kind;
@@ -128,6 +141,8 @@ pub(super) struct Eligible<'a> {
     pub image: &'a VolumeRef,
     /// `None` until the image has been downloaded to some host.
     pub image_size: Option<Bytes>,
+    /// The room that the image has yet to take in its pool, as far as that is known.
+    download: Bytes,
 }
 
 pub(super) fn eligible<'a>(
@@ -167,6 +182,8 @@ pub(super) fn eligible<'a>(
 
     let source = image.spec.source_in(host.zone());
     let pool = source.pool_on(host).map_err(|alias| Obstacle::Missing("pool", alias))?;
+    let alias = host.pools().iter().find(|each| each.pool == pool).map_or(pool, |each| &each.name);
+    require(!inventory.unreadable_pools.contains_key(pool), Obstacle::Unreadable("pool", alias))?;
     let (volume, present) = inventory.images.get_key_value(&image.volume(source, pool)).ok_or(Obstacle::Loading)?;
     match (present, &source.volume, host.pools().first()) {
         (Some(found), ..) => {
@@ -179,7 +196,8 @@ pub(super) fn eligible<'a>(
     let must_be_alone = spec.placement.anti_affinity == Some(AntiAffinity::Required);
     require(!must_be_alone || view.rivals_of(demand) == 0, Obstacle::AntiAffinity)?;
     let image_size = present.as_ref().map(|found| found.size).or_else(|| image.size_elsewhere(&volume.name));
-    Ok(Eligible { view, inventory, image: volume, image_size })
+    let download = if present.is_some() { Bytes(0) } else { image.length_elsewhere(&volume.name).unwrap_or_default() };
+    Ok(Eligible { view, inventory, image: volume, image_size, download })
 }
 
 impl<'a> Eligible<'a> {
@@ -205,19 +223,26 @@ impl<'a> Eligible<'a> {
         let data_disks = spec.data_disks.iter().map(|disk| (disk.pool(), disk.size.rounded_up_to_mib()));
         let disks = std::iter::once((spec.root_disk.pool(), root_size)).chain(data_disks);
         let disks = disks.filter_map(|(alias, size)| Some((view.host.spec.pool(alias)?, size)));
+        let share = |pool: &str, other: &str| self.inventory.share_a_file_system(pool, other);
         for (pool, _) in disks.clone() {
-            // Two names may lead to one pool.
-            let needed: Bytes = disks.clone().filter(|(other, _)| other.pool == pool.pool).map(|(_, size)| size).sum();
+            let needed: Bytes =
+                disks.clone().filter(|(other, _)| share(&other.pool, &pool.pool)).map(|(_, size)| size).sum();
             let facts = self.inventory.pool(&pool.pool).ok_or(Obstacle::Loading)?;
             require(
-                view.usage.in_pool(&pool.pool) + needed <= pool.allocatable(facts.capacity),
+                view.usage.on_file_system_of(&pool.pool, self.inventory) + needed <= pool.allocatable(facts.capacity),
                 Obstacle::ShortOfStorage(&pool.name),
             )?;
             // Files that no running domain owns are in no sum, so the real free space must cover the new disks too.
+            let available =
+                facts.available - if share(&self.image.pool, &pool.pool) { self.download } else { Bytes(0) };
             require(
-                facts.available >= LEAST_FREE_SPACE && needed <= pool.allocatable(facts.available),
+                available >= LEAST_FREE_SPACE && needed <= pool.allocatable(available),
                 Obstacle::PoolFull(&pool.name),
             )?;
+        }
+        if let Some(pool) = view.host.spec.pools().first().filter(|_| self.download > Bytes(0)) {
+            let facts = self.inventory.pool(&self.image.pool).ok_or(Obstacle::Loading)?;
+            require(facts.available >= self.download + DOWNLOAD_HEADROOM, Obstacle::PoolFull(&pool.name))?;
         }
         Ok(())
     }

@@ -13,11 +13,12 @@ pub(super) struct WantedImage<'a> {
     hosts: &'a BTreeMap<String, HostView>,
     names: Vec<(&'a ImageSource, String)>,
     sizes: BTreeMap<&'a str, Option<Bytes>>,
+    lengths: BTreeMap<&'a str, Option<Bytes>>,
 }
 
 impl<'a> WantedImage<'a> {
     pub fn new(spec: &'a LibvirtImageSpec, management_cluster: &'a str, hosts: &'a BTreeMap<String, HostView>) -> Self {
-        Self { spec, management_cluster, hosts, names: Vec::new(), sizes: BTreeMap::new() }
+        Self { spec, management_cluster, hosts, names: Vec::new(), sizes: BTreeMap::new(), lengths: BTreeMap::new() }
     }
 
     pub fn volume(&mut self, source: &'a ImageSource, pool: &str) -> VolumeRef {
@@ -28,6 +29,13 @@ impl<'a> WantedImage<'a> {
             name
         });
         VolumeRef { pool: pool.to_owned(), name }
+    }
+
+    /// The room that the copy takes on a host that has it.
+    pub fn length_elsewhere(&mut self, copy: &'a str) -> Option<Bytes> {
+        *self.lengths.entry(copy).or_insert_with(|| {
+            self.hosts.values().find_map(|view| view.link.inventory()?.copy_lengths.get(copy).copied())
+        })
     }
 
     /// A copy has the same name and size on every host, so one download tells the size for all.

@@ -26,7 +26,14 @@ impl HostView {
         Some((self.host.spec.allocatable_cpu(facts.cpu), self.host.spec.allocatable_memory(facts.memory)))
     }
 
+    pub(super) fn keeps_failing(&self) -> bool {
+        self.link.inventory().is_some_and(|inventory| inventory.keeps_failing().is_some())
+    }
+
     pub(super) fn free(&self) -> (u64, Bytes) {
+        if self.usage.has_domain_of_unknown_size {
+            return (0, Bytes(0));
+        }
         let (cpu, memory) = self.allocatable().unwrap_or_default();
         (cpu.saturating_sub(self.usage.cpu), memory - self.usage.memory)
     }

@@ -22,6 +22,7 @@ fn inventory(name: &str, memory_gib: u64) -> Inventory {
         autostart: true,
         capacity: Bytes::gib(1000),
         available: Bytes::gib(1000),
+        withheld: Bytes(0),
     };
     let golden = VolumeRef { pool: "default".into(), name: "golden".into() };
     Inventory {
@@ -32,9 +33,10 @@ fn inventory(name: &str, memory_gib: u64) -> Inventory {
             memory: Bytes::gib(memory_gib + 1),
             huge_pages: Bytes(0),
             guests,
+            qemu_is_root: false,
         },
         pools: [("default".into(), Some(pool))].into(),
-        sharing: [("default".into(), None)].into(),
+        sharing: [("default".into(), Sharing::Alone)].into(),
         images: [(golden, Some(Image { format: "qcow2".into(), size: Bytes::gib(2) }))].into(),
         networks: [("default".into(), Network { active: true, ..Network::default() })].into(),
         ..Inventory::default()
@@ -43,18 +45,13 @@ fn inventory(name: &str, memory_gib: u64) -> Inventory {
 
 fn foreign_domain(memory_gib: u64, power: Power, autostart: bool) -> Arc<Domain> {
     let state = DomainState { power, autostart, persistent: true };
-    let (disks, files, pci_addresses) = Default::default();
     Arc::new(Domain {
         name: "theirs".into(),
         state,
-        cause: None,
-        owner: None,
         cpu: 1,
         memory: Bytes::gib(memory_gib),
         defined_size: (1, Bytes::gib(memory_gib)),
-        disks,
-        files,
-        pci_addresses,
+        ..Domain::default()
     })
 }
 

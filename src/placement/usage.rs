@@ -14,6 +14,7 @@ pub struct Usage {
     /// By libvirt's name for the pool. Thin disks count at their full size.
     pub storage: BTreeMap<String, Bytes>,
     pub pci_addresses: BTreeSet<String>,
+    pub(super) has_domain_of_unknown_size: bool,
     pub(super) peers: Vec<Peer>,
     /// By namespace: what its domains take beyond their bindings, or with none.
     pub(super) unbound: BTreeMap<String, Tally>,
@@ -80,6 +81,7 @@ impl Usage {
         for (_, domain) in domains.filter(|(uuid, _)| !counted.contains(uuid)) {
             if domain.takes_room() {
                 usage.add_domain(domain, None);
+                usage.add_what_is_unknown_of(domain, host);
             }
             // A tenant can remove a finalizer, and so a machine without its domain.
             if let Some(owner) = domain.owner.as_ref().filter(|it| it.management_cluster == rights.management_cluster) {
@@ -106,15 +108,25 @@ impl Usage {
         self.pci_addresses.extend(domain.pci_addresses.iter().cloned());
     }
 
+    /// A domain that cannot be read may hold any device. One whose size is unknown too may take all that is left.
+    fn add_what_is_unknown_of(&mut self, domain: &Domain, host: &LibvirtHostSpec) {
+        let Some(unreadable) = &domain.unreadable else { return };
+        let addresses = host.devices.iter().flat_map(|device| &device.units).flat_map(|unit| &unit.pci_addresses);
+        self.pci_addresses.extend(addresses.map(|address| address.to_lowercase()));
+        self.has_domain_of_unknown_size |= !unreadable.has_size;
+    }
+
     fn charge(&mut self, namespace: &str, host: &LibvirtHostSpec, domain: &Domain, bound: Option<&Resolved>) {
-        let (cpu, memory, disks) = excess(domain, bound);
+        let (cpu, memory, _) = excess(domain, bound);
         let beyond_binding = |device: &HostDevice| {
             let attached = |unit: &&DeviceUnit| domain.pci_addresses.iter().any(|address| unit.has(address));
             let listed = bound.iter().flat_map(|bound| &bound.devices).filter(|each| each.name == device.name);
             device.units.iter().filter(attached).count().saturating_sub(listed.count())
         };
         let devices = host.devices.iter().map(|device| (&device.name, beyond_binding(device)));
-        let storage = disks.map(|(_, size)| size).sum();
+        // Not by pool, since a pool that was renamed would count twice.
+        let real: Bytes = domain.disks.iter().map(|disk| disk.size).sum();
+        let storage = real - bound.into_iter().flat_map(Resolved::disks).map(|disk| disk.size).sum();
         let more = Tally::of(bound.is_none().into(), cpu, memory, storage, devices);
         if more != Tally::default() {
             *self.unbound.entry(namespace.to_owned()).or_default() += &more;
@@ -123,6 +135,11 @@ impl Usage {
 
     pub fn in_pool(&self, pool: &str) -> Bytes {
         self.storage.get(pool).copied().unwrap_or_default()
+    }
+
+    /// What is promised in `pool`, and in the host's other pools on the same file system.
+    pub fn on_file_system_of(&self, pool: &str, inventory: &Inventory) -> Bytes {
+        self.storage.iter().filter(|(other, _)| inventory.share_a_file_system(pool, other)).map(|(_, size)| *size).sum()
     }
 
     pub fn free_units<'a>(&self, device: &'a HostDevice) -> impl Iterator<Item = &'a DeviceUnit> {

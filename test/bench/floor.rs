@@ -27,7 +27,7 @@ impl Parts {
         let path = |role| format!("{POOL_FOLDER}/{}", id.volume_name(role));
         let qcow2 = |path| DiskFile { path, format: "qcow2".into() };
         let golden = qcow2(format!("{POOL_FOLDER}/empty.qcow2"));
-        let nic = Nic { mac: id.mac("eth0"), attachment: Attachment::Bridge("br0".into()), vlan: None, mtu: None };
+        let nic = Nic { mac: id.mac("eth0"), attachment: Attachment::Bridge("br0".into()), vlan: None };
         let (zone, host, instance_type, control_plane_endpoint_host, kubernetes_version) = Default::default();
         let hostname = id.hostname();
         let meta_data = MetaData {
@@ -55,10 +55,14 @@ impl Parts {
                 nics: vec![nic],
                 pci_addresses: Vec::new(),
             },
-            disks: vec![Disk { serial: None, chain: vec![qcow2(path(VolumeRole::Root)), golden.clone()] }],
+            disks: vec![Disk {
+                serial: None,
+                chain: vec![qcow2(path(VolumeRole::Root)), golden.clone()],
+                is_open_ended: false,
+            }],
             seed_path: path(VolumeRole::Seed),
             ignition_path: None,
-            console_path: format!("/run/{}.log", id.uuid),
+            console_path: Some(format!("/run/{}.log", id.uuid)),
         };
         Self {
             root_xml: xml::volume(

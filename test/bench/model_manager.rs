@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 use crate::harness::env;
-use crate::model_host::{ModelHost, POOL};
+use crate::model_host::{ModelHost, POOL, path_of};
 
 /// Names the file in which the hosts outlive the process.
 pub const STATE: &str = "MODEL_HOSTS";
@@ -54,21 +54,20 @@ impl Hosts {
 
     fn restore(&self, (number, uuid, namespace, name, management_cluster, cpu, memory): Record) {
         let (host, id, memory) = (self.get(number), VmId { uuid, machine: Key::new(namespace, name) }, Bytes(memory));
-        let files = [VolumeRole::Root, VolumeRole::Seed, VolumeRole::Console].map(|role| id.volume_name(role));
+        let files = [VolumeRole::Root, VolumeRole::Seed].map(|role| id.volume_name(role));
         for name in files.clone() {
             host.create_volume(&VolumeRef { pool: POOL.into(), name }, &VolumeSpec::File).unwrap();
         }
         let domain = Domain {
             name: id.domain_name(),
             state: DomainState { power: Power::Running, autostart: true, persistent: true },
-            cause: None,
+            console_log: Some(format!("/{LOG_POOL}/{}", id.volume_name(VolumeRole::Console))),
             owner: Some(Owner { size: Some((cpu, memory)), ..Owner::new(id.machine, management_cluster) }),
             cpu,
             memory,
             defined_size: (cpu, memory),
-            disks: Vec::new(),
-            files: files.into(),
-            pci_addresses: Vec::new(),
+            files: files.iter().map(|name| path_of(name)).collect(),
+            ..Domain::default()
         };
         host.0.lock().domains.insert(uuid, domain);
     }

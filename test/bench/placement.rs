@@ -31,7 +31,7 @@ pub fn measure(report: &mut Report) {
                 Some(Image { format: "qcow2".into(), size: Bytes::gib(1) }),
             )]
             .into(),
-            sharing: [(POOL.into(), None)].into(),
+            sharing: [(POOL.into(), Sharing::Alone)].into(),
             networks: model.networks().unwrap(),
             ..Inventory::default()
         };

@@ -1,6 +1,6 @@
 //! What the jobs rely on a host to do. The model and a real libvirtd both have to pass this.
 
-use capi_libvirt::hypervisor::{DomainCommand::*, HostError, HostResult, Hypervisor, VolumeSpec};
+use capi_libvirt::hypervisor::{Detail, DomainCommand::*, HostError, HostResult, Hypervisor, VolumeSpec};
 use capi_libvirt::model::*;
 
 #[track_caller]
@@ -44,7 +44,14 @@ fn check_volumes(host: &dyn Hypervisor, golden: &str) {
         assert_eq!((&*found.file.format, found.capacity, found.backing), ("qcow2", size, backing));
         assert!(host.volume_names("default").unwrap().contains(&name.to_owned()));
     }
+    let path = host.volume(&volume("copy")).unwrap().unwrap().file.path;
+    assert_eq!(
+        (host.volume_at(&path), folder_of(&path)),
+        (Ok(Some(volume("copy"))), &*host.pool("default").unwrap().unwrap().path)
+    );
+    assert_refused(host.start_pool("default"));
     host.delete_volume(&volume("copy")).unwrap();
+    assert_eq!(host.volume_at(&path), Ok(None));
     assert_eq!(host.volume(&volume("copy")), Ok(None));
 }
 
@@ -57,15 +64,19 @@ fn check_domains(host: &dyn Hypervisor, virtualization: Virtualization) {
         id: VmId { uuid, machine: machine.clone() },
         management_cluster: "here".into(),
         hardware: Hardware { virtualization, architecture, firmware, cpu: 1, memory, tpm, nics, pci_addresses },
-        disks: vec![Disk { serial: None, chain: vec![file("overlay")] }],
+        disks: vec![Disk { serial: None, chain: vec![file("overlay")], is_open_ended: false }],
         seed_path: file("file").path,
         ignition_path: None,
-        console_path: file("console").path,
+        console_path: Some(file("console").path),
     };
     let (command, domain) = (|command| host.command(uuid, &command), || host.domain(uuid).unwrap());
     let expect = |power, autostart, persistent| {
         let state = DomainState { power, autostart, persistent };
         assert_eq!((domain().unwrap().state, host.domain_states().unwrap()[&uuid]), (state, state));
+        assert_eq!(
+            host.domains(&[uuid, uuid::Uuid::from_u128(8)], Detail::Full),
+            Ok([(uuid, domain().unwrap())].into())
+        );
     };
     assert_eq!(domain(), None);
     assert_refused(command(StartPaused));
@@ -78,6 +89,10 @@ fn check_domains(host: &dyn Hypervisor, virtualization: Virtualization) {
     // A define that lands late disturbs nothing.
     command(SetAutostart(true)).and_then(|()| host.define(&spec)).unwrap();
     expect(Power::Paused, true, true);
+    assert_eq!(
+        (domain().unwrap().cause, domain().unwrap().console_log),
+        (Some(StopCause::Suspended), spec.console_path.clone())
+    );
     command(Resume).unwrap();
     assert_refused(command(Resume));
     // A guest need not listen.
@@ -89,7 +104,9 @@ fn check_domains(host: &dyn Hypervisor, virtualization: Virtualization) {
     command(Stamp(owner.clone())).and_then(|()| command(Resize { cpu: 2, memory: Bytes::mib(96) })).unwrap();
     let sizes = || domain().map(|domain| ((domain.cpu, domain.memory), domain.defined_size)).unwrap();
     assert_eq!(sizes(), ((1, memory), (2, Bytes::mib(96))));
-    command(Destroy).and_then(|()| command(StartPaused)).unwrap();
+    command(Destroy).unwrap();
+    assert_eq!(domain().unwrap().cause, Some(StopCause::ForcedOff));
+    command(StartPaused).unwrap();
     assert_eq!((sizes().0, domain().unwrap().owner), ((2, Bytes::mib(96)), Some(owner)));
 
     command(Undefine).unwrap();

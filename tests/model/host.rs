@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 use capi_libvirt::hypervisor::{
-    AddressSource, DomainCommand, HostError, HostResult, Hypervisor, SeenAddress, Volume, VolumeSpec,
+    AddressSource, Detail, DomainCommand, HostError, HostResult, Hypervisor, SeenAddress, Volume, VolumeSpec,
 };
 use capi_libvirt::model::*;
 
@@ -25,6 +25,8 @@ pub enum Fault {
     Late,
 }
 
+/// By name, with their content.
+pub type Volumes = BTreeMap<String, (Volume, Vec<u8>)>;
 type Change = Box<dyn FnOnce(&mut State) -> HostResult<()> + Send>;
 
 #[derive(Default)]
@@ -32,7 +34,9 @@ pub struct State {
     pub uuid: Uuid,
     pub memory: Bytes,
     pub domains: BTreeMap<Uuid, Domain>,
-    pub volumes: BTreeMap<String, (Volume, Vec<u8>)>,
+    pub volumes: Volumes,
+    /// The volumes of the logs' pool, once that has been made.
+    pub logs: Option<Volumes>,
     /// Domains whose guest has run.
     pub booted: BTreeSet<Uuid>,
     pub pool_inactive: bool,
@@ -51,13 +55,31 @@ fn refused<T>(message: &str) -> HostResult<T> {
     Err(HostError::Refused(message.to_owned()))
 }
 
-fn file(name: &str, format: &str) -> DiskFile {
-    DiskFile { path: format!("/pool/{name}"), format: format.to_owned() }
+pub fn path_of(name: &str) -> String {
+    format!("/{POOL}/{name}")
+}
+
+impl State {
+    fn pool(&mut self, name: &str) -> HostResult<&mut Volumes> {
+        match (name, &mut self.logs) {
+            (POOL, _) if self.pool_inactive => refused("the pool is not active"),
+            (POOL, _) => Ok(&mut self.volumes),
+            (LOG_POOL, Some(logs)) => Ok(logs),
+            _ => refused("no such pool"),
+        }
+    }
+
+    pub fn read_domain(&self, uuid: Uuid) -> Option<Domain> {
+        let mut domain = self.domains.get(&uuid)?.clone();
+        domain.drop_copied_stamp(uuid);
+        Some(domain)
+    }
 }
 
 impl ModelHost {
     pub fn with_golden_image() -> Self {
-        let golden = Volume { file: file(GOLDEN, "qcow2"), capacity: Bytes::gib(1), backing: Vec::new() };
+        let file = DiskFile { path: path_of(GOLDEN), format: "qcow2".into() };
+        let golden = Volume { file, capacity: Bytes::gib(1), backing: Vec::new(), is_open_ended: false };
         Self(Mutex::new(State {
             volumes: [(GOLDEN.to_owned(), (golden, b"golden".to_vec()))].into(),
             ..State::default()
@@ -75,6 +97,7 @@ impl ModelHost {
         domains.retain(|_, domain| domain.state.persistent);
         for (uuid, domain) in domains {
             domain.state.power = if domain.state.autostart { Power::Running } else { Power::Off };
+            domain.cause = (!domain.state.autostart).then_some(StopCause::Unknown);
             booted.extend(domain.owner.as_ref().filter(|_| domain.state.autostart).map(|_| *uuid));
         }
     }
@@ -94,9 +117,8 @@ impl ModelHost {
         }
     }
 
-    fn in_pool<T>(&self, read: impl FnOnce(&State) -> T) -> HostResult<T> {
-        let state = self.0.lock();
-        if state.pool_inactive { refused("the pool is not active") } else { Ok(read(&state)) }
+    fn in_pool<T>(&self, pool: &str, read: impl FnOnce(&Volumes) -> T) -> HostResult<T> {
+        self.0.lock().pool(pool).map(|volumes| read(volumes))
     }
 }
 
@@ -104,7 +126,15 @@ impl Hypervisor for ModelHost {
     fn facts(&self) -> HostResult<HostFacts> {
         let guests = [(Virtualization::Kvm, Architecture::Amd64)].into();
         let State { uuid, memory, .. } = *self.0.lock();
-        Ok(HostFacts { uuid, libvirt_version: 9_000_000, cpu: 8, memory, huge_pages: Bytes(0), guests })
+        Ok(HostFacts {
+            uuid,
+            libvirt_version: 9_000_000,
+            cpu: 8,
+            memory,
+            huge_pages: Bytes(0),
+            guests,
+            qemu_is_root: false,
+        })
     }
 
     fn domain_states(&self) -> HostResult<BTreeMap<Uuid, DomainState>> {
@@ -112,7 +142,12 @@ impl Hypervisor for ModelHost {
     }
 
     fn domain(&self, uuid: Uuid) -> HostResult<Option<Domain>> {
-        Ok(self.0.lock().domains.get(&uuid).cloned())
+        Ok(self.0.lock().read_domain(uuid))
+    }
+
+    fn domains(&self, uuids: &[Uuid], _: Detail) -> HostResult<BTreeMap<Uuid, Domain>> {
+        let state = self.0.lock();
+        Ok(uuids.iter().filter_map(|uuid| Some((*uuid, state.read_domain(*uuid)?))).collect())
     }
 
     fn define(&self, spec: &DomainSpec) -> HostResult<()> {
@@ -123,14 +158,15 @@ impl Hypervisor for ModelHost {
             let domain = Domain {
                 name: spec.id.domain_name(),
                 state: host.domains.get(&spec.id.uuid).map_or(off, |existing| existing.state),
-                cause: None,
+                cause: host.domains.get(&spec.id.uuid).map_or(Some(StopCause::Unknown), |existing| existing.cause),
                 owner: Some(spec.owner()),
                 cpu: spec.hardware.cpu,
                 memory: spec.hardware.memory,
                 defined_size: (spec.hardware.cpu, spec.hardware.memory),
-                disks: Vec::new(),
+                console_log: spec.console_path.clone(),
                 files: files.chain([spec.seed_path.clone()]).collect(),
                 pci_addresses: spec.hardware.pci_addresses.clone(),
+                ..Domain::default()
             };
             host.domains.insert(spec.id.uuid, domain);
             Ok(())
@@ -141,21 +177,25 @@ impl Hypervisor for ModelHost {
         let command = command.clone();
         self.change(move |host| {
             let Some(domain) = host.domains.get_mut(&uuid) else { return refused("no such domain") };
-            let has_files =
-                domain.files.iter().all(|path| host.volumes.contains_key(path.trim_start_matches("/pool/")));
+            let has_files = domain.files.iter().all(|path| host.volumes.contains_key(file_name(path)));
             match (command, domain.state.power) {
                 (DomainCommand::StartPaused, Power::Off) if has_files => {
                     (domain.state.power, (domain.cpu, domain.memory)) = (Power::Paused, domain.defined_size);
+                    domain.cause = Some(StopCause::Suspended);
                 }
                 (DomainCommand::Resume, Power::Paused) => {
                     domain.state.power = Power::Running;
+                    domain.cause = None;
                     host.booted.insert(uuid);
                 }
                 (DomainCommand::SetAutostart(wanted), _) if domain.state.persistent => domain.state.autostart = wanted,
                 (DomainCommand::Resize { cpu, memory }, _) => domain.defined_size = (cpu, memory),
                 (DomainCommand::ShutDown, Power::Running) => {}
                 (DomainCommand::Stamp(owner), _) => domain.owner = Some(owner),
-                (DomainCommand::Destroy, Power::Running | Power::Paused) => domain.state.power = Power::Off,
+                (DomainCommand::Destroy, Power::Running | Power::Paused) => {
+                    domain.state.power = Power::Off;
+                    domain.cause = Some(StopCause::ForcedOff);
+                }
                 (DomainCommand::Undefine, _) if domain.state.persistent => {
                     (domain.state.persistent, domain.state.autostart) = (false, false);
                 }
@@ -176,60 +216,82 @@ impl Hypervisor for ModelHost {
     }
 
     fn pool_names(&self) -> HostResult<Vec<String>> {
-        Ok(vec![POOL.to_owned()])
+        let log_pool = self.0.lock().logs.is_some().then_some(LOG_POOL);
+        Ok([POOL].into_iter().chain(log_pool).map(str::to_owned).collect())
     }
 
     fn pool(&self, name: &str) -> HostResult<Option<Pool>> {
-        let (size, active) = (Bytes::gib(1000), !self.0.lock().pool_inactive);
-        Ok((name == POOL).then(|| Pool {
+        let exists = self.pool_names()?.iter().any(|pool| pool == name);
+        let mut state = self.0.lock();
+        Ok(exists.then(|| Pool {
             kind: "dir".into(),
-            path: "/pool".into(),
-            active,
+            path: format!("/{name}"),
+            active: state.pool(name).is_ok(),
             autostart: true,
-            capacity: size,
-            available: size - self.0.lock().pool_used,
+            capacity: Bytes::gib(1000),
+            available: Bytes::gib(1000) - state.pool_used,
+            withheld: Bytes(0),
         }))
     }
 
-    fn refresh_pool(&self, _: &str) -> HostResult<()> {
-        self.in_pool(|_| ())
+    fn refresh_pool(&self, name: &str) -> HostResult<()> {
+        self.in_pool(name, |_| ())
+    }
+
+    fn start_pool(&self, name: &str) -> HostResult<()> {
+        let mut state = self.0.lock();
+        if name == POOL && std::mem::take(&mut state.pool_inactive) { Ok(()) } else { refused("no such inactive pool") }
+    }
+
+    fn create_pool(&self, name: &str, _: &str) -> HostResult<()> {
+        assert_eq!(name, LOG_POOL);
+        self.0.lock().logs.get_or_insert_default();
+        Ok(())
     }
 
     fn volume_names(&self, pool: &str) -> HostResult<Vec<String>> {
-        if pool != POOL {
-            return refused("no such pool");
-        }
-        self.in_pool(|host| host.volumes.keys().cloned().collect())
+        self.in_pool(pool, |volumes| volumes.keys().cloned().collect())
     }
 
     fn volume(&self, volume: &VolumeRef) -> HostResult<Option<Volume>> {
-        self.in_pool(|host| host.volumes.get(&volume.name).map(|(volume, _)| volume.clone()))
+        self.in_pool(&volume.pool, |volumes| volumes.get(&volume.name).map(|(volume, _)| volume.clone()))
+    }
+
+    fn volume_at(&self, path: &str) -> HostResult<Option<VolumeRef>> {
+        let volume = VolumeRef { pool: folder_of(path).trim_start_matches('/').into(), name: file_name(path).into() };
+        Ok(self.volume(&volume).ok().flatten().map(|_| volume))
     }
 
     fn create_volume(&self, volume: &VolumeRef, spec: &VolumeSpec) -> HostResult<()> {
         let (volume, spec) = (volume.clone(), spec.clone());
         self.change(move |host| {
-            if host.volumes.contains_key(&volume.name) {
+            let is_console = host.is_hollow && volume.name.ends_with("console.log");
+            let volumes = if volume.pool == POOL { &mut host.volumes } else { host.pool(&volume.pool)? };
+            if volumes.contains_key(&volume.name) {
                 return refused("the volume exists already");
             }
             let (format, capacity, backing) = match &spec {
                 VolumeSpec::File => ("raw", Bytes(0), None),
+                VolumeSpec::Filler(size) => ("raw", *size, None),
                 VolumeSpec::Qcow2 { size, backing } => ("qcow2", *size, backing.clone()),
                 VolumeSpec::CopyOf { size, .. } => ("qcow2", *size, None),
             };
-            let created = Volume { file: file(&volume.name, format), capacity, backing: backing.into_iter().collect() };
-            let is_console = host.is_hollow && volume.name.ends_with("console.log");
-            host.volumes.insert(volume.name.clone(), (created, if is_console { BOOTED.to_vec() } else { Vec::new() }));
+            let file = DiskFile { path: format!("/{}/{}", volume.pool, volume.name), format: format.to_owned() };
+            let created = Volume { file, capacity, backing: backing.into_iter().collect(), is_open_ended: false };
+            volumes.insert(volume.name.clone(), (created, if is_console { BOOTED.to_vec() } else { Vec::new() }));
             Ok(())
         })
     }
 
     fn write_volume(&self, volume: &VolumeRef, offset: u64, data: &mut dyn Read) -> HostResult<()> {
-        let (name, mut bytes) = (volume.name.clone(), Vec::new());
+        let (volume, mut bytes) = (volume.clone(), Vec::new());
         data.read_to_end(&mut bytes).or_else(|error| refused(&error.to_string()))?;
         self.change(move |host| {
-            let Some((volume, content)) = host.volumes.get_mut(&name) else { return refused("no such volume") };
-            if host.is_hollow {
+            let is_hollow = host.is_hollow;
+            let Some((volume, content)) = host.pool(&volume.pool)?.get_mut(&volume.name) else {
+                return refused("no such volume");
+            };
+            if is_hollow {
                 volume.capacity = Bytes(bytes.len() as u64);
                 return Ok(());
             }
@@ -240,7 +302,8 @@ impl Hypervisor for ModelHost {
     }
 
     fn read_volume(&self, volume: &VolumeRef, offset: u64, limit: u64) -> HostResult<Vec<u8>> {
-        let content = self.in_pool(|host| host.volumes.get(&volume.name).map(|(_, content)| content.clone()))?;
+        let content =
+            self.in_pool(&volume.pool, |volumes| volumes.get(&volume.name).map(|(_, content)| content.clone()))?;
         content.map_or_else(
             || refused("no such volume"),
             |content| Ok(content.into_iter().skip(offset as usize).take(limit as usize).collect()),
@@ -253,9 +316,9 @@ impl Hypervisor for ModelHost {
     }
 
     fn delete_volume(&self, volume: &VolumeRef) -> HostResult<()> {
-        let name = volume.name.clone();
+        let volume = volume.clone();
         self.change(move |host| {
-            host.volumes.remove(&name);
+            host.pool(&volume.pool)?.remove(&volume.name);
             Ok(())
         })
     }

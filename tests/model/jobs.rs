@@ -1,8 +1,5 @@
 //! One VM's jobs, with a fault at each of their changes.
 
-use std::cell::Cell;
-use std::collections::BTreeSet;
-
 use capi_libvirt::fleet::job::*;
 use capi_libvirt::hypervisor::Hypervisor;
 use capi_libvirt::model::*;
@@ -39,8 +36,12 @@ fn operator<'a>(host: &'a ModelHost, claim: &'a Claim) -> Operator<'a> {
     Operator { host, claim, permit: &|| true }
 }
 
-pub fn pools() -> BTreeSet<String> {
-    [POOL.to_owned()].into()
+pub fn belongings() -> Belongings {
+    Belongings { bound_pools: [POOL.into()].into(), host_pools: [POOL.into()].into(), data_disks: vec!["etcd".into()] }
+}
+
+fn tear_down(operator: &Operator<'_>) -> JobResult {
+    operator.tear_down(&belongings(), IfMigrated::Refuse).map(drop)
 }
 
 fn running_vm(claim: &Claim) -> ModelHost {
@@ -57,25 +58,26 @@ fn a_fault_at_any_change_is_mended_by_repeating_the_job() {
     {
         for at in 0.. {
             let host = ModelHost::with_golden_image();
+            host.create_pool(LOG_POOL, "").unwrap();
             host.0.lock().fault = Some((at, fault));
-            let (operator, struck) = (operator(&host, &claim), Cell::new(false));
+            let operator = operator(&host, &claim);
             let twice = |job: &dyn Fn() -> JobResult| {
-                struck.set(job().is_err() | struck.get());
+                let _ = job();
                 job().unwrap_or_else(|error| panic!("after {fault:?} at {at}: {error}"));
             };
 
             twice(&|| operator.create(&blueprint(full_clone)));
             assert!(host.0.lock().booted.is_empty(), "a guest ran before its commit");
-            assert_eq!(host.0.lock().volumes.len(), 5);
+            assert_eq!(host.0.lock().volumes.len(), 4);
             assert_eq!(host.0.lock().volumes[&claim.id.volume_name(VolumeRole::Seed)].1, b"seed");
             twice(&|| operator.start(None));
             let states: Vec<_> = host.domain_states().unwrap().into_values().collect();
             assert_eq!(states, [DomainState { power: Power::Running, autostart: true, persistent: true }]);
-            twice(&|| operator.tear_down(&pools()));
+            twice(&|| tear_down(&operator));
             assert!(host.0.lock().domains.is_empty());
             assert_eq!(host.volume_names(POOL).unwrap(), [GOLDEN]);
-            if !struck.get() {
-                assert!(at > 12, "only {at} changes were tried");
+            if host.0.lock().changes <= at {
+                assert!(at > 20, "only {at} changes were tried");
                 break;
             }
         }
@@ -85,8 +87,9 @@ fn a_fault_at_any_change_is_mended_by_repeating_the_job() {
 #[test]
 fn no_change_is_begun_once_the_permit_is_withdrawn() {
     let claim = claim("a", "here");
-    for allowed in 0..7 {
+    for allowed in 0..10 {
         let host = ModelHost::with_golden_image();
+        host.create_pool(LOG_POOL, "").unwrap();
         let permit = || host.0.lock().changes < allowed;
         assert_eq!(
             Operator { host: &host, claim: &claim, permit: &permit }.create(&blueprint(false)),
@@ -103,8 +106,7 @@ fn anothers_domain_is_left_alone() {
     for intruder in [claim("b", "here"), claim("a", "elsewhere"), Claim { may_adopt: true, ..claim("b", "elsewhere") }]
     {
         let operator = operator(&host, &intruder);
-        for result in
-            [operator.create(&blueprint(false)), operator.start(None), operator.adopt(), operator.tear_down(&pools())]
+        for result in [operator.create(&blueprint(false)), operator.start(None), operator.adopt(), tear_down(&operator)]
         {
             assert_eq!(result, Err(JobError::NotOurs));
         }
@@ -116,8 +118,8 @@ fn anothers_domain_is_left_alone() {
 fn a_copied_uuid_deletes_no_volumes_even_without_a_domain_to_say_whose_they_are() {
     let host = running_vm(&claim("a", "here"));
     host.0.lock().domains.clear();
-    operator(&host, &claim("b", "here")).tear_down(&pools()).unwrap();
-    assert_eq!(host.0.lock().volumes.len(), 5);
+    tear_down(&operator(&host, &claim("b", "here"))).unwrap();
+    assert_eq!(host.0.lock().volumes.len(), 4);
 }
 
 #[test]
@@ -125,5 +127,42 @@ fn an_inactive_pool_is_not_an_empty_one() {
     let claim = claim("a", "here");
     let host = running_vm(&claim);
     host.0.lock().pool_inactive = true;
-    assert!(operator(&host, &claim).tear_down(&pools()).is_err());
+    assert!(tear_down(&operator(&host, &claim)).is_err());
+}
+
+#[test]
+fn a_retried_creation_leaves_exactly_the_new_ignition_file() {
+    let (host, claim) = (ModelHost::with_golden_image(), claim("a", "here"));
+    for config in ["a longer configuration", "shorter"] {
+        let mut blueprint = blueprint(false);
+        blueprint.payload.ignition = Some(Sensitive(config.into()));
+        host.0.lock().domains.clear();
+        operator(&host, &claim).create(&blueprint).unwrap();
+        assert_eq!(host.0.lock().volumes[&claim.id.volume_name(VolumeRole::Ignition)].1, config.as_bytes());
+    }
+}
+
+#[test]
+fn a_fault_in_the_logs_pool_fails_no_creation_and_no_deletion() {
+    let claim = claim("a", "here");
+    for has_log_pool in [false, true] {
+        let host = ModelHost::with_golden_image();
+        host.0.lock().logs = has_log_pool.then(Default::default);
+        operator(&host, &claim).create(&blueprint(false)).unwrap();
+        assert_eq!(host.domain(claim.id.uuid).unwrap().unwrap().console_log.is_some(), has_log_pool);
+        host.0.lock().logs = None;
+        tear_down(&operator(&host, &claim)).unwrap();
+    }
+}
+
+#[test]
+fn nothing_is_deleted_while_a_neighbours_files_are_unknown() {
+    let claim = claim("a", "here");
+    let host = running_vm(&claim);
+    let unreadable = Unreadable { cause: "no".into(), has_size: true, has_files: false };
+    let state = DomainState { persistent: true, ..DomainState::default() };
+    let sick = Domain { state, name: "sick".into(), unreadable: Some(Box::new(unreadable)), ..Domain::default() };
+    host.0.lock().domains.insert(uuid::Uuid::max(), sick);
+    assert!(tear_down(&operator(&host, &claim)).unwrap_err().to_string().contains("the domain sick"));
+    assert_eq!(host.0.lock().volumes.len(), 4);
 }

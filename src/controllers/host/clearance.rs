@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::api::{CLEARED, Conditioned, Finding, HostMode, LibvirtHost, LibvirtMachine, Object, Reason, counted};
+use crate::cache::Term;
 use crate::controllers::Context;
 use crate::controllers::machine::family;
-use crate::model::{Inventory, Power};
+use crate::model::{Domain, Inventory, Key, Power};
 
 /// `None` in the other modes, so that no one waits on an old answer.
 pub fn finding(
@@ -18,25 +19,35 @@ pub fn finding(
     let runs = |uuid: &uuid::Uuid| {
         inventory.and_then(|host| host.domains.get(uuid)).is_some_and(|domain| domain.state.power != Power::Off)
     };
-    let (reason, blockers): (_, Vec<_>) = match (host.spec.mode(), inventory) {
-        (HostMode::Draining, _) => {
-            (Reason::Draining, machines.iter().map(|machine| (machine, drain_obstacle(context, machine))).collect())
-        }
-        (HostMode::Maintenance, Some(inventory)) => {
-            let blockers = machines
-                .iter()
-                .filter_map(|machine| Some((machine, parking_obstacle(context, machine, inventory)?.to_owned())));
-            (Reason::ShuttingDown, blockers.collect())
-        }
-        // A host that was cleared is expected to go down.
-        (HostMode::Maintenance, None) if was_cleared(host) || machines.is_empty() => (Reason::ShuttingDown, Vec::new()),
-        (HostMode::Maintenance, None) => {
-            return Some(Finding::not_ready(Reason::HostUnreachable, "its guests cannot be shut down"));
-        }
+    let is_draining = match host.spec.mode() {
+        HostMode::Draining => true,
+        HostMode::Maintenance => false,
         _ => return None,
     };
-    let mut by_cause: BTreeMap<String, Vec<_>> = BTreeMap::new();
-    blockers.into_iter().for_each(|(machine, cause)| by_cause.entry(cause).or_default().push(machine.key()));
+    let knows_all_machines = context.settings.namespace.is_none();
+    let mut blockers: Vec<(Key, String)> = Vec::new();
+    for machine in machines {
+        let obstacle = match inventory {
+            _ if is_draining => Some(drain_obstacle(context, machine)),
+            Some(inventory) => parking_obstacle(context, machine, inventory).map(str::to_owned),
+            None => None,
+        };
+        blockers.extend(obstacle.map(|obstacle| (machine.key(), obstacle)));
+    }
+    match inventory {
+        Some(inventory) => blockers.extend(unbound_blockers(context, host, inventory, is_draining)),
+        // A host that was cleared is expected to go down.
+        None if was_cleared(host) || !blockers.is_empty() || (machines.is_empty() && knows_all_machines) => {}
+        None if is_draining => {
+            return Some(Finding::not_ready(Reason::HostUnreachable, "it may have machines of other namespaces"));
+        }
+        None => return Some(Finding::not_ready(Reason::HostUnreachable, "its guests cannot be shut down")),
+    }
+    let reason = if is_draining { Reason::Draining } else { Reason::ShuttingDown };
+    let mut by_cause: BTreeMap<String, Vec<Key>> = BTreeMap::new();
+    for (machine, cause) in blockers {
+        by_cause.entry(cause).or_default().push(machine);
+    }
     let lines = by_cause.iter().map(|(cause, machines)| match &machines[..] {
         [first, _, ..] => format!("{first} and {} more: {cause}", machines.len() - 1),
         one => format!("{}: {cause}", one.first().cloned().unwrap_or_default()),
@@ -51,6 +62,43 @@ pub fn finding(
             format!("{} not managed from here may still run", counted(others, "domain")),
         ),
     })
+}
+
+pub fn is_of_another_namespace(context: &Context, domain: &Domain) -> bool {
+    let settings = &context.settings;
+    domain.owner.as_ref().zip(settings.namespace.as_ref()).is_some_and(|(owner, only)| {
+        owner.management_cluster == settings.management_cluster && owner.machine.namespace != *only
+    })
+}
+
+/// This management cluster's machines that have a domain here, though no binding that this manager sees says so.
+fn unbound_blockers(
+    context: &Context,
+    host: &LibvirtHost,
+    inventory: &Inventory,
+    is_draining: bool,
+) -> Vec<(Key, String)> {
+    let mut blockers = Vec::new();
+    for (uuid, domain) in &inventory.domains {
+        let Some(owner) = &domain.owner else { continue };
+        let is_placed_elsewhere = |machine: &Arc<LibvirtMachine>| {
+            let placed_on = machine.resolved().map(|resolved| resolved.host_uuid);
+            machine.key() == owner.machine
+                && machine.host() != host.metadata.name.as_deref()
+                && placed_on != Some(inventory.facts.uuid)
+        };
+        if is_of_another_namespace(context, domain) && (is_draining || domain.takes_room()) {
+            blockers.push((owner.machine.clone(), "another manager reconciles it".to_owned()));
+        } else if domain.takes_room()
+            && context.cache.machines.find(&Term::Domain(*uuid)).iter().any(is_placed_elsewhere)
+        {
+            blockers.push((
+                owner.machine.clone(),
+                "it was migrated here by hand; migrate it back, or delete it".to_owned(),
+            ));
+        }
+    }
+    blockers
 }
 
 fn was_cleared(host: &LibvirtHost) -> bool {
@@ -73,17 +121,19 @@ fn drain_obstacle(context: &Context, machine: &LibvirtMachine) -> String {
 
 fn parking_obstacle(context: &Context, machine: &LibvirtMachine, inventory: &Inventory) -> Option<&'static str> {
     let family = family(&context.cache, machine);
-    let domain =
-        machine.vm().and_then(|vm| inventory.domains.get(&vm.uuid)).filter(|domain| domain.is_for(&machine.key()));
+    let may_be_its = |domain: &&Arc<Domain>| domain.is_for(&machine.key()) || domain.unreadable.is_some();
+    let domain = machine.vm().and_then(|vm| inventory.domains.get(&vm.uuid)).filter(may_be_its);
     let is_at_rest = domain.is_none_or(|domain| domain.state.power == Power::Off && !domain.state.autostart);
-    let is_ours = |domain: &Arc<crate::model::Domain>| {
+    let is_ours = |domain: &Arc<Domain>| {
         domain.state.persistent
             && domain
                 .owner
                 .as_ref()
                 .is_some_and(|owner| owner.management_cluster == context.settings.management_cluster)
     };
+    let is_other_host = machine.resolved().is_some_and(|resolved| resolved.host_uuid != inventory.facts.uuid);
     match machine.spec.provider_id {
+        Some(_) if domain.is_none() && is_other_host => Some("spec.uri now leads to another host than it runs on"),
         Some(_) if is_at_rest => None,
         _ if family.pauses(machine) => Some("it is paused, so it is left running"),
         Some(_) if !domain.is_some_and(is_ours) => Some("its domain is not ours to stop; see its Ready condition"),

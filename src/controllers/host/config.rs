@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::api::{CloneMode, Distribution, LibvirtHost, LibvirtImage, LibvirtMachine, Object};
-use crate::controllers::{Context, credentials};
-use crate::fleet::{Download, HostConfig, Origin};
+use crate::controllers::{Context, credentials, image_source};
+use crate::fleet::HostConfig;
 use crate::hypervisor::Endpoint;
 use crate::model::{LinkProblem, LinkProblemKind, VolumeRef};
 use crate::placement::{HostView, pool_obstacle};
@@ -23,6 +23,7 @@ pub fn derive(context: &Context, host: &LibvirtHost, machines: &[Arc<LibvirtMach
             .filter(|machine| needs_its_image(machine))
             .filter_map(|machine| image_of(machine))
             .collect(),
+        may_remove_images: context.scheduler.host(&host.key().name).is_some_and(is_first_name),
         downloads: Default::default(),
     };
     let awaited: Vec<_> = machines
@@ -33,11 +34,19 @@ pub fn derive(context: &Context, host: &LibvirtHost, machines: &[Arc<LibvirtMach
     for image in context.cache.images.all() {
         let Ok(volume) = image.spec.volume_on(&host.spec, &context.settings.management_cluster) else { continue };
         if awaited.contains(&volume) || is_prefetched(context, host, &image) {
-            config.downloads.extend(download(context, host, &image).map(|download| (volume.clone(), download)));
+            config.downloads.extend(
+                image_source::download(context, &image, image.spec.source_in(host.spec.zone()))
+                    .map(|download| (volume.clone(), download)),
+            );
         }
         config.images.insert(volume);
     }
     config
+}
+
+/// Until the scheduler has seen the host connected, it cannot tell.
+fn is_first_name(view: Arc<HostView>) -> bool {
+    view.link.inventory().is_some() && view.duplicate_of.is_none()
 }
 
 fn image_of(machine: &LibvirtMachine) -> Option<VolumeRef> {
@@ -60,15 +69,4 @@ fn is_prefetched(context: &Context, host: &LibvirtHost, image: &LibvirtImage) ->
     image.spec.distribution == Some(Distribution::Prefetch)
         && !host.is_deleting()
         && context.scheduler.host(&host.key().name).is_some_and(is_fit)
-}
-
-fn download(context: &Context, host: &LibvirtHost, image: &LibvirtImage) -> Option<Download> {
-    let source = image.spec.source_in(host.spec.zone());
-    let architecture = image.spec.architecture.unwrap_or_default();
-    let (origin, secret) = match (&source.http, &source.oci) {
-        (Some(http), _) => (Origin::Http { url: http.url.clone(), digest: http.digest() }, &http.credentials_ref),
-        (_, Some(oci)) => (Origin::Oci { reference: oci.reference.clone(), architecture }, &oci.credentials_ref),
-        _ => return None,
-    };
-    Some(Download { origin, credentials: credentials::read(context, secret.as_ref()).map(Option::unwrap_or_default) })
 }

@@ -14,7 +14,7 @@ use super::events::Note;
 use super::{Context, Reconciled};
 use crate::api::{CLEARED, HostMode, LibvirtHost, Object};
 use crate::cache::Term;
-use crate::model::{Key, Link, LinkProblemKind};
+use crate::model::{Key, Link};
 
 /// What this process remembers of a host.
 #[derive(Default)]
@@ -48,9 +48,10 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
     // A tombstone needs the connection too, but must not hold a host that will never answer.
     let can_bury =
         !matches!(link, Link::Down { .. }) && !cache.tombstones.find(&Term::Host(key.name.clone())).is_empty();
+    let is_needed = !machines.is_empty() || can_bury || may_serve_other_namespaces(&context, &host, &link, is_lost);
     match (host.is_deleting(), host.has_finalizer()) {
         (false, false) => context.set_finalizer(&*host, true).await?,
-        (true, true) if machines.is_empty() && !can_bury => context.set_finalizer(&*host, false).await?,
+        (true, true) if !is_needed => context.set_finalizer(&*host, false).await?,
         (true, false) => {}
         _ => {
             // The scheduler wakes this again when it has caught up with an edit.
@@ -95,9 +96,20 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
     Ok(recheck)
 }
 
-/// Whether the host counts as Lost, and when it will. Refused credentials are an answer, and maintenance an excuse.
+/// A manager of one namespace knows the machines of the others only by their domains.
+fn may_serve_other_namespaces(context: &Context, host: &LibvirtHost, link: &Link, is_lost: bool) -> bool {
+    let Some(inventory) = link.inventory() else {
+        let has_answered = host.status.as_ref().is_some_and(|status| status.host_uuid.is_some());
+        return context.settings.namespace.is_some() && has_answered && !is_lost;
+    };
+    // A second name of a host has no machines of its own.
+    let is_duplicate = context.scheduler.host(&host.key().name).is_some_and(|view| view.duplicate_of.is_some());
+    !is_duplicate && inventory.domains.values().any(|domain| clearance::is_of_another_namespace(context, domain))
+}
+
+/// Whether the host counts as Lost, and when it will. A refusal is an answer, and maintenance an excuse.
 fn time_silence(context: &Context, host: &LibvirtHost, link: &Link, now: Instant) -> (bool, Option<Instant>) {
-    let is_silent = matches!(link, Link::Down { problem, .. } if problem.kind == LinkProblemKind::Unreachable);
+    let is_silent = matches!(link, Link::Down { problem, .. } if problem.is_silence);
     let (name, mut all) = (host.key().name, context.hosts.lock());
     let memory = all.entry(name.clone()).or_default();
     memory.silent_since =

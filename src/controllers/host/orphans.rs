@@ -9,7 +9,7 @@ use crate::api::capi::DELETE_FOR_MOVE_ANNOTATION;
 use crate::api::{LibvirtHostStatus, MOST_ORPHANS, Object, Orphan};
 use crate::cache::Term;
 use crate::controllers::Context;
-use crate::model::{Inventory, Power};
+use crate::model::{Inventory, Power, file_name, volume_owner};
 
 /// Volumes are listed only every few seconds, and are made before their domain.
 const VOLUME_GRACE: Duration = Duration::from_secs(20);
@@ -46,7 +46,12 @@ impl Watch {
                 || !cache.tombstones.find(&Term::Domain(*uuid)).is_empty()
         };
         let present = inventory.domains.keys().filter(|uuid| owner_of(uuid).is_some()).chain(&inventory.volume_owners);
-        let unclaimed: BTreeSet<_> = present.filter(|uuid| !is_claimed(uuid)).copied().collect();
+        // A clone's disks are named for its original, and a disk that was lent outlives its machine.
+        let is_borrowed = |uuid: &Uuid| {
+            let mut files = inventory.domains.values().flat_map(|domain| &domain.files);
+            !inventory.domains.contains_key(uuid) && files.any(|path| volume_owner(file_name(path)) == Some(*uuid))
+        };
+        let unclaimed: BTreeSet<_> = present.filter(|uuid| !is_claimed(uuid) && !is_borrowed(uuid)).copied().collect();
         self.elsewhere =
             unclaimed.iter().filter(|uuid| is_anothers(uuid) || self.elsewhere.contains(uuid)).copied().collect();
         status.handed_over =

@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use crate::api::*;
 use crate::cache::Cache;
 use crate::controllers::write::with_ready;
-use crate::model::{Bytes, Inventory, Link, Virtualization};
+use crate::model::{Bytes, Inventory, LOG_POOL, Link, Sharing, Virtualization};
 use crate::placement::{HostView, LEAST_FREE_SPACE, Obstacle, network_obstacle, pool_obstacle};
 
 /// `None` while it is too early to say anything new, as just after a restart.
@@ -52,7 +52,7 @@ fn measure(status: &mut LibvirtHostStatus, cache: &Cache, view: &HostView, inven
         rows.push((
             format!("storage/{}", pool.name),
             pool.allocatable(capacity).to_string(),
-            usage.in_pool(&pool.pool).to_string(),
+            usage.on_file_system_of(&pool.pool, inventory).to_string(),
         ));
     }
     for device in &spec.devices {
@@ -91,7 +91,7 @@ fn state(usable: Result<(), Obstacle<'_>>) -> PartState {
     match usable {
         Ok(()) => PartState::Active,
         Err(Obstacle::Missing(..)) => PartState::Missing,
-        Err(Obstacle::Inactive(..)) => PartState::Inactive,
+        Err(Obstacle::Inactive(..) | Obstacle::Unreadable(..) | Obstacle::UncheckedPool(_)) => PartState::Inactive,
         Err(Obstacle::SharedPool(_)) => PartState::Shared,
         Err(_) => PartState::Unsupported,
     }
@@ -113,7 +113,7 @@ fn readiness(view: &HostView, inventory: &Inventory) -> Option<Finding> {
     let spec = &view.host.spec;
     if let Some(first) = &view.duplicate_of {
         let message = format!(
-            "LibvirtHost {first} reports the same host UUID; delete one of the two, or if they are different hosts set host_uuid in libvirtd.conf"
+            "LibvirtHost {first} reports the same host UUID; delete one of the two, or if they are different hosts set host_uuid_source = \"machine-id\" in the libvirtd.conf or virtqemud.conf of this one, and restart that daemon"
         );
         return Some(Finding::not_ready(Reason::DuplicateHost, message));
     }
@@ -134,14 +134,21 @@ fn readiness(view: &HostView, inventory: &Inventory) -> Option<Finding> {
     if pools.contains(&Obstacle::Loading) {
         return None;
     }
-    let faults = |obstacles: &[Obstacle<'_>]| {
-        obstacles.iter().map(|obstacle| format!("connected, but {obstacle}")).collect::<Vec<_>>()
-    };
+    let faults =
+        |obstacles: &[Obstacle<'_>]| obstacles.iter().map(|each| describe(*each, inventory)).collect::<Vec<_>>();
     if pools.len() == spec.pools().len() {
         return Some(Finding::not_ready(Reason::StoragePoolUnavailable, faults(&pools).join("; ")));
     }
     if networks.len() == spec.networks().len() {
         return Some(Finding::not_ready(Reason::NetworkUnavailable, faults(&networks).join("; ")));
+    }
+    let failures = inventory.keeps_failing();
+    let failing =
+        failures.map(|failures| format!("it keeps failing to make VMs, so it is used last: {}", failures.last_cause));
+    if let Some(message) =
+        failing.as_ref().filter(|_| failures.is_some_and(|failures| failures.are_of_several_machines))
+    {
+        return Some(Finding::not_ready(Reason::ProvisioningFailed, message));
     }
     let manual_pools = spec
         .pools()
@@ -157,7 +164,42 @@ fn readiness(view: &HostView, inventory: &Inventory) -> Option<Finding> {
     });
     let full = spec.pools().iter().filter(|pool| pool_status(inventory, pool).state == PartState::Full);
     let warnings = full.map(|pool| format!("pool {} is full", pool.pool)).chain(warnings);
+    let warnings = failing.into_iter().chain(warnings).chain(sick_parts(inventory));
     Some(Finding::ready(
         faults(&pools).into_iter().chain(faults(&networks)).chain(warnings).collect::<Vec<_>>().join("; "),
     ))
+}
+
+/// With libvirt's own words, which a tenant's message leaves out. Pools go by libvirt's names here.
+fn describe(obstacle: Obstacle<'_>, inventory: &Inventory) -> String {
+    let cause = match obstacle {
+        Obstacle::Unreadable("pool", name) => inventory.unreadable_pools.get(name),
+        Obstacle::Unreadable(..) => inventory.unreadable_networks.as_ref(),
+        Obstacle::UncheckedPool(name) => match inventory.sharing.get(name) {
+            Some(Sharing::Unchecked(cause)) => Some(cause),
+            _ => None,
+        },
+        _ => None,
+    };
+    match cause {
+        Some(cause) => format!("connected, but {obstacle}: {cause}"),
+        None => format!("connected, but {obstacle}"),
+    }
+}
+
+fn sick_parts(inventory: &Inventory) -> Vec<String> {
+    let mut warnings = Vec::new();
+    let mut sick = inventory.domains.values().filter_map(|domain| Some((&domain.name, domain.unreadable.as_ref()?)));
+    if let Some((name, unreadable)) = sick.next() {
+        let others = match sick.count() {
+            0 => String::new(),
+            count => format!(" (and {count} more)"),
+        };
+        warnings
+            .push(format!("the domain {name}{others} cannot be read, and is counted cautiously: {}", unreadable.cause));
+    }
+    if let Some(cause) = &inventory.log_pool_failure {
+        warnings.push(format!("pool {LOG_POOL} does not start, so new machines get no console log: {cause}"));
+    }
+    warnings
 }

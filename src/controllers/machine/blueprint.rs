@@ -98,7 +98,7 @@ fn assemble(
 fn nic(vm: &VmId, interface: &BoundInterface) -> Nic {
     let network = || Attachment::Network(interface.network.clone().unwrap_or_default());
     let attachment = interface.bridge.clone().map_or_else(network, Attachment::Bridge);
-    Nic { mac: vm.mac(&interface.name), attachment, vlan: interface.vlan, mtu: interface.addressing.mtu }
+    Nic { mac: vm.mac(&interface.name), attachment, vlan: interface.vlan }
 }
 
 fn guest_interface(context: &Context, vm: &VmId, interface: &BoundInterface) -> Result<GuestInterface, Finding> {

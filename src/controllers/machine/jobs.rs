@@ -1,54 +1,35 @@
 //! Hands a machine's job to its host's queue, and wakes the machine with the result.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
 use kube::ResourceExt;
 
+use super::work::{done, host_for, lane_for, outcome_of, work_for};
 use super::{blueprint, family, tombstone_of};
-use crate::api::{Binding, DEFAULT, LibvirtMachine, Object};
+use crate::api::{LibvirtMachine, Object};
 use crate::controllers::Context;
 use crate::controllers::events::Note;
-use crate::fleet::Lane;
-use crate::fleet::job::{Eraser, JobError, JobResult, Operator};
-use crate::guest;
-use crate::hypervisor::{DomainCommand, Hypervisor};
-use crate::lifecycle::{Glimpse, Job, Observed, Outcome, Task};
-use crate::model::{Inventory, Key, Link, VmId, VolumeRole};
-
-type Work = Box<dyn FnOnce(&Operator<'_>) -> JobResult<Outcome> + Send>;
-
-const ERASERS: [(VolumeRole<'static>, Eraser); 2] = [
-    (VolumeRole::Seed, guest::scrub_seed),
-    (VolumeRole::Ignition, |config| Some((0, guest::scrub_ignition(config.len())))),
-];
-
-const CONSOLE_PIECE: u64 = 256 << 10;
-
-fn done(job: impl FnOnce(&Operator<'_>) -> JobResult + Send + 'static) -> Work {
-    Box::new(|operator| job(operator).map(|()| Outcome::Done))
-}
+use crate::fleet::job::{JobError, Operator};
+use crate::hypervisor::Hypervisor;
+use crate::lifecycle::{Job, Observed, Outcome, Progress, Task};
+use crate::model::Key;
 
 pub fn submit(context: &Arc<Context>, seen: &Observed<'_>, task: Task) -> Result<()> {
     let (claim, binding) =
         seen.claim().zip(seen.machine.spec.binding.as_ref()).context("the machine has no binding")?;
-    let inventory = seen.link.and_then(Link::inventory);
-    let (session, inventory) =
-        context.fleet.session(&binding.host).zip(inventory).context("the host is not connected")?;
-    let job = Job { task, vm: claim.id.clone(), uid: seen.machine.uid(), binding: binding.clone() };
+    let host = host_for(task, seen).context("the machine has no host")?;
+    let session = context.fleet.session(host).context("the host is not connected")?;
+    let link = seen.link.filter(|_| host == binding.host).cloned().unwrap_or_else(|| session.link());
+    let inventory = link.inventory().context("the host is not connected")?;
+    let job =
+        Job { task, vm: claim.id.clone(), uid: seen.machine.uid(), binding: binding.clone(), host: host.to_owned() };
     let ticket = Arc::new(Ticket { context: context.clone(), job });
     let work = work_for(task, seen, &claim.id, binding, inventory);
     let (machine, family) = (seen.machine.key(), seen.family.clone());
-    if let Some(progress) = context.progress.lock().get_mut(&claim.id.machine) {
-        progress.running = Some(seen.now);
-    }
-    let (lane, subject) = if matches!(task, Task::FindAddresses | Task::WatchBoot) {
-        (Lane::Background, None)
-    } else {
-        (Lane::Normal, Some(binding.uuid))
-    };
+    ticket.with_progress(|progress| progress.jobs.queue(task, seen.now));
+    let subject = (!task.is_look()).then_some(binding.uuid);
     let host_uuid = inventory.facts.uuid;
     tokio::spawn(async move {
         let (work, _place) = match work {
@@ -66,71 +47,65 @@ pub fn submit(context: &Arc<Context>, seen: &Observed<'_>, task: Task) -> Result
             }
         };
         let holder = ticket.clone();
-        let job = move |host: &dyn Hypervisor| work(&Operator { host, claim: &claim, permit: &|| holder.is_valid() });
-        let result = session.run(host_uuid, lane, subject, job).await;
-        ticket.finish(
-            match result.unwrap_or_else(|error| Err(JobError::Failed { step: "reaching the host", error })) {
-                Ok(outcome) => outcome,
-                Err(JobError::Withdrawn) => Outcome::Withdrawn,
-                Err(error) => Outcome::Failed { cause: error.to_string(), leaves_doubt: error.leaves_doubt() },
-            },
-        );
+        let job = move |host: &dyn Hypervisor| {
+            holder.begin()?;
+            work(&Operator { host, claim: &claim, permit: &|| holder.is_valid() })
+        };
+        let result = session.run(host_uuid, lane_for(task), subject, job).await;
+        let result = result.unwrap_or_else(|error| Err(JobError::Failed { step: "reaching the host", error }));
+        match &result {
+            Ok(_) if task == Task::Create => session.forget_failures(Duration::ZERO),
+            Err(error) if task == Task::Create && error.is_refusal() => {
+                session.note_failure(ticket.job.vm.uuid, &error.to_string());
+            }
+            _ => {}
+        }
+        ticket.finish(outcome_of(result));
     });
     Ok(())
 }
 
-/// `None` for a creation, whose work needs the bootstrap data.
-fn work_for(task: Task, seen: &Observed<'_>, vm: &VmId, binding: &Binding, inventory: &Inventory) -> Option<Work> {
-    // A binding written by hand names no pools.
-    let pools: BTreeSet<_> = binding.resolved.as_ref().map_or_else(
-        || inventory.pools.keys().filter(|name| inventory.pool(name).is_some()).cloned().collect(),
-        |resolved| resolved.pools(),
-    );
-    let macs = || seen.machine.spec.interfaces().iter().map(|interface| vm.mac(&interface.name)).collect::<Vec<_>>();
-    let size = binding.resolved.as_ref().map(|resolved| (resolved.cpu, resolved.memory));
-    Some(match task {
-        Task::Create => return None,
-        Task::Start => done(move |operator| operator.start(size)),
-        Task::Mend => done(move |operator| operator.mend(size)),
-        Task::ShutDown => done(|operator| operator.park(&DomainCommand::ShutDown)),
-        Task::PowerOff => done(|operator| operator.park(&DomainCommand::Destroy)),
-        Task::WatchBoot => {
-            let pool = binding.resolved.as_ref().map_or(DEFAULT, |resolved| &resolved.root_disk.pool).to_owned();
-            let (mut reader, offset, macs) = (seen.progress.boot.reader.clone(), seen.progress.boot.offset, macs());
-            Box::new(move |operator| {
-                let news = operator.read_console(&pool, offset, CONSOLE_PIECE)?;
-                reader.read(&news);
-                let (offset, has_more) = (offset + news.len() as u64, news.len() as u64 == CONSOLE_PIECE);
-                Ok(Outcome::Glimpsed(Glimpse {
-                    reader,
-                    offset,
-                    has_more,
-                    agent_has_address: operator.agent_has_address(&macs),
-                }))
-            })
+fn notes_on(job: &Job, outcome: &Outcome, progress: &Progress) -> Vec<Note> {
+    match outcome {
+        Outcome::Failed { cause, .. } if !progress.has_failed_so(job.task, cause) => {
+            vec![Note::warning("StepFailed", cause)]
         }
-        Task::Adopt => done(|operator| operator.adopt()),
-        Task::Scrub => done(move |operator| operator.scrub(&pools, ERASERS)),
-        Task::TearDown => done(move |operator| operator.tear_down(&pools)),
-        Task::FindAddresses => {
-            let macs = macs();
-            let endpoint = seen.family.endpoint_host().and_then(|host| host.parse().ok());
-            Box::new(move |operator| operator.find_addresses(&macs, endpoint).map(Outcome::Found))
+        Outcome::Done => step_note(job.task).into_iter().collect(),
+        Outcome::Removed { kept } if kept.is_empty() => {
+            vec![Note::normal("Removed", format!("removed the domain and its volumes from {}", job.host))]
         }
-    })
+        // The other domain's name is not the tenant's to see.
+        Outcome::Removed { kept } => {
+            for (volume, user) in kept {
+                tracing::warn!(host = job.host, volume, user, "kept a volume that another domain uses");
+            }
+            let volumes = kept.keys().cloned().collect::<Vec<_>>().join(", ");
+            vec![
+                Note::normal(
+                    "Removed",
+                    format!("removed the domain from {}, and the volumes that no other uses", job.host),
+                ),
+                Note::warning("VolumesKept", format!("another domain uses {volumes}")),
+            ]
+        }
+        _ => Vec::new(),
+    }
 }
 
 fn step_note(task: Task) -> Option<Note> {
     Some(match task {
         Task::Create => Note::normal("Created", "made the volumes and the domain"),
         Task::Start => Note::normal("Started", "started the domain"),
-        Task::Adopt => Note::normal("Adopted", "took the domain over for this management cluster"),
+        Task::Adopt | Task::AdoptMoved => Note::normal("Adopted", "took the domain over for this management cluster"),
         Task::Mend => Note::normal("Repaired", "restored the domain's definition"),
+        Task::DisableAutostart => {
+            Note::normal("AutostartDisabled", "turned autostart off for the domain that a migration left behind")
+        }
         Task::ShutDown => Note::normal("ShutdownRequested", "asked the guest to shut down for its host's maintenance"),
         Task::PowerOff => Note::warning("PoweredOff", "cut the power of a guest that did not shut down"),
+        Task::ForceStop => Note::warning("PoweredOff", "cut the power of a guest whose QEMU does not answer"),
         Task::Scrub => Note::normal("Scrubbed", "overwrote the bootstrap data on the host"),
-        Task::TearDown => Note::normal("Removed", "removed the domain and its volumes"),
-        Task::WatchBoot | Task::FindAddresses => return None,
+        Task::TearDown | Task::RemoveMoved | Task::RemoveStale | Task::WatchBoot | Task::FindAddresses => return None,
     })
 }
 
@@ -140,6 +115,16 @@ struct Ticket {
 }
 
 impl Ticket {
+    /// Does nothing if the machine is another object by now, or has another binding.
+    fn with_progress(&self, update: impl FnOnce(&mut Progress)) {
+        let mut all = self.context.progress.lock();
+        if let Some(progress) = all.get_mut(&self.job.vm.machine)
+            && progress.is_about(self.job.uid.as_deref(), self.job.vm.uuid)
+        {
+            update(progress);
+        }
+    }
+
     /// Asked again before each change on the host, since a job can wait long in its queue.
     fn is_valid(&self) -> bool {
         let cache = &self.context.cache;
@@ -151,24 +136,28 @@ impl Ticket {
         (self.context.is_leader)() && cache.machines.get(&self.job.vm.machine).is_some_and(is_wanted)
     }
 
+    /// The job has left its queue.
+    fn begin(&self) -> Result<(), JobError> {
+        if !self.is_valid() {
+            return Err(JobError::Withdrawn);
+        }
+        self.with_progress(|progress| progress.jobs.begin(self.job.task, Instant::now()));
+        if self.job.task.waits_for_qemu() {
+            // The wait for a guest that hangs is timed from now.
+            self.context.queues.machines.wake(self.job.vm.machine.clone());
+        }
+        Ok(())
+    }
+
     fn finish(&self, outcome: Outcome) {
-        let mut all = self.context.progress.lock();
-        if let Some(progress) = all
-            .get_mut(&self.job.vm.machine)
-            .filter(|progress| progress.is_about(self.job.uid.as_deref(), self.job.vm.uuid))
-        {
-            let note = match &outcome {
-                Outcome::Failed { cause, .. } if !progress.has_failed_so(self.job.task, cause) => {
-                    Some(Note::warning("StepFailed", cause))
+        self.with_progress(|progress| {
+            if let Some(machine) = self.context.cache.machines.get(&self.job.vm.machine) {
+                for note in notes_on(&self.job, &outcome, progress) {
+                    self.context.events.tell(&*machine, note);
                 }
-                Outcome::Done => step_note(self.job.task),
-                _ => None,
-            };
-            if let Some((machine, note)) = self.context.cache.machines.get(&self.job.vm.machine).zip(note) {
-                self.context.events.tell(&*machine, note);
             }
             progress.finish(self.job.task, outcome, Instant::now());
-        }
+        });
         self.context.queues.machines.wake(self.job.vm.machine.clone());
     }
 }

@@ -3,6 +3,7 @@
 mod addresses;
 mod blueprint;
 mod jobs;
+pub mod work;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -20,11 +21,12 @@ use super::{Context, Reconciled, claims};
 use crate::api::capi::{SKIP_FOR_MAINTENANCE, SKIP_REMEDIATION_ANNOTATION};
 use crate::api::request::pruned;
 use crate::api::{
-    ADOPTED_ANNOTATION, Finding, HostMode, LibvirtMachine, LibvirtTombstone, LibvirtTombstoneSpec, Object, Reason,
+    ADOPTED_ANNOTATION, Finding, LibvirtMachine, LibvirtTombstone, LibvirtTombstoneSpec, MIGRATED_ANNOTATION, Migrated,
+    Object, Reason,
 };
 use crate::cache::Cache;
-use crate::lifecycle::{self, Family, Mode, Observed, Progress, Step};
-use crate::model::Key;
+use crate::lifecycle::{self, Elsewhere, Family, Mode, Observed, Progress, Step};
+use crate::model::{Claim, Key, Link, Transfer, VolumeRef};
 
 const MOST_STRAYS: usize = 100;
 
@@ -49,10 +51,9 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
     };
     let binding = machine.spec.binding.as_ref();
     let host = binding.and_then(|binding| cache.hosts.get(&Key::global(&binding.host)));
-    let has_timed_out = |host: &str| context.hosts.lock().get(host).is_some_and(|memory| memory.has_timed_out);
     let mode = host.as_ref().map_or_else(Mode::default, |host| Mode {
         mode: host.spec.mode(),
-        is_lost: host.spec.mode() == HostMode::Lost || has_timed_out(&host.name_any()),
+        is_lost: context.is_lost(host),
         shutdown_grace: host.spec.shutdown_grace(),
     });
     let family = family(cache, &machine);
@@ -60,10 +61,8 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
     let (link, progress) = {
         let mut all = context.progress.lock();
         let link = host.as_ref().map(|host| context.fleet.link(&host.name_any()));
-        let domain = binding.and_then(|binding| link.as_ref()?.inventory()?.domains.get(&binding.uuid));
         let progress = all.entry(key.clone()).or_default();
-        progress.follow(machine.metadata.uid.as_deref(), binding.map(|binding| binding.uuid));
-        progress.observe(domain.map(|domain| domain.state.power), mode.mode, now);
+        progress.observe(&machine, link.as_ref().and_then(Link::inventory), mode.mode, now);
         if machine.is_provisioned() {
             progress.wanted_since.take().into_iter().for_each(|since| context.metrics.count_provisioned(now - since));
         } else if machine.spec.provider_id.is_none() && family.bootstrap_secret().is_ok() {
@@ -88,8 +87,12 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
         mode,
         verdict: verdict.as_ref(),
         link: link.as_ref(),
+        elsewhere: &look_elsewhere(&context, &machine, link.as_ref()),
         claims: &addresses::observe(cache, &machine),
         image_is_offered: machine.spec.provider_id.is_none() && offered() == bound_image,
+        image_is_on_another_host: bound_image
+            .as_ref()
+            .is_some_and(|image| has_failed_only_here(&context, link.as_ref(), image)),
         has_tombstone: tombstone_of(cache, &machine).is_some(),
         progress: &progress,
         management_cluster,
@@ -116,6 +119,27 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
         .write_status(&*machine, &machine.status, lifecycle::status(&seen, ready.as_ref(), Timestamp::now()))
         .await?;
     result.map(|()| plan.recheck)
+}
+
+/// Read after the machine's progress, so that it shows the effect of every job that has ended.
+fn look_elsewhere(context: &Context, machine: &LibvirtMachine, link: Option<&Link>) -> Elsewhere {
+    let Some((id, host)) = machine.vm().zip(machine.host()).filter(|_| machine.spec.provider_id.is_some()) else {
+        return Elsewhere::default();
+    };
+    let management_cluster = context.settings.management_cluster.clone();
+    let claim = Claim { id, management_cluster, may_adopt: !machine.has_adopted() };
+    let placed_on = machine.resolved().map(|resolved| resolved.host_uuid);
+    let reached = link.and_then(Link::inventory).map(|inventory| inventory.facts.uuid);
+    let own_uuids: Vec<_> = placed_on.into_iter().chain(reached).collect();
+    Elsewhere::of(&claim, &own_uuids, context.hosts_other_than(host))
+}
+
+fn has_failed_only_here(context: &Context, link: Option<&Link>, image: &VolumeRef) -> bool {
+    let transfer = link.and_then(Link::inventory).and_then(|inventory| inventory.transfers.get(&image.name));
+    let has_it =
+        |link: Link| link.inventory().is_some_and(|inventory| inventory.copy_lengths.contains_key(&image.name));
+    matches!(transfer, Some(Transfer::Failed(_)))
+        && context.fleet.sessions().iter().any(|session| has_it(session.link()))
 }
 
 async fn take(context: &Arc<Context>, seen: &Observed<'_>, step: &Step) -> Result<()> {
@@ -152,6 +176,13 @@ async fn take(context: &Arc<Context>, seen: &Observed<'_>, step: &Step) -> Resul
         Step::MarkAdopted => {
             context.patch(machine, json!({"metadata": adopted})).await.context("recording the adoption")
         }
+        Step::RecordMigration(migrated) => {
+            let annotations = json!({MIGRATED_ANNOTATION: migrated.map(Migrated::as_str)});
+            context
+                .patch(machine, json!({"metadata": {"annotations": annotations}}))
+                .await
+                .context("recording a migration")
+        }
         Step::SkipRemediation(wanted) => {
             let owner = seen.family.owner.as_deref().context("the machine has no owner")?;
             let annotations = json!({SKIP_REMEDIATION_ANNOTATION: wanted.then_some(SKIP_FOR_MAINTENANCE)});
@@ -173,12 +204,13 @@ async fn take(context: &Arc<Context>, seen: &Observed<'_>, step: &Step) -> Resul
 }
 
 async fn bury(context: &Context, machine: &LibvirtMachine) -> Result<()> {
-    let spec = LibvirtTombstoneSpec::of(machine).context("the machine has no binding that was resolved")?;
+    let tombstone = LibvirtTombstone::of(machine).context("the machine has no binding that was resolved")?;
+    let spec = &tombstone.spec;
     ensure!(
-        !has_too_many_strays(&context.cache, &spec),
+        !has_too_many_strays(&context.cache, spec),
         "{MOST_STRAYS} LibvirtTombstones of this namespace are for hosts that are not registered; delete those"
     );
-    context.create::<LibvirtTombstone>(None, json!({"metadata": {"name": spec.vm().tag()}, "spec": spec})).await?;
+    context.create::<LibvirtTombstone>(None, json!(tombstone)).await?;
     let message = format!("gave up {} on {}; a LibvirtTombstone removes whatever is there", spec.uuid, spec.host);
     context.events.tell(machine, Note::warning("Abandoned", message));
     Ok(())

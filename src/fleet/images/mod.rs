@@ -2,6 +2,7 @@
 
 mod body;
 mod claim;
+mod cleanup;
 mod digest;
 mod fetch;
 mod http;
@@ -18,24 +19,35 @@ use std::time::Duration;
 pub use fetch::{Download, Origin};
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{HostConfig, Notice, Session, on_thread};
+use uuid::Uuid;
+
+use super::{HostConfig, Lane, Notice, Session, on_thread};
 use crate::hypervisor::Hypervisor;
-use crate::model::{Image, Transfer, VolumeRef, backoff, copy_prefix};
+use crate::model::{Image, Inventory, Sharing, Transfer, VolumeRef, backoff, copy_prefix};
 
 pub struct Copies {
     session: Arc<Session>,
     /// One transfer or clean-up at a time, so that no copy is removed while it is written.
     turn: Arc<Mutex<()>>,
     transfers: BTreeMap<VolumeRef, (Download, DropGuard)>,
-    last_unwanted: BTreeSet<VolumeRef>,
+    last_cleanup: Option<Cleanup>,
+}
+
+/// A clean-up reads the whole host, so one that leaves copies behind is repeated less and less often.
+struct Cleanup {
+    unwanted: BTreeSet<VolumeRef>,
+    /// How many domains the host had. When one goes, it may have been the last user.
+    domains: usize,
+    attempts: usize,
+    again_at: Instant,
 }
 
 impl Copies {
     pub fn new(session: Arc<Session>) -> Self {
-        Self { session, turn: Arc::default(), transfers: BTreeMap::new(), last_unwanted: BTreeSet::new() }
+        Self { session, turn: Arc::default(), transfers: BTreeMap::new(), last_cleanup: None }
     }
 
     /// `found` are the copies and markers on the host. Those that were in use are tried again only if `insist`.
@@ -62,23 +74,35 @@ impl Copies {
             |known| known.transfers.retain(|name, _| is_wanted(name)),
         );
 
+        self.clean_up(config, inventory, found, insist);
+    }
+
+    fn clean_up(&mut self, config: &HostConfig, inventory: &Inventory, found: &BTreeSet<VolumeRef>, insist: bool) {
         let prefix = copy_prefix(&self.session.shared.management_cluster);
-        let unwanted: BTreeSet<_> = found
-            .iter()
-            .filter(|volume| volume.name.starts_with(&prefix))
-            .map(copy_of)
-            .filter(|copy| !config.images.contains(copy))
-            .collect();
-        if !unwanted.is_empty() && (insist || unwanted != self.last_unwanted) {
-            let Ok(turn) = self.turn.clone().try_lock_owned() else { return };
-            let (session, copies) = (self.session.clone(), unwanted.clone());
-            tokio::spawn(async move {
-                remove(&session, copies).await;
-                drop(turn);
-                session.look_at_storage();
-            });
+        // Nothing here says what another host's domains are backed by.
+        let is_ours_alone = |volume: &&VolumeRef| {
+            volume.name.starts_with(&prefix) && inventory.sharing.get(&volume.pool) == Some(&Sharing::Alone)
+        };
+        let unwanted: BTreeSet<_> =
+            found.iter().filter(is_ours_alone).map(copy_of).filter(|copy| !config.images.contains(copy)).collect();
+        let domains = inventory.domains.len();
+        self.last_cleanup.take_if(|last| last.unwanted != unwanted || last.domains > domains);
+        let is_due = self.last_cleanup.as_ref().is_none_or(|last| insist && last.again_at <= Instant::now());
+        if unwanted.is_empty() || !config.may_remove_images || !is_due {
+            return;
         }
-        self.last_unwanted = unwanted;
+        let Ok(turn) = self.turn.clone().try_lock_owned() else { return };
+        let attempts = self.last_cleanup.as_ref().map_or(0, |last| last.attempts) + 1;
+        let again_at = Instant::now() + backoff(Duration::from_secs(1), Duration::from_secs(600), attempts);
+        self.last_cleanup = Some(Cleanup { unwanted: unwanted.clone(), domains, attempts, again_at });
+        let (session, host_uuid, pools) = (self.session.clone(), inventory.facts.uuid, config.pools.clone());
+        tokio::spawn(async move {
+            if let Err(error) = remove(&session, host_uuid, unwanted, pools).await {
+                tracing::info!(host = session.name, "keeping unwanted image copies for now: {error:#}");
+            }
+            drop(turn);
+            session.look_at_storage();
+        });
     }
 }
 
@@ -94,23 +118,26 @@ async fn on_own_connection(
     work: impl FnOnce(&dyn Hypervisor) -> anyhow::Result<()> + Send + 'static,
 ) -> anyhow::Result<()> {
     let endpoint = session.config.borrow().as_ref().and_then(|config| config.endpoint.clone().ok());
-    let (endpoint, connector) =
-        (endpoint.ok_or_else(|| anyhow::anyhow!("the host is not connected"))?, session.shared.connector.clone());
-    on_thread(move || work(&*connector.connect(&endpoint, None).map_err(|problem| anyhow::anyhow!(problem.message))?))
+    let endpoint = endpoint.ok_or_else(|| anyhow::anyhow!("the host is not connected"))?;
+    let session = session.clone();
+    on_thread(move || work(&*session.connect(&endpoint, None).map_err(|problem| anyhow::anyhow!(problem.message))?))
         .await?
 }
 
-async fn remove(session: &Arc<Session>, copies: BTreeSet<VolumeRef>) {
+async fn remove(
+    session: &Arc<Session>,
+    host_uuid: Uuid,
+    copies: BTreeSet<VolumeRef>,
+    pools: BTreeSet<String>,
+) -> anyhow::Result<()> {
     let this = session.clone();
     let work = move |host: &dyn Hypervisor| {
         // A copy that is wanted again since the survey may be getting an overlay right now.
         let is_still_unwanted =
             |copy: &VolumeRef| this.config.borrow().as_ref().is_some_and(|config| !config.images.contains(copy));
-        store::remove_unused(host, &copies, &*this.shared.is_leader, &is_still_unwanted)
+        cleanup::remove_unused(host, &copies, &pools, &*this.shared.is_leader, &is_still_unwanted)
     };
-    if let Err(error) = on_own_connection(session, work).await {
-        tracing::info!(host = session.name, "keeping unwanted image copies for now: {error:#}");
-    }
+    session.run(host_uuid, Lane::Storage, None, work).await?
 }
 
 async fn bring(
@@ -151,7 +178,8 @@ async fn bring(
             Ok(()) => tracing::info!(host = session.name, volume = copy.name, "image copy is whole"),
             Err(error) => {
                 tracing::warn!(host = session.name, volume = copy.name, "image transfer failed: {error:#}");
-                report(Transfer::Failed(format!("{error:#}")));
+                let cause = format!("{error:#}");
+                report(if error.is::<store::NoRoom>() { Transfer::NoRoom(cause) } else { Transfer::Failed(cause) });
             }
         }
         // On success, the survey that finds the copy ends this task.

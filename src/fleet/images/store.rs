@@ -8,11 +8,10 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::claim::{Claim, Glance, REPLACED};
 use super::{copy_of, limits, unpack};
+use crate::fleet::in_use::FilesInUse;
 use crate::hypervisor::{HostError, HostResult, Hypervisor, VolumeSpec};
-use crate::model::{Bytes, Image, VolumeRef};
+use crate::model::{Bytes, DOWNLOAD_HEADROOM, Image, VolumeRef};
 
-/// A full pool pauses every guest on it, so a transfer stops short of that.
-const HEADROOM: Bytes = Bytes::mib(64);
 /// Others write to the pool too, so it is measured again after this much, and at every tick.
 const MEASURE_AFTER: Bytes = Bytes::mib(32);
 const TICK: Duration = Duration::from_secs(1);
@@ -186,7 +185,7 @@ impl Delivery<'_> {
     fn room(&self, reckoned: u64) -> Result<u64> {
         let is_fresh = self.host.refresh_pool(&self.copy.pool).is_ok();
         let pool = self.host.pool(&self.copy.pool)?.context("the pool is gone")?;
-        let room = pool.available.0.saturating_sub(HEADROOM.0);
+        let room = pool.available.0.saturating_sub(DOWNLOAD_HEADROOM.0);
         Ok(if is_fresh { room } else { room.min(reckoned) })
     }
 
@@ -222,6 +221,9 @@ impl Delivery<'_> {
         if is_same && length == glance.length {
             return self.mark(&Content::new(glance.head.clone(), length)?);
         }
+        if FilesInUse::read(self.host, None, &[self.copy.pool.clone()].into())?.user_of(&self.copy.name).is_some() {
+            bail!("an earlier copy differs from the image, and is kept because a domain uses it");
+        }
         ensure!(Glance::at(self.host, self.copy)? == *glance, REPLACED);
         delete(self.host, self.copy, self.permit)?;
         bail!("an earlier copy differed from the image, and was removed")
@@ -237,7 +239,7 @@ impl Delivery<'_> {
 }
 
 /// The marker first, so that it never vouches for a file that is on its way out.
-fn delete(host: &dyn Hypervisor, copy: &VolumeRef, permit: &dyn Fn() -> bool) -> Result<()> {
+pub(super) fn delete(host: &dyn Hypervisor, copy: &VolumeRef, permit: &dyn Fn() -> bool) -> Result<()> {
     let in_pool = host.volume_names(&copy.pool)?.into_iter().map(|name| VolumeRef { pool: copy.pool.clone(), name });
     for volume in in_pool.filter(|volume| copy_of(volume) == *copy).collect::<BTreeSet<_>>().iter().rev() {
         ensure!(permit(), NOT_LEADING);
@@ -246,61 +248,5 @@ fn delete(host: &dyn Hypervisor, copy: &VolumeRef, permit: &dyn Fn() -> bool) ->
     Ok(())
 }
 
-/// libvirt deletes a volume that backs others without complaint, so every disk on the host is checked, ours or not.
-pub fn remove_unused(
-    host: &dyn Hypervisor,
-    copies: &BTreeSet<VolumeRef>,
-    permit: &dyn Fn() -> bool,
-    is_still_unwanted: &dyn Fn(&VolumeRef) -> bool,
-) -> Result<()> {
-    let mut files = Vec::new();
-    for pool in host.pool_names()? {
-        host.refresh_pool(&pool).with_context(|| format!("cannot tell what pool {pool} holds"))?;
-        for name in host.volume_names(&pool)? {
-            let volume = host.volume(&VolumeRef { pool: pool.clone(), name })?;
-            files.extend(volume.into_iter().flat_map(|volume| volume.backing).map(|file| file.path));
-        }
-    }
-    for uuid in host.domain_states()?.into_keys() {
-        files.extend(host.domain(uuid)?.into_iter().flat_map(|domain| domain.files));
-    }
-    // By name alone: a path may be relative, or lead through a link.
-    let is_used = |copy: &VolumeRef| files.iter().any(|path| path.ends_with(&copy.name));
-    for copy in copies.iter().filter(|copy| !is_used(copy) && is_still_unwanted(copy)) {
-        delete(host, copy, permit)?;
-    }
-    Ok(())
-}
-
 #[cfg(test)]
 mod delivery_tests;
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::hypervisor::model_host::{GOLDEN, ModelHost, POOL};
-    use crate::model::copy_name;
-
-    fn copy() -> VolumeRef {
-        VolumeRef { pool: POOL.into(), name: copy_name("here", "content") }
-    }
-
-    fn bring_raw(host: &ModelHost) -> Result<()> {
-        bring(host, &copy(), &|| true, |write| write(&mut &[7; 4096][..]))
-    }
-
-    #[test]
-    fn a_copy_stays_while_any_disk_is_backed_by_it() {
-        let host = ModelHost::with_golden_image();
-        bring_raw(&host).unwrap();
-        let overlay = VolumeRef { pool: POOL.into(), name: "someone-elses.qcow2".into() };
-        let backing = Some(host.volume(&copy()).unwrap().unwrap().file);
-        host.create_volume(&overlay, &VolumeSpec::Qcow2 { size: Bytes::gib(1), backing }).unwrap();
-        let clean_up = || remove_unused(&host, &[copy()].into(), &|| true, &|_| true).unwrap();
-        clean_up();
-        assert_eq!(host.volume_names(POOL).unwrap().len(), 4);
-        host.delete_volume(&overlay).unwrap();
-        clean_up();
-        assert_eq!(host.volume_names(POOL).unwrap(), [GOLDEN]);
-    }
-}

@@ -1,5 +1,6 @@
 //! Making a VM, up to a paused domain whose guest has not run.
 
+use super::console::is_about_log;
 use super::{JobResult, Operator, refused};
 use crate::fleet::survey;
 use crate::hypervisor::{DomainCommand, Volume, VolumeSpec};
@@ -38,24 +39,36 @@ impl Operator<'_> {
             disks.push(Disk {
                 serial: Some(plan.name.clone()),
                 chain: vec![DiskFile { format: "qcow2".into(), ..file }],
+                is_open_ended: false,
             });
         }
         let file = |step, role, content: &[u8]| {
             self.write_file(step, &self.volume_ref(&blueprint.root_disk.pool, role), content)
         };
         let ignition = blueprint.payload.ignition.as_ref();
-        let spec = DomainSpec {
+        let mut spec = DomainSpec {
             id: self.claim.id.clone(),
             management_cluster: self.claim.management_cluster.clone(),
             hardware: blueprint.hardware.clone(),
             disks,
-            console_path: file("creating the console log", VolumeRole::Console, &[])?,
             ignition_path: ignition
                 .map(|config| file("writing the Ignition file", VolumeRole::Ignition, &config.0))
                 .transpose()?,
             seed_path: file("writing the seed", VolumeRole::Seed, &blueprint.payload.seed.0)?,
+            console_path: self.create_log()?,
         };
-        self.change("defining the domain", |host| host.define(&spec))?;
+        match self.define_and_start(&spec) {
+            Err(error) if is_about_log(&error, spec.console_path.as_deref()) => {
+                tracing::warn!(machine = %self.claim.id.machine, "starting without a console log: {error}");
+                spec.console_path = None;
+                self.define_and_start(&spec)
+            }
+            other => other,
+        }
+    }
+
+    fn define_and_start(&self, spec: &DomainSpec) -> JobResult {
+        self.change("defining the domain", |host| host.define(spec))?;
         self.command("starting the domain", &DomainCommand::StartPaused)
     }
 
@@ -73,6 +86,7 @@ impl Operator<'_> {
         }
         let volume = self.volume_ref(&plan.pool, VolumeRole::Root);
         let mut chain = Vec::new();
+        let mut is_open_ended = false;
         let file = if blueprint.full_clone {
             // libvirt converts from the format that it last probed, and a fresh copy was raw when it was made.
             if is_copy(&image.name) && golden.file.format != facts.format && facts.format == "qcow2" {
@@ -83,14 +97,17 @@ impl Operator<'_> {
         } else {
             let base = DiskFile { format: facts.format, ..golden.file };
             chain.push(base.clone());
-            chain.extend(golden.backing.into_iter().filter(|_| base.format != "raw"));
+            if base.format != "raw" {
+                chain.extend(golden.backing);
+                is_open_ended = golden.is_open_ended;
+            }
             let spec = VolumeSpec::Qcow2 { size: plan.size, backing: Some(base.clone()) };
             self.ensure(STEP, &volume, &spec, |found| {
                 is_whole(found, plan.size) && found.backing.first() == Some(&base)
             })?
         };
         chain.insert(0, DiskFile { format: "qcow2".into(), ..file });
-        Ok(Disk { serial: None, chain })
+        Ok(Disk { serial: None, chain, is_open_ended })
     }
 
     /// Adopts a leftover that is sound, rather than deleting it: a delete that lands late could hit a disk in use.
@@ -112,13 +129,14 @@ impl Operator<'_> {
     }
 
     fn write_file(&self, step: &'static str, volume: &VolumeRef, content: &[u8]) -> JobResult<String> {
-        let file = self.ensure(step, volume, &VolumeSpec::File, |_| true)?;
-        if !content.is_empty() {
-            self.change(step, |host| host.write_volume(volume, 0, &mut &content[..]))?;
-            // libvirt reports success for a short upload too.
-            if self.read(step, |host| host.volume_length(volume))? < content.len() as u64 {
-                return refused(step, "it was cut short; the pool may be full");
-            }
+        // An upload cannot shorten a file, so an earlier attempt's longer one has to go.
+        let length = content.len() as u64;
+        let is_short_enough = |_: &Volume| self.host.volume_length(volume).is_ok_and(|found| found <= length);
+        let file = self.ensure(step, volume, &VolumeSpec::File, is_short_enough)?;
+        self.change(step, |host| host.write_volume(volume, 0, &mut &content[..]))?;
+        // libvirt reports success for a short upload too.
+        if self.read(step, |host| host.volume_length(volume))? != length {
+            return refused(step, "it was cut short; the pool may be full");
         }
         Ok(file.path)
     }

@@ -1,8 +1,9 @@
 //! Starting, stopping and mending a VM whose machine has its provider ID.
 
-use super::{JobResult, Operator};
+use super::console::is_about_log;
+use super::{JobError, JobResult, Operator};
 use crate::hypervisor::DomainCommand;
-use crate::model::{Bytes, Domain, Power};
+use crate::model::{Bytes, Domain, Power, Remedy, StopCause};
 
 /// vCPUs and memory. `None` leaves them as they are.
 type Size = Option<(u64, Bytes)>;
@@ -10,40 +11,94 @@ type Size = Option<(u64, Bytes)>;
 impl Operator<'_> {
     pub fn start(&self, size: Size) -> JobResult {
         let domain = self.existing_domain()?;
+        let remedy = domain.cause.map(|cause| cause.remedy().ok_or(JobError::LeftAlone(cause))).transpose()?;
         self.resize(&domain, size)?;
-        if domain.state.power == Power::Off {
-            self.command("starting the domain", &DomainCommand::StartPaused)?;
-        }
-        if domain.state.power != Power::Running {
-            self.command("resuming the domain", &DomainCommand::Resume)?;
+        match remedy {
+            None => {}
+            Some(Remedy::Start) => self.power_on(&domain)?,
+            Some(Remedy::Resume) => self.command("resuming the domain", &DomainCommand::Resume)?,
+            Some(Remedy::Wake) => self.command("waking the guest", &DomainCommand::Wake)?,
+            Some(Remedy::Restart) => {
+                self.command("stopping the domain", &DomainCommand::Destroy)?;
+                self.power_on(&domain)?;
+            }
         }
         self.set_autostart(&domain, true)?;
         if domain.is_parked() { self.stamp(&domain, |owner| owner.parked = false) } else { Ok(()) }
     }
 
+    fn power_on(&self, domain: &Domain) -> JobResult {
+        if let Err(error) = self.command("starting the domain", &DomainCommand::StartPaused) {
+            if is_about_log(&error, domain.console_log.as_deref()) {
+                self.mend_log_pool()?;
+            }
+            return Err(error);
+        }
+        self.command("resuming the domain", &DomainCommand::Resume)
+    }
+
     pub fn mend(&self, size: Size) -> JobResult {
         let domain = self.existing_domain()?;
+        // With autostart, the next boot of its host would run a domain that has left since this was planned.
+        if let Some(cause) = domain.cause {
+            return Err(JobError::LeftAlone(cause));
+        }
         self.resize(&domain, size)?;
         self.set_autostart(&domain, true)
     }
 
-    /// Stops the guest by `command`, so that it stays off through its host's reboots until [`Self::start`].
-    pub fn park(&self, command: &DomainCommand) -> JobResult {
+    /// Leaves a domain that has come back since this was planned.
+    pub fn disable_autostart(&self) -> JobResult {
         let domain = self.existing_domain()?;
-        if !domain.is_parked() {
-            self.stamp(&domain, |owner| owner.parked = true)?;
-        }
-        self.set_autostart(&domain, false)?;
+        if domain.state.power == Power::Off { self.set_autostart(&domain, false) } else { Err(JobError::Withdrawn) }
+    }
+
+    /// Asks the guest to shut down, and has it stay off through its host's reboots until [`Self::start`].
+    pub fn shut_down(&self) -> JobResult {
+        let domain = self.settled_domain()?;
+        self.park(&domain)?;
         // A paused guest cannot be asked.
-        match (domain.state.power, command) {
-            (Power::Off, _) | (Power::Paused, DomainCommand::ShutDown) => Ok(()),
-            _ => self.command("stopping the domain", command),
+        if domain.state.power == Power::Running {
+            self.command("stopping the domain", &DomainCommand::ShutDown)?;
         }
+        Ok(())
+    }
+
+    /// As [`Self::shut_down`], by force. The power goes first, since libvirt changes no domain whose QEMU hangs.
+    pub fn power_off(&self) -> JobResult {
+        let domain = self.force_stop()?;
+        self.park(&domain)
+    }
+
+    /// Gives the domain as it was before.
+    pub fn force_stop(&self) -> JobResult<Domain> {
+        let domain = self.settled_domain()?;
+        if domain.state.power != Power::Off {
+            self.command("stopping the domain", &DomainCommand::Destroy)?;
+        }
+        Ok(domain)
+    }
+
+    /// A domain that is stopped in the middle of a migration may go on elsewhere, with no sign of that left here.
+    fn settled_domain(&self) -> JobResult<Domain> {
+        let domain = self.existing_domain()?;
+        if domain.cause == Some(StopCause::Migrating) {
+            return Err(JobError::LeftAlone(StopCause::Migrating));
+        }
+        Ok(domain)
+    }
+
+    fn park(&self, domain: &Domain) -> JobResult {
+        if !domain.is_parked() {
+            self.stamp(domain, |owner| owner.parked = true)?;
+        }
+        self.set_autostart(domain, false)
     }
 
     fn resize(&self, domain: &Domain, size: Size) -> JobResult {
         // Defining a domain that was undefined while it ran would bring it back.
-        match size.filter(|_| domain.state.persistent).and_then(|bound| domain.size_to_restore(bound)) {
+        let can_be_defined = domain.state.persistent && domain.unreadable.is_none();
+        match size.filter(|_| can_be_defined).and_then(|bound| domain.size_to_restore(bound)) {
             Some((cpu, memory)) => self.command("restoring the domain's size", &DomainCommand::Resize { cpu, memory }),
             None => Ok(()),
         }

@@ -11,21 +11,21 @@ use virt::storage_vol::StorageVol;
 use virt::stream::Stream;
 use virt::sys;
 
+use super::domains::DomainReader;
 use super::ffi;
 use super::tunnel::Tunnel;
 use crate::hypervisor::xml::read::{self, parse};
 use crate::hypervisor::{
-    AddressSource, DomainCommand, HostError, HostResult, Hypervisor, SeenAddress, Volume, VolumeSpec, xml,
+    AddressSource, Detail, DomainCommand, HostError, HostResult, Hypervisor, SeenAddress, Volume, VolumeSpec, xml,
 };
-use crate::model::{
-    Bytes, DISK_ERROR, DiskFile, DiskUse, Domain, DomainSpec, DomainState, HostFacts, Network, Pool, Power, VolumeRef,
-};
+use crate::model::{Bytes, DiskFile, Domain, DomainSpec, DomainState, HostFacts, Network, Pool, Power, VolumeRef};
 
 type VirtDomain = virt::domain::Domain;
 
 /// It fits a socket's buffer, so the daemon stores one piece while the next is downloaded and hashed.
 const CHUNK: usize = 128 << 10;
-const LONGEST_BACKING_CHAIN: usize = 16;
+/// libvirt's own limit, which also ends a chain that leads back to itself.
+const LONGEST_BACKING_CHAIN: usize = 200;
 const AGENT_TIMEOUT_SECONDS: i32 = 5;
 
 pub struct Daemon {
@@ -39,7 +39,7 @@ fn c_safe(text: &str) -> HostResult<&str> {
 }
 
 /// Turns "there is no such thing", and no other error, into `None`.
-fn found<T>(result: Result<T, Error>, absent: ErrorNumber) -> Result<Option<T>, Error> {
+pub(super) fn found<T>(result: Result<T, Error>, absent: ErrorNumber) -> Result<Option<T>, Error> {
     match result {
         Err(error) if error.code() == absent => Ok(None),
         other => other.map(Some),
@@ -63,7 +63,7 @@ impl Daemon {
     }
 
     /// Runs libvirt calls, and sorts their failure by remedy.
-    fn call<T>(&self, calls: impl FnOnce(&Connect) -> Result<T, Error>) -> HostResult<T> {
+    pub(super) fn call<'a, T>(&'a self, calls: impl FnOnce(&'a Connect) -> Result<T, Error>) -> HostResult<T> {
         calls(self.connect()).map_err(|error| {
             let message = error.message().trim().to_owned();
             if self.connect().is_alive().unwrap_or(false) {
@@ -79,7 +79,7 @@ impl Daemon {
         self.call(|connect| StoragePool::lookup_by_name(connect, name))
     }
 
-    fn lookup_volume(&self, volume: &VolumeRef) -> HostResult<Option<StorageVol>> {
+    pub(super) fn lookup_volume(&self, volume: &VolumeRef) -> HostResult<Option<StorageVol>> {
         let (pool, name) = (self.lookup_pool(&volume.pool)?, c_safe(&volume.name)?);
         self.call(|_| found(StorageVol::lookup_by_name(&pool, name), ErrorNumber::NoStorageVolume))
     }
@@ -89,7 +89,7 @@ impl Daemon {
             .ok_or_else(|| HostError::Refused(format!("pool {} has no volume {}", volume.pool, volume.name)))
     }
 
-    fn volume_at(&self, path: &str) -> HostResult<Option<StorageVol>> {
+    pub(super) fn lookup_path(&self, path: &str) -> HostResult<Option<StorageVol>> {
         let path = c_safe(path)?;
         self.call(|connect| found(StorageVol::lookup_by_path(connect, path), ErrorNumber::NoStorageVolume))
     }
@@ -98,44 +98,28 @@ impl Daemon {
         parse(&self.call(|_| volume.get_xml_desc(0))?)
     }
 
-    /// A disk that is in no active pool takes no room that we count.
-    fn disk_use(&self, source: &read::Source) -> HostResult<Option<DiskUse>> {
-        let measure = || {
-            let volume = match (&source.file, &source.pool, &source.volume) {
-                (Some(path), ..) => self.volume_at(path)?,
-                (_, Some(pool), Some(name)) => {
-                    self.lookup_volume(&VolumeRef { pool: pool.clone(), name: name.clone() })?
-                }
-                _ => None,
-            };
-            let Some(volume) = volume else { return Ok(None) };
-            self.call(|_| {
-                Ok(Some(DiskUse {
-                    pool: StoragePool::lookup_by_volume(&volume)?.get_name()?,
-                    size: Bytes(volume.get_info()?.capacity),
-                }))
-            })
-        };
-        match measure() {
-            Err(HostError::Refused(_)) => Ok(None),
-            other => other,
+    /// The files that `first` leads to, itself included, and whether they may go on outside every active pool.
+    pub(super) fn follow_chain(&self, first: Option<DiskFile>) -> HostResult<(Vec<DiskFile>, bool)> {
+        let mut chain = Vec::new();
+        let mut next = first;
+        while let Some(file) = next.take() {
+            let path = file.path.clone();
+            // A raw file has no backing file, whatever a probe makes of its bytes.
+            let is_raw = file.format == "raw";
+            chain.push(file);
+            if is_raw {
+                break;
+            }
+            match self.lookup_path(&path)?.filter(|_| chain.len() < LONGEST_BACKING_CHAIN) {
+                Some(volume) => next = self.describe(&volume)?.backing_store.map(DiskFile::from),
+                None => return Ok((chain, true)),
+            }
         }
+        Ok((chain, false))
     }
 
-    fn uuids(&self, flags: u32) -> HostResult<BTreeSet<Uuid>> {
+    pub(super) fn uuids(&self, flags: u32) -> HostResult<BTreeSet<Uuid>> {
         self.call(|connect| connect.list_all_domains(flags)?.iter().map(VirtDomain::get_uuid).collect())
-    }
-}
-
-fn power(state: u32, reason: i32) -> (Power, Option<&'static str>) {
-    match (state, reason as u32) {
-        (sys::VIR_DOMAIN_PAUSED, sys::VIR_DOMAIN_PAUSED_IOERROR) => (Power::Paused, Some(DISK_ERROR)),
-        (sys::VIR_DOMAIN_PAUSED, _) => (Power::Paused, None),
-        (sys::VIR_DOMAIN_SHUTOFF, sys::VIR_DOMAIN_SHUTOFF_CRASHED) => (Power::Off, Some("it crashed")),
-        (sys::VIR_DOMAIN_SHUTOFF, sys::VIR_DOMAIN_SHUTOFF_DESTROYED) => (Power::Off, Some("it was forced off")),
-        (sys::VIR_DOMAIN_SHUTOFF, sys::VIR_DOMAIN_SHUTOFF_SHUTDOWN) => (Power::Off, Some("it was shut down")),
-        (sys::VIR_DOMAIN_SHUTOFF, _) => (Power::Off, None),
-        _ => (Power::Running, None),
     }
 }
 
@@ -144,14 +128,14 @@ impl Hypervisor for Daemon {
         let (capabilities, node, libvirt_version) = self
             .call(|connect| Ok((connect.get_capabilities()?, connect.get_node_info()?, connect.get_lib_version()?)))?;
         let capabilities: read::Capabilities = parse(&capabilities)?;
-        let (uuid, guests) = (capabilities.host_uuid(), capabilities.guests());
         Ok(HostFacts {
-            uuid,
+            uuid: capabilities.host_uuid(),
             libvirt_version,
             cpu: node.cpus.into(),
             memory: Bytes::kib(node.memory),
             huge_pages: capabilities.huge_pages(),
-            guests,
+            guests: capabilities.guests(),
+            qemu_is_root: capabilities.qemu_is_root(),
         })
     }
 
@@ -166,14 +150,14 @@ impl Hypervisor for Daemon {
             return Ok(all.into_iter().map(|uuid| (uuid, in_service)).collect());
         }
         let off = self.uuids(sys::VIR_CONNECT_LIST_DOMAINS_SHUTOFF)?;
-        let paused = self.uuids(sys::VIR_CONNECT_LIST_DOMAINS_PAUSED)?;
+        let running = self.uuids(sys::VIR_CONNECT_LIST_DOMAINS_RUNNING)?;
         let autostart = self.uuids(sys::VIR_CONNECT_LIST_DOMAINS_AUTOSTART)?;
         let transient = self.uuids(sys::VIR_CONNECT_LIST_DOMAINS_TRANSIENT)?;
         let state = |uuid: &Uuid| DomainState {
-            power: match (off.contains(uuid), paused.contains(uuid)) {
+            power: match (off.contains(uuid), running.contains(uuid)) {
                 (true, _) => Power::Off,
-                (_, true) => Power::Paused,
-                _ => Power::Running,
+                (_, true) => Power::Running,
+                _ => Power::Paused,
             },
             autostart: autostart.contains(uuid),
             persistent: !transient.contains(uuid),
@@ -182,39 +166,11 @@ impl Hypervisor for Daemon {
     }
 
     fn domain(&self, uuid: Uuid) -> HostResult<Option<Domain>> {
-        let read_all = |connect: &Connect| {
-            let domain = VirtDomain::lookup_by_uuid(connect, uuid)?;
-            let (state, reason) = domain.get_state()?;
-            let (power, cause) = power(state, reason);
-            let state = DomainState { power, autostart: domain.get_autostart()?, persistent: domain.is_persistent()? };
-            let metadata = domain.get_metadata(sys::VIR_DOMAIN_METADATA_ELEMENT as i32, Some(xml::METADATA_URI), 0);
-            let metadata = found(metadata, ErrorNumber::NoDomainMetadata)?;
-            let may_differ = metadata.is_some() && state.persistent && power != Power::Off;
-            let next = may_differ.then(|| domain.get_xml_desc(sys::VIR_DOMAIN_XML_INACTIVE)).transpose()?;
-            Ok((state, cause, metadata, domain.get_xml_desc(0)?, next))
-        };
-        let Some((state, cause, metadata, definition, next)) =
-            self.call(|connect| found(read_all(connect), ErrorNumber::NoDomain))?
-        else {
-            return Ok(None);
-        };
-        let definition: read::DomainXml = parse(&definition)?;
-        let next: Option<read::DomainXml> = next.as_deref().map(parse).transpose()?;
-        let next = next.as_ref().unwrap_or(&definition);
-        let disks = definition.writable_disks().filter_map(|source| self.disk_use(source).transpose());
-        Ok(Some(Domain {
-            state,
-            cause,
-            // Metadata that cannot be read proves nothing, so the domain is not ours.
-            owner: metadata.and_then(|xml| parse::<read::OwnerXml>(&xml).ok()).map(Into::into),
-            cpu: definition.cpu(),
-            memory: definition.memory(),
-            defined_size: (next.cpu(), next.memory()),
-            disks: disks.collect::<HostResult<_>>()?,
-            files: definition.files(),
-            pci_addresses: definition.pci_addresses(),
-            name: definition.name,
-        }))
+        DomainReader::new(self, Detail::Full).one(uuid)
+    }
+
+    fn domains(&self, uuids: &[Uuid], detail: Detail) -> HostResult<BTreeMap<Uuid, Domain>> {
+        DomainReader::new(self, detail).many(uuids)
     }
 
     fn define(&self, spec: &DomainSpec) -> HostResult<()> {
@@ -235,6 +191,7 @@ impl Hypervisor for Daemon {
             match command {
                 DomainCommand::StartPaused => domain.create_with_flags(sys::VIR_DOMAIN_START_PAUSED).map(drop),
                 DomainCommand::Resume => domain.resume().map(drop),
+                DomainCommand::Wake => domain.pm_wakeup(0).map(drop),
                 DomainCommand::SetAutostart(wanted) => domain.set_autostart(*wanted).map(drop),
                 DomainCommand::Resize { .. } => VirtDomain::define_xml(connect, &resized).map(drop),
                 DomainCommand::ShutDown => {
@@ -247,7 +204,8 @@ impl Hypervisor for Daemon {
                 }
                 DomainCommand::Stamp(owner) => {
                     let live = if domain.is_active()? { sys::VIR_DOMAIN_AFFECT_LIVE } else { 0 };
-                    let (kind, flags) = (sys::VIR_DOMAIN_METADATA_ELEMENT as i32, sys::VIR_DOMAIN_AFFECT_CONFIG | live);
+                    let config = if domain.is_persistent()? { sys::VIR_DOMAIN_AFFECT_CONFIG } else { 0 };
+                    let (kind, flags) = (sys::VIR_DOMAIN_METADATA_ELEMENT as i32, config | live);
                     domain
                         .set_metadata(
                             kind,
@@ -320,12 +278,33 @@ impl Hypervisor for Daemon {
             autostart,
             capacity: Bytes(capacity.value),
             available: Bytes(available.value),
+            withheld: Bytes(0),
         }))
     }
 
     fn refresh_pool(&self, name: &str) -> HostResult<()> {
         let pool = self.lookup_pool(name)?;
         self.call(|_| pool.refresh(0).map(drop))
+    }
+
+    fn start_pool(&self, name: &str) -> HostResult<()> {
+        let pool = self.lookup_pool(name)?;
+        self.call(|_| pool.create(0).map(drop))
+    }
+
+    fn create_pool(&self, name: &str, path: &str) -> HostResult<()> {
+        let xml = xml::pool(c_safe(name)?, c_safe(path)?);
+        self.call(|connect| {
+            let pool = match found(StoragePool::lookup_by_name(connect, name), ErrorNumber::NoStoragePool)? {
+                Some(pool) => pool,
+                None => StoragePool::define_xml(connect, &xml, 0)?,
+            };
+            pool.set_autostart(true)?;
+            if !pool.is_active()? {
+                pool.create(sys::VIR_STORAGE_POOL_CREATE_WITH_BUILD)?;
+            }
+            Ok(())
+        })
     }
 
     fn volume_names(&self, pool: &str) -> HostResult<Vec<String>> {
@@ -336,15 +315,15 @@ impl Hypervisor for Daemon {
     fn volume(&self, volume: &VolumeRef) -> HostResult<Option<Volume>> {
         let Some(volume) = self.lookup_volume(volume)? else { return Ok(None) };
         let xml = self.describe(&volume)?;
-        let mut backing: Vec<DiskFile> = Vec::new();
-        let mut next = xml.backing_store;
-        while let Some(file) = next.filter(|_| backing.len() < LONGEST_BACKING_CHAIN).map(DiskFile::from) {
-            // A raw file has no backing file, whatever a probe makes of its bytes.
-            let known = if file.format == "raw" { None } else { self.volume_at(&file.path)? };
-            next = known.map(|volume| self.describe(&volume)).transpose()?.and_then(|xml| xml.backing_store);
-            backing.push(file);
-        }
-        Ok(Some(Volume { file: xml.target.into(), capacity: Bytes(xml.capacity.value), backing }))
+        let (backing, is_open_ended) = self.follow_chain(xml.backing_store.map(DiskFile::from))?;
+        Ok(Some(Volume { file: xml.target.into(), capacity: Bytes(xml.capacity.value), backing, is_open_ended }))
+    }
+
+    fn volume_at(&self, path: &str) -> HostResult<Option<VolumeRef>> {
+        let Some(volume) = self.lookup_path(path)? else { return Ok(None) };
+        self.call(|_| {
+            Ok(Some(VolumeRef { pool: StoragePool::lookup_by_volume(&volume)?.get_name()?, name: volume.get_name()? }))
+        })
     }
 
     fn create_volume(&self, volume: &VolumeRef, spec: &VolumeSpec) -> HostResult<()> {

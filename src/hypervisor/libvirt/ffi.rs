@@ -1,16 +1,18 @@
-//! What the `virt` crate lacks or gets wrong: events, closing, and interface addresses.
+//! What the `virt` crate lacks or gets wrong: events, closing, statistics, ports and interface addresses.
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::sync::Once;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 use std::{mem, ptr, slice, thread};
 
 use parking_lot::Mutex;
 use uuid::Uuid;
 use virt::connect::Connect;
 use virt::domain::Domain;
-use virt::error::Error;
+use virt::error::{Error, ErrorNumber};
+use virt::network::Network;
 use virt::sys;
 
 use crate::hypervisor::{EventSink, HostEvent, SeenAddress};
@@ -60,11 +62,28 @@ unsafe fn uuid_of(domain: sys::virDomainPtr) -> Uuid {
 type Detailed<Object, Detail> = unsafe extern "C" fn(sys::virConnectPtr, Object, c_int, Detail, *mut c_void);
 type Generic<Object> = unsafe extern "C" fn(sys::virConnectPtr, Object, *mut c_void);
 
-unsafe extern "C" fn on_domain<Detail>(
+unsafe extern "C" fn on_domain_lifecycle(
+    _: sys::virConnectPtr,
+    domain: sys::virDomainPtr,
+    event: c_int,
+    detail: c_int,
+    sink: *mut c_void,
+) {
+    // SAFETY: libvirt keeps the domain alive during a callback.
+    let uuid = unsafe { uuid_of(domain) };
+    let event = match (event as u32, detail as u32) {
+        (sys::VIR_DOMAIN_EVENT_STOPPED, sys::VIR_DOMAIN_EVENT_STOPPED_MIGRATED) => HostEvent::MigratedAway(uuid),
+        (sys::VIR_DOMAIN_EVENT_STARTED, _) => HostEvent::Started(uuid),
+        _ => HostEvent::Domain(uuid),
+    };
+    emit(sink, event);
+}
+
+unsafe extern "C" fn on_metadata(
     _: sys::virConnectPtr,
     domain: sys::virDomainPtr,
     _: c_int,
-    _: Detail,
+    _: *const c_char,
     sink: *mut c_void,
 ) {
     // SAFETY: libvirt keeps the domain alive during a callback.
@@ -115,8 +134,8 @@ impl Connection {
         let (connect, sink) = (self.connect.as_ptr(), ptr::without_provenance_mut(id));
         let (all_domains, all_pools) = (ptr::null_mut(), ptr::null_mut());
         let domain_callbacks = [
-            (sys::VIR_DOMAIN_EVENT_ID_LIFECYCLE, generic(on_domain::<c_int>)),
-            (sys::VIR_DOMAIN_EVENT_ID_METADATA_CHANGE, generic(on_domain::<*const c_char>)),
+            (sys::VIR_DOMAIN_EVENT_ID_LIFECYCLE, generic(on_domain_lifecycle)),
+            (sys::VIR_DOMAIN_EVENT_ID_METADATA_CHANGE, generic(on_metadata)),
             (sys::VIR_DOMAIN_EVENT_ID_AGENT_LIFECYCLE, generic(on_agent)),
         ];
         let pool_callbacks = [
@@ -215,4 +234,91 @@ pub fn interface_addresses(domain: &Domain, source: u32) -> Result<Vec<SeenAddre
         free(interfaces.cast());
     }
     Ok(seen)
+}
+
+/// How long the job that libvirt is running on an active domain has taken so far, if there is one.
+pub fn age_of_job(domain: &Domain) -> Result<Option<Duration>, Error> {
+    let mut info = sys::virDomainControlInfo { state: 0, details: 0, stateTime: 0 };
+    // SAFETY: the domain is valid while it is borrowed, and `info` is the struct that is filled in.
+    checked(unsafe { sys::virDomainGetControlInfo(domain.as_ptr(), &mut info, 0) })?;
+    Ok((info.state == sys::VIR_DOMAIN_CONTROL_OCCUPIED).then(|| Duration::from_millis(info.stateTime)))
+}
+
+/// Stopping a network removes its ports, and starting it does not bring them back.
+pub fn has_port(connect: &Connect, network: &str, id: &str) -> Result<bool, Error> {
+    let is_gone = |error: &Error| matches!(error.code(), ErrorNumber::NoNetwork | ErrorNumber::NoNetworkPort);
+    let network = match Network::lookup_by_name(connect, network) {
+        Err(error) if is_gone(&error) => return Ok(false),
+        other => other?,
+    };
+    if !network.is_active()? {
+        return Ok(false);
+    }
+    // XML cannot hold a NUL.
+    let id = CString::new(id).unwrap_or_default();
+    // SAFETY: the network and the string are valid while they are borrowed, and a port that is found is freed once.
+    unsafe {
+        let port = sys::virNetworkPortLookupByUUIDString(network.as_ptr(), id.as_ptr());
+        if port.is_null() {
+            let error = Error::last_error();
+            return if is_gone(&error) { Ok(false) } else { Err(error) };
+        }
+        sys::virNetworkPortFree(port);
+    }
+    Ok(true)
+}
+
+/// The whole numbers and the texts among one domain's statistics, by name.
+#[derive(Default)]
+struct Statistics {
+    numbers: BTreeMap<String, c_int>,
+    texts: BTreeMap<String, String>,
+}
+
+/// Leaves out domains that no longer exist. The crate's own version never frees the records.
+fn statistics(domains: &[Domain], kinds: u32, flags: u32) -> Result<BTreeMap<Uuid, Statistics>, Error> {
+    let mut all = BTreeMap::new();
+    if domains.is_empty() {
+        return Ok(all);
+    }
+    let mut list: Vec<_> = domains.iter().map(Domain::as_ptr).chain([ptr::null_mut()]).collect();
+    let mut records = ptr::null_mut();
+    // SAFETY: the list ends in a null, and its domains are valid while they are borrowed. On success libvirt hands
+    // over `count` records, each with `nparams` parameters whose type says which member of the union is set.
+    // Everything is copied before it is freed, and freed once.
+    unsafe {
+        let count = checked(sys::virDomainListGetStats(list.as_mut_ptr(), kinds, &mut records, flags))?;
+        for &record in array(records, count as usize) {
+            let mut found = Statistics::default();
+            for parameter in array((*record).params, (*record).nparams as usize) {
+                let name = string(parameter.field.as_ptr()).unwrap_or_default();
+                if parameter.type_ as u32 == sys::VIR_TYPED_PARAM_INT {
+                    found.numbers.insert(name, parameter.value.i);
+                } else if parameter.type_ as u32 == sys::VIR_TYPED_PARAM_STRING {
+                    found.texts.insert(name, string(parameter.value.s).unwrap_or_default());
+                }
+            }
+            all.insert(uuid_of((*record).dom), found);
+        }
+        sys::virDomainStatsRecordListFree(records);
+    }
+    Ok(all)
+}
+
+/// Each domain's state and the reason for it, in one call that asks no QEMU.
+pub fn states(domains: &[Domain]) -> Result<BTreeMap<Uuid, (u32, u32)>, Error> {
+    let all = statistics(domains, sys::VIR_DOMAIN_STATS_STATE, 0)?;
+    let state_in = |found: &Statistics| {
+        let number = |name: &str| found.numbers.get(name).map_or(0, |number| *number as u32);
+        (number("state.state"), number("state.reason"))
+    };
+    Ok(all.iter().map(|(uuid, found)| (*uuid, state_in(found))).collect())
+}
+
+/// The files of a domain's disks and their backing chains, with no wait for its job.
+pub fn disk_files(domain: &Domain) -> Result<Vec<String>, Error> {
+    let flags = sys::VIR_CONNECT_GET_ALL_DOMAINS_STATS_NOWAIT | sys::VIR_CONNECT_GET_ALL_DOMAINS_STATS_BACKING;
+    let all = statistics(slice::from_ref(domain), sys::VIR_DOMAIN_STATS_BLOCK, flags)?;
+    let texts = all.into_values().flat_map(|found| found.texts);
+    Ok(texts.filter(|(name, _)| name.ends_with(".path")).map(|(_, path)| path).collect())
 }

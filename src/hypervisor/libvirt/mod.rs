@@ -3,6 +3,7 @@
 mod connect;
 mod daemon;
 mod dial;
+mod domains;
 mod entrance;
 #[allow(unsafe_code)]
 mod ffi;

@@ -91,8 +91,10 @@ fn devices(spec: &DomainSpec) -> Element {
     let hardware = &spec.hardware;
     let is_amd64 = hardware.architecture == Architecture::Amd64;
     // On virtio, because slim cloud kernels have no IDE or SATA driver.
-    let seed = Disk { serial: None, chain: vec![DiskFile { path: spec.seed_path.clone(), format: "raw".into() }] };
-    let console_log = Element::new("log").attr("file", &spec.console_path).attr("append", "on");
+    let seed_file = DiskFile { path: spec.seed_path.clone(), format: "raw".into() };
+    let seed = Disk { serial: None, chain: vec![seed_file], is_open_ended: false };
+    let console_log =
+        spec.console_path.as_ref().map(|path| Element::new("log").attr("file", path).attr("append", "on"));
     let agent = Element::new("target").attr("type", "virtio").attr("name", "org.qemu.guest_agent.0");
     let tpm = Element::new("tpm")
         .attr("model", if is_amd64 { "tpm-crb" } else { "tpm-tis" })
@@ -102,7 +104,7 @@ fn devices(spec: &DomainSpec) -> Element {
         .child(disk(spec.disks.len(), &seed, true))
         .child(Element::new("controller").attr("type", "usb").attr("model", "none"))
         .children(hardware.nics.iter().map(|nic| interface(nic, hardware.virtualization)))
-        .child(Element::new("serial").attr("type", "pty").child(console_log))
+        .child(Element::new("serial").attr("type", "pty").children(console_log))
         .child(Element::new("channel").attr("type", "unix").child(agent))
         .children(hardware.tpm.then_some(tpm))
         // GRUB in some cloud images resets the machine if it finds no display adapter.
@@ -120,13 +122,15 @@ fn devices(spec: &DomainSpec) -> Element {
 fn disk(index: usize, disk: &Disk, read_only: bool) -> Element {
     let element = Element::new("disk").attr("type", "file").attr("device", "disk");
     let Some((file, backing)) = disk.chain.split_first() else { return element };
-    let chain = backing.iter().rev().fold(Element::new("backingStore"), |below, file| {
-        Element::new("backingStore")
+    // An empty element ends the chain. Without one, libvirt follows it further.
+    let mut chain = (!disk.is_open_ended).then(|| Element::new("backingStore"));
+    for file in backing.iter().rev() {
+        let layer = Element::new("backingStore")
             .attr("type", "file")
             .child(Element::new("format").attr("type", &file.format))
-            .child(Element::new("source").attr("file", &file.path))
-            .child(below)
-    });
+            .child(Element::new("source").attr("file", &file.path));
+        chain = Some(layer.children(chain));
+    }
     let letter = ('a'..='z').nth(index).unwrap_or('z');
     element
         .child(
@@ -136,13 +140,14 @@ fn disk(index: usize, disk: &Disk, read_only: bool) -> Element {
                 .attr_if("discard", (!read_only).then_some("unmap")),
         )
         .child(Element::new("source").attr("file", &file.path))
-        .child(chain)
+        .children(chain)
         .child(Element::new("target").attr("dev", format!("vd{letter}")).attr("bus", "virtio"))
         .children(read_only.then(|| Element::new("readonly")))
         .children(disk.serial.as_ref().map(|serial| Element::text("serial", serial)))
         .children((index == 0).then(|| Element::new("boot").attr("order", 1)))
 }
 
+/// The MTU is set only inside the guest: libvirt would give it to the tap, and a bridge takes its smallest port's.
 fn interface(nic: &Nic, virtualization: Virtualization) -> Element {
     let (kind, name) = match &nic.attachment {
         Attachment::Bridge(name) => ("bridge", name),
@@ -156,7 +161,6 @@ fn interface(nic: &Nic, virtualization: Virtualization) -> Element {
         .child(Element::new("model").attr("type", "virtio"))
         // A host without KVM rarely has vhost-net either.
         .children((virtualization == Virtualization::Emulated).then(|| Element::new("driver").attr("name", "qemu")))
-        .children(nic.mtu.map(|size| Element::new("mtu").attr("size", size)))
         // Nothing boots from the network, and not every host has the boot ROMs.
         .child(Element::new("rom").attr("enabled", "no"))
 }

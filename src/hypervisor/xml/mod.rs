@@ -1,5 +1,6 @@
 //! libvirt's XML: what we write, and the parts that we read.
 
+pub(super) mod definition;
 mod domain;
 mod element;
 pub(super) mod read;
@@ -33,12 +34,21 @@ pub fn owner(owner: &Owner) -> String {
     owner_element("machine", owner).to_string()
 }
 
+/// A folder that only root can enter.
+pub fn pool(name: &str, path: &str) -> String {
+    let permissions = Element::new("permissions").child(Element::text("mode", "0700"));
+    let target = Element::new("target").child(Element::text("path", path)).child(permissions);
+    Element::new("pool").attr("type", "dir").child(Element::text("name", name)).child(target).to_string()
+}
+
 pub fn volume(name: &str, spec: &VolumeSpec) -> String {
     let (size, format, backing) = match spec {
         VolumeSpec::File => (Bytes(0), "raw", None),
+        VolumeSpec::Filler(size) => (*size, "raw", None),
         VolumeSpec::Qcow2 { size, backing } => (*size, "qcow2", backing.as_ref()),
         VolumeSpec::CopyOf { size, .. } => (*size, "qcow2", None),
     };
+    let allocation = if matches!(spec, VolumeSpec::Filler(_)) { size } else { Bytes(0) };
     let target = Element::new("target")
         .child(Element::new("format").attr("type", format))
         .child(Element::new("permissions").child(Element::text("mode", "0600")))
@@ -47,7 +57,7 @@ pub fn volume(name: &str, spec: &VolumeSpec) -> String {
     Element::new("volume")
         .child(Element::text("name", name))
         .child(Element::text("capacity", size.0).attr("unit", "bytes"))
-        .child(Element::text("allocation", 0))
+        .child(Element::text("allocation", allocation.0).attr("unit", "bytes"))
         .child(target)
         .children(backing.map(|file| {
             Element::new("backingStore")

@@ -1,4 +1,4 @@
-//! The parts of libvirt's documents that we read.
+//! The parts of libvirt's documents about hosts, storage and networks that we read.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use crate::hypervisor::{HostError, HostResult};
-use crate::model::{Architecture, Bytes, DiskFile, Key, NetworkKind, Owner, Virtualization};
+use crate::model::{Architecture, Bytes, DiskFile, NetworkKind, Virtualization};
 
 pub fn parse<T: DeserializeOwned>(xml: &str) -> HostResult<T> {
     quick_xml::de::from_str(xml)
@@ -40,6 +40,8 @@ struct CapabilitiesHost {
     uuid: Uuid,
     #[serde(default)]
     topology: Topology,
+    #[serde(default)]
+    secmodel: Vec<SecurityModel>,
 }
 
 #[derive(Default, Deserialize)]
@@ -69,6 +71,13 @@ struct Pages {
     count: u64,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct SecurityModel {
+    model: String,
+    baselabel: Vec<String>,
+}
+
 #[derive(Deserialize)]
 struct Guest {
     arch: GuestArch,
@@ -95,6 +104,12 @@ impl Capabilities {
         huge.map(|pages| Bytes::kib(pages.size_kib.saturating_mul(pages.count))).sum()
     }
 
+    /// The model `dac` labels guests with QEMU's user and group, as `+uid:+gid`.
+    pub fn qemu_is_root(&self) -> bool {
+        let models = self.host.secmodel.iter().filter(|each| each.model == "dac");
+        models.flat_map(|each| &each.baselabel).any(|label| label.starts_with("+0:"))
+    }
+
     pub fn guests(&self) -> BTreeSet<(Virtualization, Architecture)> {
         let offers = self
             .guest
@@ -110,144 +125,6 @@ impl Capabilities {
                 ))
             })
             .collect()
-    }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct DomainXml {
-    pub name: String,
-    /// libvirt always prints KiB.
-    memory: Number,
-    vcpu: Vcpu,
-    devices: Devices,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Vcpu {
-    #[serde(rename = "@current")]
-    current: Option<u64>,
-    #[serde(rename = "$text")]
-    maximum: u64,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Devices {
-    disk: Vec<DiskXml>,
-    hostdev: Vec<DeviceXml>,
-    interface: Vec<DeviceXml>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct DiskXml {
-    source: Source,
-    readonly: Option<()>,
-    backing_store: Option<Box<DiskXml>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct DeviceXml {
-    source: Source,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Source {
-    #[serde(rename = "@file")]
-    pub file: Option<String>,
-    #[serde(rename = "@pool")]
-    pub pool: Option<String>,
-    #[serde(rename = "@volume")]
-    pub volume: Option<String>,
-    address: Option<PciAddress>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct PciAddress {
-    #[serde(rename = "@domain")]
-    domain: String,
-    #[serde(rename = "@bus")]
-    bus: String,
-    #[serde(rename = "@slot")]
-    slot: String,
-    #[serde(rename = "@function")]
-    function: String,
-}
-
-impl DomainXml {
-    pub fn memory(&self) -> Bytes {
-        Bytes::kib(self.memory.value)
-    }
-
-    pub fn cpu(&self) -> u64 {
-        self.vcpu.current.unwrap_or(self.vcpu.maximum)
-    }
-
-    pub fn writable_disks(&self) -> impl Iterator<Item = &Source> {
-        self.devices.disk.iter().filter(|disk| disk.readonly.is_none()).map(|disk| &disk.source)
-    }
-
-    pub fn files(&self) -> Vec<String> {
-        let layers = self
-            .devices
-            .disk
-            .iter()
-            .flat_map(|disk| std::iter::successors(Some(disk), |layer| layer.backing_store.as_deref()));
-        layers.filter_map(|layer| layer.source.file.clone().or(layer.source.volume.clone())).collect()
-    }
-
-    pub fn pci_addresses(&self) -> Vec<String> {
-        let sources = self
-            .devices
-            .hostdev
-            .iter()
-            .chain(&self.devices.interface)
-            .filter_map(|device| device.source.address.as_ref());
-        let number = |text: &str| u32::from_str_radix(text.strip_prefix("0x")?, 16).ok();
-        sources
-            .filter_map(|pci| {
-                let (domain, bus, slot) = (number(&pci.domain)?, number(&pci.bus)?, number(&pci.slot)?);
-                Some(format!("{domain:04x}:{bus:02x}:{slot:02x}.{:x}", number(&pci.function)?))
-            })
-            .collect()
-    }
-}
-
-#[derive(Deserialize)]
-pub struct OwnerXml {
-    #[serde(rename = "@namespace")]
-    namespace: String,
-    #[serde(rename = "@name")]
-    name: String,
-    #[serde(rename = "@managementCluster")]
-    management_cluster: String,
-    #[serde(rename = "@scrubbed", default)]
-    scrubbed: bool,
-    #[serde(rename = "@parked", default)]
-    parked: bool,
-    #[serde(rename = "@cpu")]
-    cpu: Option<u64>,
-    #[serde(rename = "@memory")]
-    memory: Option<u64>,
-    #[serde(rename = "@hostname")]
-    hostname: Option<String>,
-}
-
-impl From<OwnerXml> for Owner {
-    fn from(xml: OwnerXml) -> Self {
-        Self {
-            machine: Key::new(xml.namespace, xml.name),
-            management_cluster: xml.management_cluster,
-            scrubbed: xml.scrubbed,
-            parked: xml.parked,
-            size: xml.cpu.zip(xml.memory.map(Bytes)),
-            hostname: xml.hostname,
-        }
     }
 }
 
@@ -318,20 +195,6 @@ mod tests {
     use super::*;
 
     #[test]
-    fn stored_metadata_is_read_with_or_without_its_optional_attributes() {
-        let read = |more: &str| {
-            let xml = format!(r#"<machine namespace="a" name="b" managementCluster="c"{more}/>"#);
-            Owner::from(parse::<OwnerXml>(&xml).unwrap())
-        };
-        let plain = Owner::new(Key::new("a", "b"), "c".to_owned());
-        assert_eq!(read(""), plain);
-        assert_eq!(
-            read(r#" cpu="2" memory="1073741824" scrubbed="true" parked="true""#),
-            Owner { size: Some((2, Bytes::gib(1))), scrubbed: true, parked: true, ..plain }
-        );
-    }
-
-    #[test]
     fn huge_pages_are_summed_over_sizes_and_cells() {
         let huge_pages = |topology: &str| {
             let xml = format!("<capabilities><host><uuid>{}</uuid>{topology}</host></capabilities>", Uuid::max());
@@ -341,23 +204,5 @@ mod tests {
             <pages unit='KiB' size='2048'>512</pages><pages unit='KiB' size='1048576'>2</pages></cell>";
         assert_eq!(huge_pages(&format!("<topology><cells num='2'>{cell}{cell}</cells></topology>")), Bytes::gib(6));
         assert_eq!(huge_pages(""), Bytes(0));
-    }
-
-    #[test]
-    fn reads_what_a_foreign_domain_takes() {
-        let domain: DomainXml = parse(
-            "<domain><name>db</name><memory unit='KiB'>2097152</memory><vcpu current='2'>8</vcpu><devices>
-               <disk><source file='/p/a'/><backingStore><source file='/p/base'/><backingStore/></backingStore></disk>
-               <interface><source><address type='pci' domain='0x0000' bus='0x03' slot='0x10' function='0x2'/></source></interface>
-               <disk><source file='/p/cd'/><readonly/></disk>
-               <hostdev><source><address bus='1' device='4'/></source></hostdev>
-               <hostdev><source><address domain='0x0000' bus='0x65' slot='0x00' function='0x1'/></source></hostdev>
-             </devices></domain>",
-        )
-        .unwrap();
-        assert_eq!((domain.cpu(), domain.memory()), (2, Bytes::gib(2)));
-        assert_eq!(domain.writable_disks().count(), 1);
-        assert_eq!(domain.files(), ["/p/a", "/p/base", "/p/cd"]);
-        assert_eq!(domain.pci_addresses(), ["0000:65:00.1", "0000:03:10.2"]);
     }
 }

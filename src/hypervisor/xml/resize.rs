@@ -59,8 +59,8 @@ mod tests {
         let sample = include_str!("../../../test/e2e/samples/v0.1.0/kept.xml");
         let short = "<domain><memory>9</memory><vcpu current='1'>8</vcpu><cpu><topology cores='8'/></cpu></domain>";
         crate::fuzz::text_mutations(&[short, short, short, sample], |xml| {
-            if let Ok(domain) = super::super::read::parse::<super::super::read::DomainXml>(xml) {
-                assert!(domain.pci_addresses().len() + domain.files().len() <= xml.len());
+            if let Ok(domain) = super::super::definition::Definition::parse(xml) {
+                assert!(domain.pci_addresses.len() + domain.disks.len() <= xml.len());
             }
             let Ok(once) = resized(xml, 2, Bytes(1024)) else { return };
             assert_eq!(resized(&once, 2, Bytes(1024)), Ok(once));

@@ -365,8 +365,10 @@ impl Scheduler {
 
     /// A machine leaves a host on which it keeps failing only if another would take it.
     fn relocate(&self, request: &Request, binding: &Binding) -> Option<Verdict> {
-        let has_better =
-            || matches!(self.search(request, None), Choice::Bind(other) if !request.shunned.contains(&other.host));
+        // A host on which it failed earlier may have been mended, and is better than one that does not answer.
+        let is_down = self.hosts.get(&binding.host).is_none_or(|view| view.link.inventory().is_none());
+        let is_better = |other: &Binding| is_down || !request.shunned.contains(&other.host);
+        let has_better = || matches!(self.search(request, None), Choice::Bind(other) if is_better(&other));
         (request.shunned.last() == Some(&binding.host) && has_better()).then_some(Verdict::Revoked(binding.uuid))
     }
 

@@ -112,12 +112,7 @@ impl<'a> Churn<'a> {
             let names = listing.lines().filter_map(|line| line.split_whitespace().next());
             let names = names.filter(|name| *name != FOREIGN_VOLUME && !is_the_labs_volume(name));
             let owners = names.map(|name| name.get(5..41).unwrap_or(name).to_owned());
-            assert_eq!(
-                sorted(owners),
-                sorted([ours.clone(), ours.clone(), ours].concat()),
-                "the volumes on {}",
-                host.name
-            );
+            assert_eq!(sorted(owners), sorted([ours.clone(), ours].concat()), "the volumes on {}", host.name);
             assert_eq!(foreign_things(host), *foreign);
             assert_eq!(host.harm_to_neighbours(), [""; 0]);
         }

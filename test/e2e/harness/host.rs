@@ -216,6 +216,13 @@ impl Host {
         self.path("pool").join(name).display().to_string()
     }
 
+    /// The path of the machine's console log.
+    pub fn log(&self, machine: &Value) -> String {
+        let prefix = format!("capi-{}-", uuid_of(machine));
+        let name = self.logs().into_iter().find(|name| name.starts_with(&prefix) && name.ends_with(".log")).unwrap();
+        self.logs_folder().join(name).display().to_string()
+    }
+
     pub fn seed_file(&self, machine: &Value, name: &str) -> String {
         run("isoinfo", &["-R", "-i", &self.volume(machine, "seed.iso"), "-x", &format!("/{name}")])
     }

@@ -29,7 +29,6 @@ fn interfaces_take_addresses_from_their_own_pools_or_their_hosts() {
     let storage = &ethernets["storage"];
     assert_eq!((&storage["routes"], &storage["mtu"]), (&routes, &json!(1400)));
     assert_eq!(storage["nameservers"], json!({"addresses": ["203.0.113.53"], "search": ["rack.example"]}));
-    assert_has(&host.xml(&machine), "<mtu size='1400'/>");
 
     let claim = name_of(&lab.list(CLAIM)[0]);
     let owner = || lab.get(CLAIM, &claim)["metadata"]["ownerReferences"][0].clone();

@@ -70,7 +70,7 @@ fn a_cluster_moves_there_and_back_and_through_a_directory_and_no_domain_notices(
     assert_eq!(scaled.iter().flat_map(ips_of).collect::<std::collections::BTreeSet<_>>().len(), 3);
     target.delete(CAPI_CLUSTER, "c");
     target.wait_gone(CAPI_CLUSTER, "c");
-    assert_eq!((host.running(), host.volumes().len()), (vec![uuid_of(&neighbour.wait_ready(MACHINE, "stays"))], 3));
+    assert_eq!((host.running(), host.volumes().len()), (vec![uuid_of(&neighbour.wait_ready(MACHINE, "stays"))], 2));
 }
 
 #[test]

@@ -3,9 +3,11 @@
 use crate::harness::proxy::{Proxy, Strike};
 use crate::harness::*;
 
-const CREATE: [&str; 8] =
-    ["create volume", "create volume", "create volume", "upload", "define", "start", "resume", "autostart"];
-const DELETE: [&str; 5] = ["destroy", "undefine", "delete volume", "delete volume", "delete volume"];
+const NEW: &str = "create volume";
+const OLD: &str = "delete volume";
+/// The root disk, the seed, and the four parts of the console's log.
+const CREATE: [&str; 11] = [NEW, NEW, "upload", NEW, NEW, NEW, NEW, "define", "start", "resume", "autostart"];
+const DELETE: [&str; 8] = ["destroy", OLD, OLD, OLD, OLD, OLD, OLD, "undefine"];
 
 fn proxied_host(lab: &Lab) -> (Host, Proxy) {
     let host = lab.boot_host("a");
@@ -42,7 +44,7 @@ fn a_kill_before_or_after_each_change_ends_with_one_vm_and_then_none() {
                 (host.domains(), host.virsh("list --uuid --autostart --state-running")),
                 (vec![uuid_of(&machine)], uuid_of(&machine))
             );
-            assert_eq!(host.volumes().len(), 3);
+            assert_eq!((host.volumes().len(), host.logs().len()), (2, 4));
             assert_has(&host.seed_file(&machine, "user-data"), MARKER);
 
             if let Some(change) = DELETE.get(step) {

@@ -62,8 +62,7 @@ fn an_arm64_machine_runs_its_firmware() {
     image(&lab, "arm", json!({"architecture": "arm64"}));
     let machine = lab.provision("m", json!({"image": "arm", "instanceType": "big", "tpm": "Enabled"}));
     assert_has(&host.xml(&machine), "arch='aarch64'");
-    let console =
-        || String::from_utf8_lossy(&std::fs::read(host.volume(&machine, "console.log")).unwrap()).into_owned();
+    let console = || String::from_utf8_lossy(&std::fs::read(host.log(&machine)).unwrap()).into_owned();
     wait_for("the firmware to speak", || Some(console()).filter(|text| text.contains("UEFI")).ok_or_else(console));
     lab.delete_machine("m");
     host.assert_clean();
@@ -93,7 +92,7 @@ fn a_pci_device_is_counted_and_written_into_one_machine() {
 #[test]
 fn every_kind_of_definition_is_valid_by_libvirts_schema() {
     let file = |path: &str| DiskFile { path: path.into(), format: "qcow2".into() };
-    let nic = |attachment| Nic { mac: "52:00:00:00:00:01".into(), attachment, vlan: Some(42), mtu: Some(9000) };
+    let nic = |attachment| Nic { mac: "52:00:00:00:00:01".into(), attachment, vlan: Some(42) };
     let platforms =
         [Firmware::Bios, Firmware::Uefi, Firmware::UefiSecureBoot].map(|firmware| (Architecture::Amd64, firmware));
     for (architecture, firmware) in platforms.into_iter().chain([(Architecture::Arm64, Firmware::Uefi)]) {
@@ -114,12 +113,16 @@ fn every_kind_of_definition_is_valid_by_libvirts_schema() {
                     pci_addresses,
                 },
                 disks: vec![
-                    Disk { serial: None, chain: vec![file("/p/root"), file("/p/base"), file("/p/<&'>")] },
-                    Disk { serial: Some("etcd".into()), chain: vec![file("/p/data")] },
+                    Disk {
+                        serial: None,
+                        chain: vec![file("/p/root"), file("/p/base"), file("/p/<&'>")],
+                        is_open_ended: true,
+                    },
+                    Disk { serial: Some("etcd".into()), chain: vec![file("/p/data")], is_open_ended: false },
                 ],
                 seed_path: "/p/seed".into(),
                 ignition_path: Some("/p/ignition".into()),
-                console_path: "/p/console".into(),
+                console_path: Some("/p/console".into()),
             });
             assert_valid_domain(&xml);
             assert_has(&xml, "<vlan><tag id=\"42\"/></vlan>");

@@ -123,7 +123,7 @@ fn a_lost_host_lets_deletions_finish_and_keeps_no_zombie_when_it_returns() {
     wait_until_eq(|| host.running().len(), 3);
     lab.start_manager(&[]);
     wait_until_eq(|| (lab.list(TOMBSTONE).len(), lab.list(CLAIM).len()), (0, 1));
-    assert_eq!((host.domains(), host.volumes().len()), (vec![survivor], 3));
+    assert_eq!((host.domains(), host.volumes().len()), (vec![survivor], 2));
     lab.wait_ready(MACHINE, "survivor");
 }
 
@@ -155,8 +155,8 @@ fn orphans_are_reported_and_removed_only_on_confirmation() {
         assert_has(&lab.cli_with("orphans --delete", answer).exits(2), "nothing was changed");
     }
     assert_has(&lab.cli(&format!("orphans --delete --yes {claimed}")).exits(2), "is not an orphan");
-    assert_eq!((host.running().len(), host.volumes().len()), (2, 12));
+    assert_eq!((host.running().len(), host.volumes().len()), (2, 8));
     lab.cli_with("orphans --delete", "y\n").exits(0);
-    assert_eq!((host.domains(), host.volumes().len()), (vec![claimed], 6));
+    assert_eq!((host.domains(), host.volumes().len()), (vec![claimed], 4));
     wait_until_eq(|| listed().len(), 0);
 }

@@ -129,7 +129,7 @@ fn deletion_waits_for_a_host_that_is_off_and_for_a_pool_that_is_inactive() {
     lab.wait_reason(HOST, "a", "StoragePoolUnavailable", "pool default inactive");
     host.virsh("pool-start default");
     lab.wait_gone(MACHINE, "m");
-    assert_eq!((host.running(), host.volumes().len()), (vec![survivor], 3));
+    assert_eq!((host.running(), host.volumes().len()), (vec![survivor], 2));
 }
 
 #[test]
@@ -168,7 +168,7 @@ fn status_is_rebuilt_and_a_copy_adopts_the_domain_without_restarting_it() {
     host.virsh(&format!("{metadata} --live --config --key capi --set '{stamp}'"));
     lab.wait_reason(MACHINE, "m", "DomainConflict", "another management cluster");
     lab.delete_machine("m");
-    assert_eq!((host.virsh("list --id"), host.volumes().len()), (boot.clone(), 3));
+    assert_eq!((host.virsh("list --id"), host.volumes().len()), (boot.clone(), 2));
 
     lab.create(
         MACHINE,

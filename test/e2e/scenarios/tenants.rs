@@ -81,7 +81,7 @@ fn a_forged_binding_gets_neither_a_closed_host_nor_anothers_vm() {
     lab.add_machine("thief", victim["spec"].clone());
     lab.wait_reason(MACHINE, "thief", "DomainConflict", "left alone");
     lab.delete_machine("thief");
-    assert_eq!((open.running(), open.volumes().len()), (vec![uuid_of(&victim)], 3));
+    assert_eq!((open.running(), open.volumes().len()), (vec![uuid_of(&victim)], 2));
 }
 
 #[test]
@@ -217,5 +217,5 @@ fn no_name_or_field_changes_the_structure_of_a_definition_a_seed_or_a_path() {
         assert_eq!(meta_data["control_plane_endpoint_host"], endpoint);
         assert_eq!(meta_data["local-hostname"], machine["status"]["addresses"][0]["address"]);
     }
-    assert_eq!(host.volumes().len(), 6);
+    assert_eq!(host.volumes().len(), 4);
 }

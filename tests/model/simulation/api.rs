@@ -17,7 +17,7 @@ use super::HOSTS;
 pub struct Api {
     pub machines: BTreeMap<Key, Arc<LibvirtMachine>>,
     pub owners: BTreeMap<Key, Arc<Machine>>,
-    pub tombstones: BTreeMap<uuid::Uuid, LibvirtTombstoneSpec>,
+    pub tombstones: BTreeMap<uuid::Uuid, Arc<LibvirtTombstone>>,
     pub modes: [HostMode; HOSTS.len()],
     pub is_paused: bool,
     version: u64,
@@ -30,7 +30,7 @@ pub enum Write {
     /// Onto any version of the object with that UID.
     Status(Key, Option<String>, LibvirtMachineStatus),
     SkipRemediation(Key, bool),
-    Bury(LibvirtTombstoneSpec),
+    Bury(Arc<LibvirtTombstone>),
     Unbury(uuid::Uuid),
 }
 
@@ -48,13 +48,15 @@ impl Api {
     }
 
     pub fn has_tombstone(&self, machine: &LibvirtMachine) -> bool {
-        machine.vm().is_some_and(|vm| self.tombstones.get(&vm.uuid).is_some_and(|tombstone| tombstone.vm() == vm))
+        machine.vm().is_some_and(|vm| self.tombstones.get(&vm.uuid).is_some_and(|tombstone| tombstone.spec.vm() == vm))
     }
 
     /// As a new object, whatever it was before.
     pub fn create(&mut self, mut machine: LibvirtMachine, uid: String) {
         let mut owner = Machine::default();
         owner.spec.bootstrap.data_secret_name = Some("bootstrap".into());
+        // A copy's Machine is copied with it.
+        owner.spec.provider_id.clone_from(&machine.spec.provider_id);
         self.owners.insert(machine.key(), Arc::new(owner));
         (machine.metadata.uid, machine.status) = (Some(uid), None);
         self.store(machine);
@@ -78,6 +80,10 @@ impl Api {
             self.machines.remove(&machine.key());
             self.owners.remove(&machine.key());
         } else {
+            // As Cluster API does.
+            if let Some(owner) = self.owners.get_mut(&machine.key()).filter(|_| machine.is_provisioned()) {
+                Arc::make_mut(owner).spec.provider_id.clone_from(&machine.spec.provider_id);
+            }
             self.machines.insert(machine.key(), Arc::new(machine));
         }
     }
@@ -100,7 +106,7 @@ impl Api {
                     wanted.then(|| [(SKIP_REMEDIATION_ANNOTATION.into(), SKIP_FOR_MAINTENANCE.into())].into());
                 self.owners.get_mut(&key).map(|owner| Arc::make_mut(owner).metadata.annotations = annotations).is_some()
             }
-            Write::Bury(tombstone) => self.tombstones.insert(tombstone.uuid, tombstone).is_none(),
+            Write::Bury(tombstone) => self.tombstones.insert(tombstone.spec.uuid, tombstone).is_none(),
             Write::Unbury(uuid) => self.tombstones.remove(&uuid).is_some(),
         }
     }

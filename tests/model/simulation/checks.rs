@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use capi_libvirt::api::*;
 use capi_libvirt::model::*;
+use parking_lot::MutexGuard;
+use uuid::Uuid;
 
 use super::world::{FOREIGN, ROOM, World, foreign_domain};
 use super::{HOSTS, host_index};
-use crate::host::GOLDEN;
+use crate::host::{GOLDEN, State};
 
-/// A root disk, a data disk, the seed and the console's log.
-const VOLUMES: usize = 4;
+const VOLUMES: [VolumeRole<'static>; 3] = [VolumeRole::Root, VolumeRole::Data("etcd"), VolumeRole::Seed];
 
 impl World {
     pub fn check(&mut self) {
@@ -24,7 +25,10 @@ impl World {
         let hosts = self.hosts.each_ref().map(|host| host.0.lock());
         let mut running_for = BTreeSet::new();
         for host in &hosts {
-            let running: Vec<_> = host.domains.values().filter(|domain| domain.state.power == Power::Running).collect();
+            // An administrator, and autostart after one, can overfill a host and run a VM twice. Each job is checked for that.
+            let unmoved = host.domains.iter().filter(|(uuid, _)| !self.deeds.moved.contains(uuid));
+            let running: Vec<_> =
+                unmoved.map(|(_, domain)| domain).filter(|domain| domain.state.power == Power::Running).collect();
             assert!(running.len() as u64 <= ROOM, "a host runs more than it has room for");
             assert!(
                 running
@@ -37,6 +41,19 @@ impl World {
             assert!(host.volumes.contains_key(GOLDEN), "the golden image is gone");
         }
         assert!(hosts[0].domains.get(&FOREIGN) == Some(&foreign_domain()), "a foreign domain was touched");
+        for (host, uuid, domain) in &self.deeds.domains {
+            assert!(hosts[*host].domains.get(uuid) == Some(domain), "the administrator's domain was touched");
+            assert!(hosts[*host].read_domain(*uuid).unwrap().owner.is_none(), "a clone passes for a machine's domain");
+        }
+        for (host, name) in &self.deeds.volumes {
+            assert!(hosts[*host].volumes.contains_key(name), "{name} was the administrator's, or in use");
+        }
+        let api = &self.planes[self.home].api;
+        for uuid in &self.deeds.outside {
+            let is_held = api.tombstones.contains_key(uuid)
+                || api.machines.values().any(|it| it.vm().is_some_and(|vm| vm.uuid == *uuid));
+            assert!(is_held, "a machine was let go while its VM runs elsewhere");
+        }
 
         for machine in self.planes[self.home]
             .api
@@ -46,14 +63,23 @@ impl World {
         {
             let binding = machine.spec.binding.as_ref().expect("a machine that ran has lost its binding");
             let (host, is_undefined) = (&hosts[host_index(&binding.host)], self.undefined.contains(&binding.uuid));
+            if self.deeds.moved.contains(&binding.uuid) {
+                let has_domain = hosts.iter().any(|host| host.domains.contains_key(&binding.uuid));
+                assert!(
+                    has_domain || self.deeds.outside.contains(&binding.uuid),
+                    "{}'s domain was removed",
+                    machine.key()
+                );
+                continue;
+            }
             assert!(
                 host.domains.contains_key(&binding.uuid) != is_undefined,
                 "{}'s domain was removed, or rebuilt",
                 machine.key()
             );
-            let prefix = format!("capi-{}", binding.uuid);
-            let volumes = host.volumes.range(prefix.clone()..).take_while(|(name, _)| name.starts_with(&prefix));
-            assert!(is_undefined || volumes.count() == VOLUMES, "{} has lost a volume", machine.key());
+            let vm = machine.vm().unwrap();
+            let is_whole = VOLUMES.iter().all(|role| host.volumes.contains_key(&vm.volume_name(*role)));
+            assert!(is_undefined || is_whole, "{} has lost a volume", machine.key());
         }
     }
 
@@ -71,6 +97,9 @@ impl World {
         for _ in 0..60 {
             self.pass_time(Duration::from_secs(if quiet_rounds > 0 { 1000 } else { 6 }));
             let writes = self.writes;
+            if quiet_rounds > 0 {
+                self.follow_advice();
+            }
             let steps = self.round(self.home) + self.round(1 - self.home);
             quiet_rounds = if steps == 0 && self.writes == writes { quiet_rounds + 1 } else { 0 };
             if quiet_rounds == 2 {
@@ -81,13 +110,29 @@ impl World {
         panic!("the managers never come to rest");
     }
 
+    fn check_for_leaks(&self, index: usize, host: &State, placed: &BTreeSet<Uuid>) {
+        // What a migration left on a host that was silent during the deletion is an orphan, and must not run.
+        let is_left_behind = |uuid: &Uuid| {
+            self.deeds.moved.contains(uuid) && host.domains.get(uuid).is_none_or(|it| it.state.power == Power::Off)
+        };
+        let is_accounted_for = |uuid: &Uuid| placed.contains(uuid) || is_left_behind(uuid);
+        for uuid in host.domains.keys() {
+            let is_foreign = *uuid == FOREIGN || self.deeds.domains.iter().any(|(_, own, _)| own == uuid);
+            assert!(is_foreign || is_accounted_for(uuid), "a domain has leaked");
+        }
+        for name in host.volumes.keys().filter(|name| !self.deeds.volumes.contains(&(index, (*name).clone()))) {
+            let Some(uuid) = name.get(5..41).and_then(|text| text.parse().ok()) else { continue };
+            // A snapshot's overlay is known only by its domain.
+            let is_lost_overlay = name.ends_with(".snap") && self.undefined.contains(&uuid);
+            assert!(is_lost_overlay || is_accounted_for(&uuid), "a volume has leaked");
+        }
+    }
+
     fn check_outcome(&self) {
         let (api, hosts) = (&self.planes[self.home].api, self.hosts.each_ref().map(|host| host.0.lock()));
         let placed: BTreeSet<_> = api.machines.values().filter_map(|machine| machine.vm()).map(|vm| vm.uuid).collect();
-        for host in &hosts {
-            let mut present =
-                host.domains.keys().copied().chain(host.volumes.keys().filter_map(|name| volume_owner(name)));
-            assert!(present.all(|uuid| uuid == FOREIGN || placed.contains(&uuid)), "a domain or a volume has leaked");
+        for (index, host) in hosts.iter().enumerate() {
+            self.check_for_leaks(index, host, &placed);
         }
         for (key, machine) in &api.machines {
             let domain = machine
@@ -98,13 +143,31 @@ impl World {
             let repairs = machine.spec.drift_policy != Some(DriftPolicy::Report);
             let has_booted = machine.vm().is_some_and(|vm| hosts.iter().any(|host| host.booted.contains(&vm.uuid)));
             let wanted = match domain.map(|domain| domain.state) {
+                _ if machine.migrated().is_some() => {
+                    assert!(self.deeds.moved.contains(&machine.vm().unwrap().uuid), "{key} is taken for migrated");
+                    let would_start = domain.is_some_and(|it| it.state.power == Power::Off && it.state.autostart);
+                    assert!(!would_start, "the next boot of its host would run {key} twice");
+                    assert_eq!(machine.ready().unwrap().reason, Reason::DomainConflict.as_str());
+                    continue;
+                }
                 Some(_) if !has_booted => panic!("{key} was never started"),
                 None if machine.spec.provider_id.is_some() => Reason::DomainMissing,
+                Some(_) if self.deeds.saved.contains(&machine.vm().unwrap().uuid) => {
+                    assert_eq!(machine.ready().unwrap().reason, Reason::DomainNotRunning.as_str());
+                    continue;
+                }
+                None if !self.deeds.moved.is_empty() => Reason::InstanceTypeUnavailable,
                 None if placed.len() as u64 + 1 == ROOM * HOSTS.len() as u64 => Reason::InstanceTypeUnavailable,
                 Some(DomainState { power: Power::Running, autostart, .. }) if autostart || !repairs => Reason::Ready,
                 Some(DomainState { power: Power::Off | Power::Paused, .. }) if !repairs => Reason::DomainNotRunning,
                 state => panic!("{key} is left with the domain {state:?}, and {:?}", machine.ready()),
             };
+            let copies = machine.vm().map_or(0, |vm| {
+                let runs =
+                    |host: &&MutexGuard<'_, State>| host.domains.get(&vm.uuid).is_some_and(|it| it.cause.is_none());
+                hosts.iter().filter(runs).count() + usize::from(self.deeds.outside.contains(&vm.uuid))
+            });
+            assert_eq!(copies, usize::from(wanted == Reason::Ready), "{key} runs elsewhere, and nothing says so");
             assert_eq!((key, machine.ready().map(|ready| &*ready.reason)), (key, Some(wanted.as_str())));
             assert!(
                 !api.owners[key].skips_remediation_for_us() && domain.is_none_or(|domain| !domain.is_parked()),

@@ -5,6 +5,8 @@ use std::time::Duration;
 use capi_libvirt::api::*;
 use capi_libvirt::hypervisor::{DomainCommand, Hypervisor};
 
+use capi_libvirt::model::Bytes;
+
 use super::world::World;
 use super::{HOSTS, host_index};
 
@@ -15,12 +17,13 @@ impl World {
         match self.random.usize(..100) {
             0..70 => self.managers_move(),
             70..86 => self.users_move(),
+            86..92 if self.has_administrator => self.administrators_move(),
             _ => self.mishap(),
         }
         self.check();
     }
 
-    fn any_machine(&mut self, plane: usize) -> Option<std::sync::Arc<LibvirtMachine>> {
+    pub fn any_machine(&mut self, plane: usize) -> Option<std::sync::Arc<LibvirtMachine>> {
         self.random.choice(self.planes[plane].api.machines.values()).cloned()
     }
 
@@ -64,6 +67,7 @@ impl World {
                     instance_type: "small".into(),
                     image: "os".into(),
                     drift_policy,
+                    data_disks: vec![DataDisk { name: "etcd".into(), size: Bytes::gib(2), storage_pool: None }],
                     ..Default::default()
                 };
                 self.planes[home].api.create(LibvirtMachine::new(&format!("m{serial}"), spec), format!("u{serial}"));
@@ -126,8 +130,8 @@ impl World {
             if !is_restore || machine.spec.provider_id.is_none() {
                 let api = &mut self.planes[source].api;
                 api.edit(&key, |machine| {
-                    machine.metadata.annotations =
-                        Some([(capi::DELETE_FOR_MOVE_ANNOTATION.into(), String::new())].into())
+                    let annotations = machine.metadata.annotations.get_or_insert_default();
+                    annotations.insert(capi::DELETE_FOR_MOVE_ANNOTATION.into(), String::new());
                 });
                 api.delete(&key);
             }
@@ -155,14 +159,15 @@ impl World {
         let victim = self
             .any_machine(home)
             .filter(|machine| machine.spec.provider_id.is_some())
-            .and_then(|machine| machine.spec.binding.clone());
+            .and_then(|machine| machine.spec.binding.clone())
+            .filter(|binding| !self.deeds.moved.contains(&binding.uuid) && !self.deeds.saved.contains(&binding.uuid));
         let line = match (self.random.usize(..24), victim) {
             (0..2, _) => return self.restart(home),
             (2..7, _) => {
                 self.is_reachable[index] = self.random.usize(..5) > 1;
                 format!("{} answers: {}", HOSTS[index], self.is_reachable[index])
             }
-            (7, _) => {
+            (7, _) if !self.would_forget_what_only_it_knows(index) => {
                 self.hosts[index].reboot();
                 (0..2).for_each(|plane| self.planes[plane].manager.survey(index, None, self.now));
                 format!("{} reboots", HOSTS[index])

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 
 use capi_libvirt::api::*;
 use capi_libvirt::controllers::facts_of;
-use capi_libvirt::fleet::job::{JobError, JobResult, Operator};
-use capi_libvirt::hypervisor::{DomainCommand, Hypervisor};
+use capi_libvirt::controllers::work::{Work, done, host_for, outcome_of, work_for};
+use capi_libvirt::fleet::job::{Belongings, IfMigrated, JobError, JobResult, Operator};
+use capi_libvirt::hypervisor::Hypervisor;
 use capi_libvirt::lifecycle::{self, *};
 use capi_libvirt::model::*;
 use capi_libvirt::placement::{Catalog, Scheduler};
@@ -19,7 +20,7 @@ use uuid::Uuid;
 use super::api::{Api, Write};
 use super::{HOSTS, host_index};
 use crate::host::{BOOTED, GOLDEN, ModelHost, POOL};
-use crate::jobs::{blueprint, pools};
+use crate::jobs::{belongings, blueprint};
 
 thread_local! {
     pub static UUIDS: Cell<u128> = const { Cell::new(0) };
@@ -38,7 +39,7 @@ pub struct Manager {
     pub cluster: &'static str,
     pub cache: Api,
     pub links: [Link; HOSTS.len()],
-    pub jobs: Vec<Job>,
+    pub jobs: Vec<(Job, Claim, Work)>,
     scheduler: Scheduler,
     scheduled: BTreeSet<Key>,
     progress: BTreeMap<Key, Progress>,
@@ -72,16 +73,38 @@ impl Manager {
             return;
         };
         let golden = VolumeRef { pool: POOL.into(), name: GOLDEN.into() };
-        let domains = host.0.lock().domains.iter().map(|(uuid, domain)| (*uuid, Arc::new(domain.clone()))).collect();
+        let uuids = host.domain_states().unwrap().into_keys();
+        let domains = uuids.map(|uuid| (uuid, Arc::new(host.domain(uuid).unwrap().unwrap()))).collect();
+        let volume_owners = host.0.lock().volumes.keys().filter_map(|name| volume_owner(name)).collect();
         self.links[index] = Link::Up(Arc::new(Inventory {
             facts: host.facts().unwrap(),
             domains,
+            volume_owners,
+            departed: self.links[index].inventory().map(|known| known.departed.clone()).unwrap_or_default(),
             pools: [(POOL.into(), host.pool(POOL).unwrap())].into(),
             images: [(golden, Some(Image { format: "qcow2".into(), size: Bytes::gib(1) }))].into(),
-            sharing: [(POOL.into(), None)].into(),
+            sharing: [(POOL.into(), Sharing::Alone)].into(),
             networks: host.networks().unwrap(),
             ..Inventory::default()
         }));
+    }
+
+    /// An event of a host, if that is connected.
+    pub fn hears_of(&mut self, uuid: Uuid, index: usize, has_left: bool) {
+        if let Link::Up(inventory) = &mut self.links[index] {
+            let departed = &mut Arc::make_mut(inventory).departed;
+            departed.remove(&uuid);
+            departed.extend(has_left.then_some(uuid));
+        }
+    }
+
+    fn elsewhere(&self, claim: &Claim, own_host: &str) -> Elsewhere {
+        let others = HOSTS.iter().enumerate().filter(|(_, name)| **name != own_host).map(|(index, name)| OtherHost {
+            name: (*name).to_owned(),
+            link: self.links[index].clone(),
+            is_expected_back: self.cache.modes[index] != HostMode::Lost,
+        });
+        Elsewhere::of(claim, &[], others)
     }
 
     pub fn schedule(&mut self, now: Instant) {
@@ -115,10 +138,15 @@ impl Manager {
         let machine = self.cache.machines.get(key)?.clone();
         let (binding, mode, uid) = (machine.spec.binding.as_ref(), self.mode_of(&machine), &machine.metadata.uid);
         let link = machine.host().map(|host| &self.links[host_index(host)]);
+        let claim = machine.vm().map(|id| Claim {
+            id,
+            management_cluster: self.cluster.into(),
+            may_adopt: !machine.has_adopted(),
+        });
+        let has_run = claim.as_ref().zip(machine.host()).filter(|_| machine.spec.provider_id.is_some());
+        let elsewhere = has_run.map(|(claim, host)| self.elsewhere(claim, host)).unwrap_or_default();
         let progress = self.progress.entry(key.clone()).or_default();
-        progress.follow(uid.as_deref(), binding.map(|binding| binding.uuid));
-        let domain = binding.and_then(|binding| link?.inventory()?.domains.get(&binding.uuid));
-        progress.observe(domain.map(|domain| domain.state.power), mode, now);
+        progress.observe(&machine, link.and_then(Link::inventory), mode, now);
         let seen = Observed {
             machine: &machine,
             family: &self.cache.family(key),
@@ -130,7 +158,9 @@ impl Manager {
             link,
             mode: Mode { mode, is_lost: mode == HostMode::Lost, shutdown_grace: Duration::from_secs(20) },
             claims: &Claims { addresses: vec![vec![[192, 0, 2, 1].into()]], ..Claims::default() },
+            elsewhere: &elsewhere,
             image_is_offered: true,
+            image_is_on_another_host: false,
             has_tombstone: self.cache.has_tombstone(&machine),
             progress,
             management_cluster: self.cluster,
@@ -141,8 +171,16 @@ impl Manager {
             .then(|| lifecycle::status(&seen, plan.ready.as_ref(), Timestamp::UNIX_EPOCH));
         match (&plan.step, binding) {
             (Some(Step::Run(task)), Some(binding)) => {
-                progress.running = Some(now);
-                self.jobs.push(Job { task: *task, vm: machine.vm()?, uid: uid.clone(), binding: binding.clone() });
+                let (claim, host) = (claim?, host_for(*task, &seen)?.to_owned());
+                let work = match task {
+                    // Reading a console is slow, and the model's guests have nothing to say.
+                    Task::WatchBoot => Box::new(|_: &Operator<'_>| Ok(Outcome::Glimpsed(booted_well()))),
+                    _ => work_for(*task, &seen, &claim.id, binding, self.links[host_index(&host)].inventory()?)
+                        .unwrap_or_else(|| done(|operator| operator.create(&blueprint(false)))),
+                };
+                progress.jobs.queue(*task, now);
+                let job = Job { task: *task, vm: claim.id.clone(), uid: uid.clone(), binding: binding.clone(), host };
+                self.jobs.push((job, claim, work));
             }
             (Some(Step::Shun), Some(binding)) => progress.shun(&binding.host, now),
             (Some(step), _) => drop(send(&mut self.cache, write_for(step, &machine))),
@@ -155,37 +193,21 @@ impl Manager {
     }
 
     /// `leads` is asked before each change.
-    pub fn run(&mut self, job: &Job, host: Option<&ModelHost>, leads: &dyn Fn() -> bool, now: Instant) {
-        let (key, index) = (&job.vm.machine, host_index(&job.binding.host));
+    pub fn run(
+        &mut self,
+        (job, claim, work): (Job, Claim, Work),
+        host: Option<&ModelHost>,
+        leads: &dyn Fn() -> bool,
+        now: Instant,
+    ) {
+        let (key, index) = (&job.vm.machine, host_index(&job.host));
         let machine = self.cache.machines.get(key);
         let is_wanted = machine.is_some_and(|machine| {
             job.is_wanted(machine, &self.cache.family(key), self.mode_of(machine), self.cache.has_tombstone(machine))
         });
-        let claim = Claim {
-            id: job.vm.clone(),
-            management_cluster: self.cluster.into(),
-            may_adopt: machine.is_some_and(|machine| !machine.has_adopted()),
-        };
-        let result = self.on_host(index, host, now, |host| {
-            let (operator, size) =
-                (Operator { host, claim: &claim, permit: &|| leads() && is_wanted }, Some((1, Bytes::gib(1))));
-            match job.task {
-                Task::Create => operator.create(&blueprint(false)),
-                Task::Start => operator.start(size),
-                Task::Adopt => operator.adopt(),
-                Task::Mend => operator.mend(size),
-                Task::ShutDown => operator.park(&DomainCommand::ShutDown),
-                Task::PowerOff => operator.park(&DomainCommand::Destroy),
-                Task::TearDown => operator.tear_down(&pools()),
-                Task::Scrub | Task::WatchBoot | Task::FindAddresses => Ok(()),
-            }
-        });
-        let outcome = match result {
-            Ok(()) if job.task == Task::WatchBoot => Outcome::Glimpsed(booted_well()),
-            Ok(()) => Outcome::Done,
-            Err(JobError::Withdrawn) => Outcome::Withdrawn,
-            Err(error) => Outcome::Failed { cause: error.to_string(), leaves_doubt: error.leaves_doubt() },
-        };
+        let permit = || leads() && is_wanted;
+        let outcome =
+            outcome_of(self.on_host(index, host, now, |host| work(&Operator { host, claim: &claim, permit: &permit })));
         if let Some(progress) =
             self.progress.get_mut(key).filter(|progress| progress.is_about(job.uid.as_deref(), job.vm.uuid))
         {
@@ -194,13 +216,13 @@ impl Manager {
     }
 
     /// The snapshot shows the work's effect, or that the connection broke.
-    fn on_host(
+    fn on_host<T>(
         &mut self,
         index: usize,
         host: Option<&ModelHost>,
         now: Instant,
-        work: impl FnOnce(&ModelHost) -> JobResult,
-    ) -> JobResult {
+        work: impl FnOnce(&ModelHost) -> JobResult<T>,
+    ) -> JobResult<T> {
         let error = capi_libvirt::hypervisor::HostError::Disconnected(String::new());
         let host = host.filter(|_| self.links[index].inventory().is_some());
         let result = host.map_or(Err(JobError::Failed { step: "reaching the host", error }), work);
@@ -208,59 +230,70 @@ impl Manager {
         result
     }
 
-    /// One pass over a tombstone, with its job.
+    pub fn next_removal_step(&mut self, tombstone: &LibvirtTombstoneSpec, now: Instant) -> RemovalStep {
+        self.removals.retain(|uuid, _| self.cache.tombstones.contains_key(uuid));
+        let elsewhere = self.elsewhere(&tombstone.claim(self.cluster), &tombstone.host);
+        let machine = self.cache.machines.get(&tombstone.vm().machine).map(Arc::as_ref);
+        self.removals.entry(tombstone.uuid).or_default().step(tombstone, machine, &elsewhere, now)
+    }
+
+    /// A tombstone's job, on the host with that index.
     pub fn remove(
         &mut self,
-        tombstone: &LibvirtTombstoneSpec,
-        host: Option<&ModelHost>,
+        tombstone: &LibvirtTombstone,
+        step: &RemovalStep,
+        (index, host): (usize, Option<&ModelHost>),
         leads: &dyn Fn() -> bool,
         now: Instant,
-        send: Send<'_>,
     ) {
-        let (vm, index) = (tombstone.vm(), host_index(&tombstone.host));
-        self.removals.retain(|uuid, _| self.cache.tombstones.contains_key(uuid));
-        match self.removals.entry(vm.uuid).or_default().step(
-            tombstone,
-            self.cache.machines.get(&vm.machine).map(Arc::as_ref),
-            now,
-        ) {
-            RemovalStep::Finish | RemovalStep::Discard => drop(send(&mut self.cache, Write::Unbury(vm.uuid))),
-            RemovalStep::TearDown if self.links[index].inventory().is_some() => {
-                let claim = tombstone.claim(self.cluster);
-                let result = self.on_host(index, host, now, |host| {
-                    Operator { host, claim: &claim, permit: leads }.tear_down(&pools())
-                });
-                let error = result.err().filter(|error| *error != JobError::NotOurs).map(|error| error.to_string());
-                self.removals.entry(claim.id.uuid).or_default().record(error, now);
+        let claim = tombstone.spec.claim(self.cluster);
+        let is_own_host = *step == RemovalStep::TearDown;
+        let is_gone =
+            self.removals[&claim.id.uuid].has_removed_moved_domain || Migrated::of(tombstone) == Some(Migrated::Gone);
+        let belongings = Belongings { data_disks: tombstone.data_disks(), ..belongings() };
+        let result = self.on_host(index, host, now, |host| {
+            let operator = Operator { host, claim: &claim, permit: leads };
+            match (is_own_host, is_gone) {
+                (true, true) => operator.tear_down(&belongings, IfMigrated::Remove),
+                (true, false) => operator.tear_down(&belongings, IfMigrated::Refuse),
+                (false, _) => operator.tear_down_moved(&belongings, IfMigrated::Refuse),
             }
-            _ => {}
-        }
+        });
+        let error = result.err().filter(|error| !(is_own_host && *error == JobError::NotOurs));
+        self.removals.entry(claim.id.uuid).or_default().record(step, error.map(|error| error.to_string()), now);
     }
 }
 
-fn booted_well() -> Glimpse {
+fn booted_well() -> Box<Glimpse> {
     static READER: LazyLock<capi_libvirt::guest::ConsoleReader> = LazyLock::new(|| {
         let mut reader = capi_libvirt::guest::ConsoleReader::default();
         reader.read(BOOTED);
         reader
     });
-    Glimpse { reader: READER.clone(), offset: 1, has_more: false, agent_has_address: None }
+    let position = LogPosition::default();
+    Box::new(Glimpse { reader: READER.clone(), position, length: 1, has_more: false, agent_has_address: None })
 }
 
 fn write_for(step: &Step, machine: &LibvirtMachine) -> Write {
     let mut next = machine.clone();
-    let adopted = machine.metadata.uid.clone().map(|uid| [(ADOPTED_ANNOTATION.to_owned(), uid)].into());
+    let mut annotate = |name: &str, value: Option<&str>| {
+        let annotations = next.metadata.annotations.get_or_insert_default();
+        annotations.remove(name);
+        annotations.extend(value.map(|value| (name.to_owned(), value.to_owned())));
+    };
     match step {
         Step::AddFinalizer => next.metadata.finalizers = Some(vec![FINALIZER.into()]),
         Step::Release => next.metadata.finalizers = None,
         Step::Bind(binding) => {
-            (next.spec.binding, next.metadata.annotations) = (Some(Binding::clone(binding)), adopted)
+            annotate(ADOPTED_ANNOTATION, machine.metadata.uid.as_deref());
+            next.spec.binding = Some(Binding::clone(binding));
         }
         Step::Unbind => next.spec.binding = None,
         Step::Commit => next.spec.provider_id = machine.vm().map(|vm| vm.provider_id()),
-        Step::MarkAdopted => next.metadata.annotations = adopted,
+        Step::MarkAdopted => annotate(ADOPTED_ANNOTATION, machine.metadata.uid.as_deref()),
+        Step::RecordMigration(migrated) => annotate(MIGRATED_ANNOTATION, migrated.map(Migrated::as_str)),
         Step::SkipRemediation(wanted) => return Write::SkipRemediation(machine.key(), *wanted),
-        Step::Bury => return Write::Bury(LibvirtTombstoneSpec::of(machine).unwrap()),
+        Step::Bury => return Write::Bury(Arc::new(LibvirtTombstone::of(machine).unwrap())),
         Step::ClaimAddresses | Step::OwnClaims | Step::Run(_) | Step::Shun => {
             unreachable!("{step:?} is no write to these objects")
         }

@@ -2,6 +2,7 @@
 //!
 //! `SEEDS=17..18` runs one again, and `SEEDS=0..100000` runs more.
 
+mod administrator;
 mod api;
 mod checks;
 mod events;
@@ -71,9 +72,27 @@ fn a_seed_gives_one_history_and_the_histories_reach_every_step() {
         "MarkAdopted",
         "runs Mend",
         "runs PowerOff",
+        "runs DisableAutostart",
+        "runs RemoveMoved",
+        "RecordMigration",
+        "clones",
+        "lends",
+        "snapshots",
+        "saves",
+        "renames",
         "restores",
         "moves",
         "late write lands",
     ];
     assert_eq!(steps.into_iter().find(|step| !all.contains(step)), None);
+}
+
+/// `teeth.sh` takes too long for every run, so this sees to it that no rename leaves it behind.
+#[test]
+fn each_safeguard_stands_once_in_its_file() {
+    for line in include_str!("safeguards.tsv").lines().filter(|line| !line.starts_with('#')) {
+        let [name, file, expression, _] = line.split('\t').collect::<Vec<_>>()[..] else { panic!("{line}") };
+        let source = std::fs::read_to_string(format!("{}/{file}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        assert_eq!(source.matches(expression).count(), 1, "{name}");
+    }
 }

@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use capi_libvirt::api::Object;
-use capi_libvirt::lifecycle::Step;
+use capi_libvirt::hypervisor::Hypervisor;
+use capi_libvirt::lifecycle::{RemovalStep, Step};
 use capi_libvirt::model::*;
 use uuid::Uuid;
 
+use super::administrator::Deeds;
 use super::api::{Api, Write};
 use super::manager::Manager;
 use super::{HOSTS, host_index};
@@ -39,14 +41,16 @@ pub struct World {
     /// VMs whose provider ID was written, and those of them that someone undefined.
     pub committed: BTreeSet<Uuid>,
     pub undefined: BTreeSet<Uuid>,
+    pub deeds: Deeds,
+    /// Only some histories have one, so that the others still come to rest in the plain ways.
+    pub has_administrator: bool,
     pub writes: usize,
     pub story: Vec<String>,
 }
 
 pub fn foreign_domain() -> Domain {
     let (state, size) = (DomainState { power: Power::Running, autostart: true, persistent: true }, (1, Bytes::gib(1)));
-    let (name, cause, owner, disks, files, pci_addresses) = Default::default();
-    Domain { name, state, cause, owner, cpu: size.0, memory: size.1, defined_size: size, disks, files, pci_addresses }
+    Domain { state, cpu: size.0, memory: size.1, defined_size: size, ..Domain::default() }
 }
 
 impl World {
@@ -57,6 +61,7 @@ impl World {
             let mut state = host.0.lock();
             (state.uuid, state.memory) = (Uuid::from_u128(host_index(name) as u128), Bytes::gib(ROOM + 1));
             drop(state);
+            host.create_pool(LOG_POOL, "").unwrap();
             host
         });
         hosts[0].0.lock().domains.insert(FOREIGN, foreign_domain());
@@ -75,6 +80,8 @@ impl World {
             has_impostors: seed % 10 == 4,
             committed,
             undefined,
+            deeds: Deeds::default(),
+            has_administrator: seed % 2 == 1,
             writes,
             story,
         }
@@ -146,7 +153,7 @@ impl World {
     /// Arms `host` for one job, and gives the number of its change at which the manager is deposed.
     fn arm(&mut self, host: usize) -> usize {
         let changes = self.hosts[host].0.lock().changes;
-        let fault = self.strikes().map(|fault| (self.random.usize(..4).pow(2), fault));
+        let fault = self.strikes().map(|fault| (self.random.usize(..4).pow(2) + self.random.usize(..2), fault));
         self.hosts[host].0.lock().fault = fault.map(|(after, fault)| (changes + after, fault));
         let deposed_after =
             (self.fault_every > 0 && self.random.usize(..self.fault_every * 2) == 0).then(|| self.random.usize(..6));
@@ -173,40 +180,62 @@ impl World {
     }
 
     pub fn run_job(&mut self, plane: usize, position: usize) {
-        let job = self.planes[plane].manager.jobs.remove(position);
-        let index = host_index(&job.binding.host);
+        let queued = self.planes[plane].manager.jobs.remove(position);
+        let job = queued.0.clone();
+        let index = host_index(&job.host);
+        let (copies_before, was_saved) = (self.running_copies(job.vm.uuid), self.is_saved(job.vm.uuid));
         let deposed_at = self.arm(index);
-        self.tell(format!("plane {plane}: {}: runs {:?} on {}", job.vm.machine, job.task, job.binding.host));
+        self.tell(format!("plane {plane}: {}: runs {:?} on {}", job.vm.machine, job.task, job.host));
         let is_replaced = self.has_impostors && self.fault_every > 0 && self.random.usize(..6) == 0;
         let (manager, host) = (&mut self.planes[plane].manager, &self.hosts[index]);
         let swap_owner = |owner| std::mem::replace(&mut host.0.lock().domains.get_mut(&job.vm.uuid)?.owner, owner);
         let real_owner = is_replaced.then(|| swap_owner(None)).flatten();
         self.story.extend(real_owner.as_ref().map(|_| "  (meanwhile the domain is someone else's)".to_owned()));
         let before = host.0.lock().changes;
-        manager.run(&job, self.is_reachable[index].then_some(host), &|| host.0.lock().changes < deposed_at, self.now);
+        manager.run(queued, self.is_reachable[index].then_some(host), &|| host.0.lock().changes < deposed_at, self.now);
         assert!(!manager.cache.is_paused || host.0.lock().changes == before, "a host was changed for a paused cluster");
         if real_owner.is_some() {
             assert!(host.0.lock().changes == before, "someone else's domain was touched");
             swap_owner(real_owner);
             self.survey(plane, index);
         }
+        let copies = self.running_copies(job.vm.uuid);
+        assert!(copies <= copies_before.max(1), "a job started a VM that runs elsewhere");
+        assert!(!was_saved || copies == 0, "a job started a VM whose memory is in a file");
         self.disarm(plane, index, deposed_at);
+    }
+
+    pub fn running_copies(&self, uuid: Uuid) -> usize {
+        let runs =
+            |host: &&ModelHost| host.0.lock().domains.get(&uuid).is_some_and(|it| it.state.power == Power::Running);
+        self.hosts.iter().filter(runs).count() + usize::from(self.deeds.outside.contains(&uuid))
+    }
+
+    fn is_saved(&self, uuid: Uuid) -> bool {
+        self.deeds.saved.contains(&uuid)
     }
 
     pub fn remove(&mut self, plane: usize, uuid: Uuid) {
         let Some(tombstone) = self.planes[plane].manager.cache.tombstones.get(&uuid).cloned() else { return };
-        let (index, now) = (host_index(&tombstone.host), self.now);
-        let (deposed_at, is_reachable) = (self.arm(index), self.is_reachable[index]);
-        self.tell(format!("plane {plane}: looks at tombstone {}", uuid.as_u128()));
-        self.writing(plane, |manager, hosts, send| {
-            manager.remove(
-                &tombstone,
-                is_reachable.then_some(&hosts[index]),
-                &|| hosts[index].0.lock().changes < deposed_at,
-                now,
-                send,
-            );
-        });
+        let step = self.planes[plane].manager.next_removal_step(&tombstone.spec, self.now);
+        let index = match &step {
+            RemovalStep::Wait(_) => return,
+            RemovalStep::Finish | RemovalStep::Discard => {
+                self.writing(plane, |manager, _, send| send(&mut manager.cache, Write::Unbury(uuid)));
+                return;
+            }
+            RemovalStep::TearDown => host_index(&tombstone.spec.host),
+            RemovalStep::RemoveMoved(host) => host_index(host),
+        };
+        self.tell(format!("plane {plane}: tombstone {}: {step:?}", uuid.as_u128()));
+        if self.planes[plane].manager.links[index].inventory().is_none() {
+            return;
+        }
+        let deposed_at = self.arm(index);
+        let host = &self.hosts[index];
+        let leads = || host.0.lock().changes < deposed_at;
+        let reached = self.is_reachable[index].then_some(host);
+        self.planes[plane].manager.remove(&tombstone, &step, (index, reached), &leads, self.now);
         self.disarm(plane, index, deposed_at);
     }
 

@@ -226,3 +226,13 @@ fn a_transfer_stops_short_of_a_pool_that_another_fills() {
     let error = deliver(&host, |_| panic!("a full pool is no reason to ask the server")).unwrap_err();
     assert!(error.is::<NoRoom>());
 }
+
+#[test]
+fn a_copy_that_differs_is_kept_while_a_domain_uses_it() {
+    let host = ModelHost::with_golden_image();
+    put(&host, &[1; 4096]);
+    let user = crate::model::Domain { files: vec![copy().name], ..Default::default() };
+    host.0.lock().domains.insert(uuid::Uuid::max(), user);
+    assert!(deliver(&host, whole_disk).unwrap_err().to_string().contains("a domain uses it"));
+    assert_eq!(content(&host), [1; 4096]);
+}

@@ -1,0 +1,109 @@
+//! What each task does on a host. The simulation runs this too.
+
+use std::collections::BTreeMap;
+
+use crate::api::{Binding, Migrated};
+use crate::fleet::Lane;
+use crate::fleet::job::{Belongings, Eraser, IfMigrated, JobError, JobResult, Operator};
+use crate::guest;
+use crate::lifecycle::{Glimpse, Observed, Outcome, Task};
+use crate::model::{Inventory, VmId, VolumeRole};
+
+pub type Work = Box<dyn FnOnce(&Operator<'_>) -> JobResult<Outcome> + Send>;
+
+const ERASERS: [(VolumeRole<'static>, Eraser); 2] = [
+    (VolumeRole::Seed, guest::scrub_seed),
+    (VolumeRole::Ignition, |config| Some((0, guest::scrub_ignition(config.len())))),
+];
+
+const CONSOLE_PIECE: u64 = 256 << 10;
+
+pub fn done(job: impl FnOnce(&Operator<'_>) -> JobResult + Send + 'static) -> Work {
+    Box::new(|operator| job(operator).map(|()| Outcome::Done))
+}
+
+fn removal(job: impl FnOnce(&Operator<'_>) -> JobResult<BTreeMap<String, String>> + Send + 'static) -> Work {
+    Box::new(|operator| job(operator).map(|kept| Outcome::Removed { kept }))
+}
+
+pub fn outcome_of(result: JobResult<Outcome>) -> Outcome {
+    match result {
+        Ok(outcome) => outcome,
+        Err(JobError::Withdrawn) => Outcome::Withdrawn,
+        Err(error) => Outcome::Failed { cause: error.to_string(), leaves_doubt: error.leaves_doubt() },
+    }
+}
+
+/// The name of the LibvirtHost that `task` runs on.
+pub fn host_for<'a>(task: Task, seen: &Observed<'a>) -> Option<&'a str> {
+    match task {
+        Task::RemoveMoved => seen.elsewhere.current().map(|sighting| &*sighting.host),
+        Task::RemoveStale => seen.elsewhere.stale().map(|sighting| &*sighting.host),
+        Task::AdoptMoved => seen.elsewhere.adoptable().map(|sighting| &*sighting.host),
+        _ => seen.machine.host(),
+    }
+}
+
+pub fn lane_for(task: Task) -> Lane {
+    if task.is_look() {
+        Lane::Look
+    } else if task.cuts_power() {
+        Lane::Stop
+    } else if task.waits_for_qemu() {
+        Lane::Power
+    } else {
+        Lane::Storage
+    }
+}
+
+/// `None` for a creation, whose work needs the bootstrap data. `inventory` is that of the host that it runs on.
+pub fn work_for(task: Task, seen: &Observed<'_>, vm: &VmId, binding: &Binding, inventory: &Inventory) -> Option<Work> {
+    let spec = &seen.machine.spec;
+    let mut belongings = Belongings {
+        // A binding written by hand names no pools.
+        bound_pools: binding.resolved.as_ref().map(|resolved| resolved.pools()).unwrap_or_default(),
+        host_pools: inventory.pools.keys().cloned().collect(),
+        data_disks: spec.data_disks.iter().map(|disk| disk.name.clone()).collect(),
+    };
+    if matches!(task, Task::RemoveMoved | Task::RemoveStale) {
+        belongings.bound_pools.clear();
+    }
+    let macs: Vec<_> = spec.interfaces().iter().map(|interface| vm.mac(&interface.name)).collect();
+    let size = binding.resolved.as_ref().map(|resolved| (resolved.cpu, resolved.memory));
+    let is_gone = seen.machine.migrated() == Some(Migrated::Gone);
+    let if_migrated = if is_gone { IfMigrated::Remove } else { IfMigrated::Refuse };
+    Some(match task {
+        Task::Create => return None,
+        Task::Start => done(move |operator| operator.start(size)),
+        Task::Mend => done(move |operator| operator.mend(size)),
+        Task::DisableAutostart => done(|operator| operator.disable_autostart()),
+        Task::ShutDown => done(|operator| operator.shut_down()),
+        Task::PowerOff => done(|operator| operator.power_off()),
+        Task::ForceStop => done(|operator| operator.force_stop().map(drop)),
+        Task::Adopt | Task::AdoptMoved => done(|operator| operator.adopt()),
+        Task::Scrub => done(move |operator| operator.scrub(&belongings, ERASERS)),
+        Task::TearDown => removal(move |operator| operator.tear_down(&belongings, if_migrated)),
+        Task::RemoveMoved => removal(move |operator| operator.tear_down_moved(&belongings, IfMigrated::Refuse)),
+        Task::RemoveStale => removal(move |operator| operator.tear_down_moved(&belongings, IfMigrated::Remove)),
+        Task::WatchBoot => {
+            let log = inventory.domains.get(&vm.uuid).and_then(|domain| domain.console_log.clone()).unwrap_or_default();
+            let mut reader = seen.progress.boot.reader.clone();
+            let position = seen.progress.boot.position.clone();
+            Box::new(move |operator| {
+                let piece = operator.read_console(&log, &position, CONSOLE_PIECE)?;
+                reader.read(&piece.bytes);
+                Ok(Outcome::Glimpsed(Box::new(Glimpse {
+                    reader,
+                    position: piece.end,
+                    length: piece.bytes.len() as u64,
+                    has_more: piece.has_more,
+                    agent_has_address: operator.agent_has_address(&macs),
+                })))
+            })
+        }
+        Task::FindAddresses => {
+            let endpoint = seen.family.endpoint_host().and_then(|host| host.parse().ok());
+            Box::new(move |operator| operator.find_addresses(&macs, endpoint).map(Outcome::Found))
+        }
+    })
+}

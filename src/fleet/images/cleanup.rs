@@ -1,0 +1,89 @@
+//! Removing the image copies that nothing needs.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, bail};
+
+use super::store;
+use crate::fleet::in_use::FilesInUse;
+use crate::hypervisor::Hypervisor;
+use crate::model::{LOG_POOL, VolumeRef, file_name};
+
+/// libvirt deletes a volume that backs others without complaint, so every disk on the host is checked, ours or not.
+/// Only `own_pools` are refreshed, since a refresh stops a pool whose folder is away for a moment.
+pub fn remove_unused(
+    host: &dyn Hypervisor,
+    copies: &BTreeSet<VolumeRef>,
+    own_pools: &BTreeSet<String>,
+    permit: &dyn Fn() -> bool,
+    is_still_unwanted: &dyn Fn(&VolumeRef) -> bool,
+) -> Result<()> {
+    let mut backing_files = BTreeSet::new();
+    for pool in host.pool_names()?.into_iter().filter(|pool| pool != LOG_POOL) {
+        let unknown = || format!("cannot tell what pool {pool} holds");
+        if own_pools.contains(&pool) {
+            host.refresh_pool(&pool).with_context(unknown)?;
+        }
+        for name in host.volume_names(&pool).with_context(unknown)? {
+            let Some(volume) = host.volume(&VolumeRef { pool: pool.clone(), name })? else { continue };
+            backing_files.extend(volume.backing.iter().map(|file| file_name(&file.path).to_owned()));
+        }
+    }
+    let in_use = FilesInUse::read(host, None, own_pools)?;
+    if let Some(domain) = &in_use.domain_with_unknown_backing {
+        bail!("the stopped domain {domain} has a disk in no active pool, which may be backed by one");
+    }
+    for copy in copies {
+        if !backing_files.contains(&copy.name) && in_use.user_of(&copy.name).is_none() && is_still_unwanted(copy) {
+            store::delete(host, copy, permit)?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::hypervisor::VolumeSpec;
+    use crate::hypervisor::model_host::{GOLDEN, ModelHost, POOL};
+    use crate::model::{Bytes, Domain, Image, copy_name};
+
+    fn copy() -> VolumeRef {
+        VolumeRef { pool: POOL.into(), name: copy_name("here", "content") }
+    }
+
+    fn host_with_copy() -> ModelHost {
+        let host = ModelHost::with_golden_image();
+        let marker = Image { format: "raw".into(), size: Bytes(1) }.marker_for(&copy().name);
+        for volume in [copy(), VolumeRef { name: marker, ..copy() }] {
+            host.create_volume(&volume, &VolumeSpec::File).unwrap();
+        }
+        host
+    }
+
+    fn clean_up(host: &ModelHost) -> Result<()> {
+        remove_unused(host, &[copy()].into(), &[POOL.into()].into(), &|| true, &|_| true)
+    }
+
+    #[test]
+    fn a_copy_stays_while_any_disk_is_backed_by_it() {
+        let host = host_with_copy();
+        let overlay = VolumeRef { pool: POOL.into(), name: "someone-elses.qcow2".into() };
+        let backing = Some(host.volume(&copy()).unwrap().unwrap().file);
+        host.create_volume(&overlay, &VolumeSpec::Qcow2 { size: Bytes::gib(1), backing }).unwrap();
+        clean_up(&host).unwrap();
+        assert_eq!(host.volume_names(POOL).unwrap().len(), 4);
+        host.delete_volume(&overlay).unwrap();
+        clean_up(&host).unwrap();
+        assert_eq!(host.volume_names(POOL).unwrap(), [GOLDEN]);
+    }
+
+    #[test]
+    fn a_copy_stays_while_a_disk_that_cannot_be_read_may_be_backed_by_it() {
+        let host = host_with_copy();
+        let theirs = Domain { name: "theirs".into(), open_ends: vec!["/srv/theirs.qcow2".into()], ..Domain::default() };
+        host.0.lock().domains.insert(uuid::Uuid::max(), theirs);
+        assert!(clean_up(&host).unwrap_err().to_string().contains("theirs"));
+        assert_eq!(host.volume_names(POOL).unwrap().len(), 3);
+    }
+}

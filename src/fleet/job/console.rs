@@ -1,0 +1,64 @@
+//! A VM's console log. No job fails for want of one, and the host's session removes any that is left behind.
+
+use super::{JobError, JobResult, Operator, refused, unless_refused};
+use crate::fleet::logs::{LogPiece, LogReader};
+use crate::hypervisor::VolumeSpec;
+use crate::model::{LOG_POOL, LogPosition, VolumeRef, VolumeRole};
+
+const STEP: &str = "creating the console log";
+
+impl Operator<'_> {
+    fn log_parts(&self) -> impl Iterator<Item = VolumeRef> {
+        self.claim.id.console_log_names().into_iter().map(|name| VolumeRef { pool: LOG_POOL.to_owned(), name })
+    }
+
+    /// The log's path, if it can be had.
+    pub(super) fn create_log(&self) -> JobResult<Option<String>> {
+        if let Some(path) = unless_refused(self.create_log_parts())? {
+            return Ok(Some(path));
+        }
+        self.mend_log_pool()?;
+        unless_refused(self.create_log_parts())
+    }
+
+    /// The older parts are made too, so that libvirt knows their names when virtlogd renames the log to them.
+    fn create_log_parts(&self) -> JobResult<String> {
+        let existing = self.read(STEP, |host| host.volume_names(LOG_POOL))?;
+        for part in self.log_parts().filter(|part| !existing.contains(&part.name)) {
+            self.change(STEP, |host| host.create_volume(&part, &VolumeSpec::File))?;
+        }
+        match self.read(STEP, |host| host.volume(&self.volume_ref(LOG_POOL, VolumeRole::Console)))? {
+            Some(log) => Ok(log.file.path),
+            None => refused(STEP, "the new volume is gone"),
+        }
+    }
+
+    /// Makes the pool's folder again, after someone has cleaned out the host's logs.
+    pub(super) fn mend_log_pool(&self) -> JobResult {
+        let Some(pool) = unless_refused(self.read(STEP, |host| host.pool(LOG_POOL)))?.flatten() else { return Ok(()) };
+        // libvirt builds only a pool that is stopped, and a refresh stops one whose folder is gone.
+        unless_refused(self.read(STEP, |host| host.refresh_pool(LOG_POOL)))?;
+        unless_refused(self.change(STEP, |host| host.create_pool(LOG_POOL, &pool.path))).map(drop)
+    }
+
+    pub(super) fn delete_log(&self) -> JobResult {
+        for part in self.log_parts() {
+            unless_refused(self.change("deleting the console log", |host| host.delete_volume(&part)))?;
+        }
+        Ok(())
+    }
+
+    /// Up to `limit` bytes of the log at `path`.
+    pub fn read_console(&self, path: &str, position: &LogPosition, limit: u64) -> JobResult<LogPiece> {
+        const STEP: &str = "reading the console's log";
+        let Some(log) = self.read(STEP, |host| host.volume_at(path))? else {
+            return refused(STEP, "it is in no active pool");
+        };
+        self.read(STEP, |host| LogReader { host, log: &log, limit }.read_after(position))
+    }
+}
+
+/// libvirt has no code for a log that virtlogd cannot open, but names the file.
+pub(super) fn is_about_log(error: &JobError, path: Option<&str>) -> bool {
+    error.is_refusal() && path.is_some_and(|path| error.to_string().contains(path))
+}
