@@ -15,6 +15,7 @@ mod scenarios {
     mod clusterctl;
     mod commands;
     mod connections;
+    mod console_logs;
     mod contract;
     mod crashes;
     mod doctor;
@@ -35,14 +36,18 @@ mod scenarios {
     mod links;
     mod long;
     mod machines;
+    mod migrated_by_hand;
+    mod other_people;
     mod outside;
     mod placement;
     mod rollouts;
     mod secrets;
+    mod sick_parts;
     mod soak;
     mod stock;
     mod stored;
     mod telemetry;
     mod templates;
     mod tenants;
+    mod unknown;
 }
