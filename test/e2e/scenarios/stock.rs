@@ -3,6 +3,8 @@
 use std::fs;
 use std::time::Duration;
 
+use regex::Regex;
+
 use crate::harness::web::WebServer;
 use crate::harness::*;
 
@@ -11,6 +13,15 @@ const PATIENCE: Duration = Duration::from_secs(300);
 const GREETING: &str = "Hello from the boot sector";
 /// Anyone may read it, but no policy lets a guest.
 const FORBIDDEN: &str = "/srv/forbidden";
+
+const PLAIN_DOMAIN: &str = "<domain type='qemu'>
+  <name>plain</name><memory unit='MiB'>64</memory><os><type machine='q35'>hvm</type></os>
+  <devices>
+    <disk type='file'><source file='/var/lib/libvirt/images/plain'/><target dev='vda' bus='virtio'/></disk>
+    <interface type='network'><source network='default'/><model type='virtio'/><driver name='qemu'/></interface>
+    <serial type='pty'/>
+  </devices>
+</domain>";
 
 /// Prints the greeting on the serial port, and then waits for the power button, as a host's shutdown expects.
 fn greeting_disk() -> Vec<u8> {
@@ -59,13 +70,14 @@ impl StockHost {
         self.try_sh(script).unwrap()
     }
 
-    /// A checksum of each file in `/etc` but those of the provider's own pool, and the policy that the kernel holds.
+    /// The policy that the kernel holds, and a checksum of each file in `/etc`. That leaves out the provider's own pool,
+    /// and the AppArmor profile that libvirt writes for every domain and keeps after it is undefined.
     fn settings(&self) -> Vec<String> {
         let policy = match self.module {
             "apparmor" => "cat /sys/kernel/security/apparmor/profiles",
             _ => "getenforce; getsebool -a; sha256sum /sys/fs/selinux/policy",
         };
-        let files = "find /etc -type f ! -name capi-libvirt-logs.xml -exec sha256sum {} +";
+        let files = "find /etc -type f ! -name capi-libvirt-logs.xml ! -path '/etc/apparmor.d/libvirt/libvirt-*' -exec sha256sum {} +";
         self.sh(&format!("{files}; {policy}")).lines().map(str::to_owned).collect()
     }
 
@@ -74,6 +86,18 @@ impl StockHost {
         let logs = self.sh("cat /var/log/audit/audit.log*; journalctl --output=cat _TRANSPORT=kernel");
         let is_denial = |line: &&str| line.contains("apparmor=\"DENIED\"") || line.contains("avc:  denied");
         logs.lines().filter(is_denial).map(str::to_owned).collect()
+    }
+
+    /// The kinds of denial that SELinux logs with no provider there, for a plain domain of the administrator's.
+    fn usual_denials(&self) -> Vec<String> {
+        self.sh(&format!(
+            "virsh vol-create-as default plain 1M
+             virsh define /dev/stdin <<<\"{PLAIN_DOMAIN}\"
+             virsh start plain
+             virsh destroy plain
+             virsh undefine plain --remove-all-storage"
+        ));
+        self.denials().iter().map(|line| kind_of_denial(line)).collect()
     }
 
     fn reboot(&self) {
@@ -107,11 +131,18 @@ impl StockHost {
 impl Drop for StockHost {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let script = "grep -hiF denied /var/log/audit/audit.log | tail -n 40 || true; journalctl --lines 40";
+            let script = "grep -hiF denied /var/log/audit/audit.log | tail -n 40 || true; journalctl --priority warning --lines 20";
             eprintln!("--- the host's last words\n{}", self.try_sh(script).unwrap_or_else(|error| error));
         }
         let _ = try_run(&env("LAB"), &["stock", "remove", self.module], "");
     }
+}
+
+/// Who was denied what on which type of thing, from a line of SELinux's.
+fn kind_of_denial(line: &str) -> String {
+    let fields = Regex::new(r"(\{.*\}).* scontext=\w+:\w+:(\w+).* tcontext=\w+:\w+:(\w+).* tclass=(\w+)").unwrap();
+    let (_, [access, subject, object, class]) = fields.captures(line).expect(line).extract();
+    format!("{subject} {access} {object}:{class}")
 }
 
 /// Until the machine is ready, and its console shows the greeting of each of its boots.
@@ -120,6 +151,7 @@ fn wait_for_greetings(lab: &Lab, boots: usize) -> Value {
     wait_up_to(PATIENCE, "the guest's greeting", || {
         let machine = lab.get(MACHINE, "m");
         let ready = condition(&machine, "Ready");
+        assert_ne!(ready["reason"], "ProvisioningFailed", "{ready}");
         if ready["status"] != "True" {
             return Err(ready.to_string());
         }
@@ -130,6 +162,7 @@ fn wait_for_greetings(lab: &Lab, boots: usize) -> Value {
 
 fn live_a_machines_life(module: &'static str) {
     let host = StockHost::boot(module);
+    let usual_denials = if module == "selinux" { host.usual_denials() } else { Vec::new() };
     let settings = host.settings();
     let lab = Lab::with_cluster();
     lab.delete(IMAGE, "empty");
@@ -161,8 +194,13 @@ fn live_a_machines_life(module: &'static str) {
         format!("virsh list --all --uuid; find {folders} -type f -name 'capi-*' ! -name capi-libvirt-logs.xml");
     wait_until_eq(|| host.sh(&leftovers), "");
 
-    let (provoked, others): (Vec<_>, Vec<_>) = host.denials().into_iter().partition(|line| line.contains("forbidden"));
+    let (provoked, mut others): (Vec<_>, Vec<_>) =
+        host.denials().into_iter().partition(|line| line.contains("forbidden"));
     assert!(!provoked.is_empty(), "the logs do not show a denial that took place");
+    if module == "selinux" {
+        // Debian's policy denies things to systemd and to libvirt all by itself. Only libvirt's side can be our doing.
+        others.retain(|line| line.contains("virt") && !usual_denials.contains(&kind_of_denial(line)));
+    }
     assert!(others.is_empty(), "{others:#?}");
     let now = host.settings();
     let lost = settings.iter().filter(|line| !now.contains(line));
