@@ -147,15 +147,15 @@ fn kind_of_denial(line: &str) -> String {
 
 /// Until the machine is ready, and its console shows the greeting of each of its boots.
 #[track_caller]
-fn wait_for_greetings(lab: &Lab, boots: usize) -> Value {
+fn wait_for_greetings(lab: &Lab, name: &str, boots: usize) -> Value {
     wait_up_to(PATIENCE, "the guest's greeting", || {
-        let machine = lab.get(MACHINE, "m");
+        let machine = lab.get(MACHINE, name);
         let ready = condition(&machine, "Ready");
         assert_ne!(ready["reason"], "ProvisioningFailed", "{ready}");
         if ready["status"] != "True" {
             return Err(ready.to_string());
         }
-        let console = lab.cli("console m");
+        let console = lab.cli(&format!("console {name}"));
         if console.out.matches(GREETING).count() >= boots { Ok(machine) } else { Err(format!("{console:?}")) }
     })
 }
@@ -177,12 +177,20 @@ fn live_a_machines_life(module: &'static str) {
     lab.create(IMAGE, "greeter", json!({"spec": {"source": web.source("disk.raw")}}));
     let data_disks = json!([{"name": "data", "size": "1Gi"}]);
     lab.add_machine("m", json!({"image": "greeter", "rootDisk": {"size": "1Gi"}, "dataDisks": data_disks}));
-    let uuid = uuid_of(&wait_for_greetings(&lab, 1));
+    let uuid = uuid_of(&wait_for_greetings(&lab, "m", 1));
     assert_has(&host.sh(&format!("virsh dumpxml {uuid}")), "<serial>data</serial>");
     println!("the machine has greeted");
 
+    // QEMU opens Ignition's data as a file that is no disk, which a module has to allow separately.
+    let ignition = json!({"format": "ignition", "value": json!({"ignition": {"version": "3.3.0"}}).to_string()});
+    lab.create(SECRET, "ignition", json!({"stringData": ignition}));
+    let spec = json!({"image": "greeter", "rootDisk": {"size": "1Gi"}});
+    lab.add_machine_with("ignited", spec, json!({"bootstrap": {"dataSecretName": "ignition"}}));
+    wait_for_greetings(&lab, "ignited", 1);
+    lab.delete_machine("ignited");
+
     host.reboot();
-    assert_eq!(uuid_of(&wait_for_greetings(&lab, 2)), uuid);
+    assert_eq!(uuid_of(&wait_for_greetings(&lab, "m", 2)), uuid);
     assert_eq!(host.sh("virsh list --uuid --state-running"), uuid);
     println!("the machine is back after the host's reboot");
     host.assert_confined(&uuid);
