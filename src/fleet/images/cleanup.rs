@@ -24,10 +24,16 @@ pub fn remove_unused(
         if own_pools.contains(&pool) {
             host.refresh_pool(&pool).with_context(unknown)?;
         }
-        for name in host.volume_names(&pool).with_context(unknown)? {
-            let Some(volume) = host.volume(&VolumeRef { pool: pool.clone(), name })? else { continue };
-            backing_files.extend(volume.backing.iter().map(|file| file_name(&file.path).to_owned()));
+        let names = host.volume_names(&pool).with_context(unknown)?;
+        let mut volumes = Vec::new();
+        for name in &names {
+            volumes.extend(host.volume(&VolumeRef { pool: pool.clone(), name: name.clone() }).with_context(unknown)?);
         }
+        if volumes.is_empty() && !names.is_empty() {
+            bail!("{}: all its files are missing, so its folder may be away", unknown());
+        }
+        let backing = volumes.iter().flat_map(|volume| &volume.backing);
+        backing_files.extend(backing.map(|file| file_name(&file.path).to_owned()));
     }
     let in_use = FilesInUse::read(host, None, own_pools)?;
     if let Some(domain) = &in_use.domain_with_unknown_backing {

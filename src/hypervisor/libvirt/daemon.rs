@@ -94,8 +94,11 @@ impl Daemon {
         self.call(|connect| found(StorageVol::lookup_by_path(connect, path), ErrorNumber::NoStorageVolume))
     }
 
-    fn describe(&self, volume: &StorageVol) -> HostResult<read::VolumeXml> {
-        parse(&self.call(|_| volume.get_xml_desc(0))?)
+    /// Until its pool is refreshed, libvirt goes on listing a volume whose file is gone, but cannot describe it.
+    fn describe(&self, volume: Option<StorageVol>) -> HostResult<Option<read::VolumeXml>> {
+        let Some(volume) = volume else { return Ok(None) };
+        let xml = self.call(|_| found(volume.get_xml_desc(0), ErrorNumber::NoStorageVolume))?;
+        xml.map(|xml| parse(&xml)).transpose()
     }
 
     /// The files that `first` leads to, itself included, and whether they may go on outside every active pool.
@@ -110,8 +113,8 @@ impl Daemon {
             if is_raw {
                 break;
             }
-            match self.lookup_path(&path)?.filter(|_| chain.len() < LONGEST_BACKING_CHAIN) {
-                Some(volume) => next = self.describe(&volume)?.backing_store.map(DiskFile::from),
+            match self.describe(self.lookup_path(&path)?)?.filter(|_| chain.len() < LONGEST_BACKING_CHAIN) {
+                Some(xml) => next = xml.backing_store.map(DiskFile::from),
                 None => return Ok((chain, true)),
             }
         }
@@ -313,8 +316,7 @@ impl Hypervisor for Daemon {
     }
 
     fn volume(&self, volume: &VolumeRef) -> HostResult<Option<Volume>> {
-        let Some(volume) = self.lookup_volume(volume)? else { return Ok(None) };
-        let xml = self.describe(&volume)?;
+        let Some(xml) = self.describe(self.lookup_volume(volume)?)? else { return Ok(None) };
         let (backing, is_open_ended) = self.follow_chain(xml.backing_store.map(DiskFile::from))?;
         Ok(Some(Volume { file: xml.target.into(), capacity: Bytes(xml.capacity.value), backing, is_open_ended }))
     }

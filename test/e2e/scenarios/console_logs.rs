@@ -67,7 +67,7 @@ fn a_log_that_stops_its_pool_holds_up_no_creation_and_no_deletion() {
     host.lab("restart-libvirtd");
     lab.wait_reason(HOST, "a", "Ready", "new machines get no console log");
     assert_has(&ready_message(&lab.provision("during", json!({}))), "has no console log");
-    assert_has(&lab.cli("console during").exits(1), "has no console log");
+    assert_has(&lab.cli("console during").exits(2), "has no console log");
     for name in ["hostile", "before", "during"] {
         lab.delete_machine(name);
     }

@@ -30,7 +30,7 @@ fn a_domain_that_was_migrated_to_another_host_never_runs_twice_and_is_removed_fr
         lab.wait_reason(MACHINE, name, "DomainConflict", "to LibvirtHost b");
     }
     wait_until_eq(|| a.virsh("list --all --autostart --uuid"), witness.clone());
-    lab.wait_diagnosis("DomainConflict", "LibvirtHost b");
+    assert_has(&lab.cli("doctor").exits(1), "migrated or copied to LibvirtHost b");
     lab.patch(HOST, "b", json!({"spec": {"mode": "Maintenance"}}));
     lab.wait_condition(HOST, "b", "Cleared", "ShuttingDown", "migrated here by hand");
     lab.patch(HOST, "b", json!({"spec": {"mode": "Active"}}));

@@ -79,18 +79,22 @@ fn an_image_copy_stays_while_a_stopped_vm_may_be_backed_by_it_and_no_foreign_poo
     let logins = || std::fs::read_to_string(lab_path("logs/hosts/a/sshd.log")).unwrap().matches("Accepted").count();
     let attempts = || lab.manager(|manager| manager.log()).matches("the stopped domain theirs").count();
     lab.delete(IMAGE, "os");
-    wait_until_eq(|| attempts() > 0, true);
+    wait_until_eq(|| lab.manager(|manager| manager.log()).contains("its folder may be away"), true);
+    host.sh("mv /var/lib/libvirt/away /var/lib/libvirt/neighbour");
     let (logins_before, attempts_before) = (logins(), attempts());
     wait_for("another attempt", || {
         lab.patch(HOST, "a", json!({"metadata": {"annotations": {"look": uuid::Uuid::new_v4()}}}));
-        if attempts() > attempts_before + 1 { Ok(()) } else { Err(String::new()) }
+        if attempts() > attempts_before { Ok(()) } else { Err(String::new()) }
     });
     assert_eq!(host.volumes().len(), 2);
     assert!(logins() <= logins_before + 1, "each attempt logs in");
 
+    // libvirt still lists a file that was removed by hand.
+    host.add_pool("other", "1G");
+    host.virsh("vol-create-as other stays 1M; vol-create-as other removed 1M");
+    host.sh("rm /run/other/removed");
     host.virsh("undefine theirs");
     wait_until_eq(|| host.volumes().len(), 0);
-    host.sh("mv /var/lib/libvirt/away /var/lib/libvirt/neighbour");
 }
 
 #[test]
