@@ -180,3 +180,17 @@ pub fn image(host: &dyn Hypervisor, wanted: &VolumeRef, volumes: &[String]) -> H
         Ok(host.volume(wanted)?.map(|volume| Image { format: volume.file.format, size: volume.capacity }))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refused_list_of_networks_asks_for_one_new_connection() {
+        let cause = Some("internal error: client socket is closed".to_owned());
+        let refused = Storage { unreadable_networks: cause.clone(), ..Storage::default() };
+        assert!(refused.is_newly_refused(&Inventory::default()));
+        assert!(!refused.is_newly_refused(&Inventory { unreadable_networks: cause, ..Inventory::default() }));
+        assert!(!Storage::default().is_newly_refused(&Inventory::default()));
+    }
+}

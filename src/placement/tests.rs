@@ -458,3 +458,28 @@ fn no_history_of_forged_sizes_and_dropped_objects_takes_a_namespace_past_its_quo
         assert_eq!(host.domains.len(), 3, "seed {seed}");
     }
 }
+
+#[test]
+fn a_host_is_passed_over_if_its_pool_cannot_hold_the_image_that_another_host_has() {
+    let mut world = World::new(&[]);
+    let source =
+        json!({"http": {"url": "https://example.com/os.qcow2", "checksum": format!("sha256:{}", "0".repeat(64))}});
+    let image = LibvirtImage::new("os", from_value(json!({"source": source})).unwrap());
+    let copy = VolumeRef { pool: "default".into(), name: image.spec.volume_name(&image.spec.source, "") };
+    world.catalog.images.insert("os".into(), Arc::new(image));
+    world.scheduler.set_catalog(world.catalog.clone());
+
+    let mut roomy = inventory("roomy", 64);
+    roomy.images.insert(copy.clone(), None);
+    roomy.pools.get_mut("default").unwrap().as_mut().unwrap().available = Bytes::gib(25);
+    world.host("roomy", json!({}), roomy);
+    let mut small = inventory("small", 4);
+    small.images.insert(copy.clone(), Some(Image { format: "qcow2".into(), size: Bytes::gib(20) }));
+    small.copy_lengths.insert(copy.name.clone(), Bytes::gib(1));
+    world.host("small", json!({}), small.clone());
+    assert_eq!(world.set("m", wants(json!({}))).binding("m").host, "roomy");
+
+    small.copy_lengths.insert(copy.name, Bytes::gib(10));
+    world.host("small", json!({}), small);
+    assert_eq!(world.set("m", None).set("n", wants(json!({}))).binding("n").host, "small");
+}

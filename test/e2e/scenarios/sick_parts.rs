@@ -89,7 +89,7 @@ fn a_host_that_keeps_failing_says_so_and_is_passed_over_until_it_is_edited() {
     lab.add_host("typo", 8, bridge("bro"));
     ["m0", "m1"].iter().for_each(|name| lab.add_machine(name, json!({})));
     lab.wait_reason(HOST, "typo", "ProvisioningFailed", "bro");
-    lab.wait_diagnosis("ProvisioningFailed", "bro");
+    assert_has(&lab.cli("doctor").exits(1), "it keeps failing to make VMs");
 
     lab.add_host("small", 3, json!({}));
     wait_until_eq(|| lab.count_with_reason("Ready"), 2);
