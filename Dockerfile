@@ -14,7 +14,7 @@ COPY test/e2e/main.rs test/e2e/
 RUN cargo build --locked --release --bin capi-libvirt
 
 FROM ${RUNTIME_IMAGE}
-# libvirt and ssh look the user up, and fail if it has no entry.
+# ssh looks its user up, and fails if it has no entry. libvirt0 brings GnuTLS, which the binary also calls.
 RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates libvirt0 openssh-client \
     && rm -rf /var/lib/apt/lists/* \

@@ -41,7 +41,9 @@ enum Server {
 
 fn main() -> ExitCode {
     if std::env::args_os().skip(1).find(|word| word != "help").is_some_and(|word| word == "manager") {
-        let Server::Manager(options) = Server::parse();
+        let (arguments, ignored_flags) = manager::foreign_flags::set_aside(std::env::args_os());
+        let Server::Manager(mut options) = Server::parse_from(arguments);
+        options.ignored_flags = ignored_flags;
         return exit(run(manager::run(options, Arc::new(Libvirt))).flatten().map(|()| ExitCode::SUCCESS));
     }
     let arguments = Arguments::parse();

@@ -15,9 +15,8 @@ spec:
     spec:
       serviceAccountName: capi-libvirt-controller-manager
       securityContext:
+        # The image names its user. OpenShift gives a Pod another, and refuses one that asks for its own.
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
       affinity:
         podAntiAffinity:
@@ -63,6 +62,6 @@ spec:
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
       volumes:
-        # libvirt reads credentials only from files; these never reach a disk.
+        # ssh reads its key only from a file, which then never reaches a disk.
         - name: tmp
           emptyDir: {medium: Memory, sizeLimit: 64Mi}

@@ -17,8 +17,9 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: autoscaler
-          # Of the workload cluster's minor version.
-          image: registry.k8s.io/autoscaling/cluster-autoscaler:v1.34.0
+          # Of the workload cluster's minor version, but 1.35.2 at least. Earlier ones ignore a template's
+          # nodeInfo, and cannot read our templates if another provider's version is the group's preferred one.
+          image: registry.k8s.io/autoscaling/cluster-autoscaler:v1.35.2
           command:
             - /cluster-autoscaler
             - --cloud-provider=clusterapi

@@ -3,21 +3,18 @@
 use std::fmt::Debug;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ApiResource, DynamicObject, ListParams};
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Api, Client, Config, Resource};
+use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 
-use crate::api::request::with_deadline;
+use crate::api::request::{Server, with_deadline};
 use crate::api::{LibvirtHost, Object, PROVIDER_NAMESPACE};
 use crate::hypervisor::{Connector, Credentials, Endpoint, Hypervisor, Libvirt};
 use crate::model::{Key, Sensitive};
 
-const CONNECT_DEADLINE: Duration = Duration::from_secs(20);
 const PAGE: u32 = 500;
 
 #[derive(clap::Args)]
@@ -60,21 +57,14 @@ pub async fn request<T>(what: &str, request: impl Future<Output = kube::Result<T
 
 impl Management {
     pub async fn connect(target: &Target) -> Result<Self> {
-        let options = KubeConfigOptions { context: target.context.clone(), ..KubeConfigOptions::default() };
-        let config = match (&target.kubeconfig, &target.context) {
-            (None, None) => Config::infer().await.map_err(anyhow::Error::from),
-            (None, Some(_)) => Config::from_kubeconfig(&options).await.map_err(Into::into),
-            (Some(path), _) => {
-                async { Ok(Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?) }.await
-            }
-        };
-        let mut config = config.map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))?;
-        config.default_retry = false;
+        let server = Server::own(target.kubeconfig.as_deref(), target.context.as_deref()).await;
+        let mut server = server.map_err(|error| anyhow!("cannot use the kubeconfig: {error:#}"))?;
+        server.config.default_retry = false;
         Ok(Self {
-            namespace: target.namespace.clone().unwrap_or(config.default_namespace.clone()),
+            namespace: target.namespace.clone().unwrap_or(server.config.default_namespace.clone()),
             only_namespace: target.namespace.clone(),
             provider_namespace: target.provider_namespace.clone(),
-            client: Client::try_from(config)?,
+            client: server.client()?,
         })
     }
 
@@ -162,8 +152,5 @@ impl Management {
 pub async fn open(uri: &str, credentials: Option<&Credentials>) -> Result<Arc<dyn Hypervisor>> {
     let endpoint = Endpoint::new(uri, credentials).map_err(|problem| anyhow!(problem.message))?;
     let opening = tokio::task::spawn_blocking(move || Libvirt.connect(&endpoint, None));
-    tokio::time::timeout(CONNECT_DEADLINE, opening)
-        .await
-        .map_err(|_| anyhow!("libvirt does not answer"))??
-        .map_err(|problem| anyhow!(problem.message))
+    opening.await?.map_err(|problem| anyhow!(problem.message))
 }

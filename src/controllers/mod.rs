@@ -95,8 +95,8 @@ struct Context {
     /// Each read in flight is a connection to the API server, and every host could want several.
     secret_reads: Semaphore,
     removals: Mutex<HashMap<Key, Removal>>,
-    /// By Cluster: why its kubeconfig was refused.
-    refused_kubeconfigs: Mutex<HashMap<Key, String>>,
+    /// By Cluster.
+    workloads: Mutex<HashMap<Key, nodes::Workload>>,
 }
 
 impl Context {
@@ -137,8 +137,7 @@ pub async fn run(
     let notify = Box::new(move |host: &str, notice| drop(sender.send((host.to_owned(), notice))));
     let connector = Arc::new(Measured(connector, metrics.call_recorder()));
     let fleet = Fleet::start(connector, settings.management_cluster.clone(), is_leader.clone(), notify);
-    let (queues, scheduler, events, hosts, drains, probes, progress, removals, refused_kubeconfigs) =
-        Default::default();
+    let (queues, scheduler, events, hosts, drains, probes, progress, removals, workloads) = Default::default();
     let context = Arc::new(Context {
         client,
         settings,
@@ -156,7 +155,7 @@ pub async fn run(
         progress,
         secret_reads: Semaphore::new(SECRET_READS),
         removals,
-        refused_kubeconfigs,
+        workloads,
     });
 
     context.metrics.take_census_of(&context);

@@ -1,6 +1,5 @@
 //! The probes and the metrics endpoint.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -13,8 +12,9 @@ use prometheus_client::encoding::text::encode;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 
-use super::scrapers;
-use super::tls::TlsListener;
+use super::server::serve;
+use super::tls::Certificate;
+use super::{Options, scrapers};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -22,20 +22,27 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 pub async fn serve_health(address: &str) -> Result<()> {
     if let Some(listener) = listen("--health-addr", address).await? {
         let routes = Router::new().route("/healthz", get("ok\n")).route("/readyz", get("ok\n"));
-        tokio::spawn(axum::serve(listener, routes).into_future());
+        tokio::spawn(serve(listener, routes, None));
     }
     Ok(())
 }
 
-/// A token must not travel in the clear, so TLS and the check of scrapers come together, with `certificates`.
-pub async fn serve_metrics(
-    address: &str,
-    certificates: Option<&Path>,
-    client: &Client,
-    registry: Registry,
-) -> Result<()> {
-    let Some(listener) = listen("--metrics-addr", address).await? else { return Ok(()) };
-    let (registry, reviewer) = (Arc::new(registry), certificates.map(|_| client.clone()));
+/// A token must not travel in the clear, so TLS and the check of scrapers come together.
+pub async fn serve_metrics(options: &Options, client: &Client, registry: Registry) -> Result<()> {
+    let (flag, address) = match &options.diagnostics_address {
+        Some(address) => ("--diagnostics-address", address),
+        None => ("--metrics-addr", &options.metrics_addr),
+    };
+    let Some(listener) = listen(flag, address).await? else { return Ok(()) };
+    let certificate = match &options.metrics_cert_dir {
+        Some(folder) => Some(Certificate::in_folder(folder)?),
+        None if options.diagnostics_address.is_some() && !options.insecure_diagnostics => {
+            Some(Certificate::self_signed()?)
+        }
+        None => None,
+    };
+    let registry = Arc::new(registry);
+    let reviewer = certificate.is_some().then(|| client.clone());
     let metrics = move |headers: HeaderMap| async move {
         if let Some(client) = reviewer {
             scrapers::admit(client, &headers).await?;
@@ -46,10 +53,7 @@ pub async fn serve_metrics(
             .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
     };
     let routes = Router::new().route("/metrics", get(metrics));
-    match certificates {
-        Some(folder) => tokio::spawn(axum::serve(TlsListener::new(listener, folder)?, routes).into_future()),
-        None => tokio::spawn(axum::serve(listener, routes).into_future()),
-    };
+    tokio::spawn(serve(listener, routes, certificate));
     Ok(())
 }
 

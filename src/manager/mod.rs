@@ -1,10 +1,12 @@
 //! Start-up, leader election, health and metrics.
 
 mod election;
+pub mod foreign_flags;
 mod http;
 mod logging;
 mod options;
 mod scrapers;
+mod server;
 mod tls;
 
 use std::sync::Arc;
@@ -18,22 +20,27 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::api::request::with_deadline;
+use crate::api::request::{Server, with_deadline};
 use crate::controllers::{self, Metrics, Settings};
 use crate::fleet::Permit;
 use crate::hypervisor::Connector;
 
 pub async fn run(options: Options, connector: Arc<dyn Connector>) -> Result<()> {
-    logging::init(options.log_format, options.log_level);
+    logging::init(options.log_format, options.level());
+    for flag in &options.ignored_flags {
+        tracing::warn!("{flag} has no effect on this manager");
+    }
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut registry = Registry::with_prefix("capi_libvirt");
     let (metrics, leading) = (Metrics::register(&mut registry), Gauge::<i64>::default());
     registry.register("leader", "1 while this replica runs the controllers", leading.clone());
     http::serve_health(&options.health_addr).await?;
 
-    let client =
-        Client::try_default().await.context("cannot configure the Kubernetes client; outside a pod, set KUBECONFIG")?;
-    http::serve_metrics(&options.metrics_addr, options.metrics_cert_dir.as_deref(), &client, registry).await?;
+    let server = Server::own(None, None).await;
+    let client = server
+        .and_then(|server| server.client())
+        .context("cannot configure the Kubernetes client; outside a pod, set KUBECONFIG")?;
+    http::serve_metrics(&options, &client, registry).await?;
     let election =
         options.leader_elect.then(|| Arc::new(election::Election::new(client.clone(), &options.pod_namespace)));
     let lead = async {

@@ -3,10 +3,13 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use clap::{Args, ValueEnum};
+use clap::builder::BoolishValueParser;
+use clap::{ArgAction, Args, ValueEnum};
 use tracing::Level;
 
+// The Cluster API Operator adds its flags after those of the Deployment, so the last one counts.
 #[derive(Clone, Debug, Args)]
+#[command(args_override_self = true)]
 pub struct Options {
     /// Watch only this namespace [default: all]
     #[arg(long, default_value = "", hide_default_value = true)]
@@ -15,7 +18,8 @@ pub struct Options {
     #[arg(long, default_value = "", hide_default_value = true)]
     pub watch_filter: String,
     /// Work only while holding the Lease, so that several replicas can run
-    #[arg(long)]
+    #[arg(long, action = ArgAction::Set, value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
     pub leader_elect: bool,
     /// How many objects of one kind are reconciled at once
     #[arg(long, default_value = "16")]
@@ -24,8 +28,15 @@ pub struct Options {
     #[arg(long, default_value = ":9440")]
     pub health_addr: String,
     /// Where to serve /metrics: host:port, :port, or 0 for nowhere
-    #[arg(long, default_value = "0")]
+    #[arg(long, default_value = "0", aliases = ["metrics-bind-addr", "metrics-bind-address"])]
     pub metrics_addr: String,
+    /// In place of --metrics-addr: serve /metrics over TLS, and only to those whom Kubernetes allows it
+    #[arg(long)]
+    pub diagnostics_address: Option<String>,
+    /// Serve --diagnostics-address to anyone, without TLS
+    #[arg(long, action = ArgAction::Set, value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
+    pub insecure_diagnostics: bool,
     /// A folder with tls.crt and tls.key: serve /metrics over TLS, and only to those whom Kubernetes allows it
     #[arg(long)]
     pub metrics_cert_dir: Option<PathBuf>,
@@ -34,13 +45,60 @@ pub struct Options {
     /// error, warn, info, debug or trace
     #[arg(long, default_value = "info")]
     pub log_level: Level,
+    /// The verbosity of other Cluster API managers: 4 raises --log-level to debug, and 6 to trace
+    #[arg(long = "v", short = 'v', default_value = "0", value_name = "LEVEL")]
+    pub verbosity: u32,
     /// The namespace of the Lease and of the hosts' credentials
     #[arg(long, env = "POD_NAMESPACE", default_value = crate::api::PROVIDER_NAMESPACE)]
     pub pod_namespace: String,
+    #[arg(skip)]
+    pub ignored_flags: Vec<String>,
+}
+
+impl Options {
+    pub fn level(&self) -> Level {
+        match self.verbosity {
+            0..4 => self.log_level,
+            4..6 => self.log_level.max(Level::DEBUG),
+            6.. => Level::TRACE,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum LogFormat {
     Text,
     Json,
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Line {
+        #[command(flatten)]
+        options: Options,
+    }
+
+    fn parse(flags: &str) -> Options {
+        Line::try_parse_from(["manager"].into_iter().chain(flags.split_whitespace())).unwrap().options
+    }
+
+    #[test]
+    fn the_operators_flags_win_over_the_deployments() {
+        assert!(!parse("").leader_elect);
+        assert!(parse("--leader-elect").leader_elect);
+        assert!(parse("--leader-elect --leader-elect=true").leader_elect);
+        assert!(!parse("--leader-elect --leader-elect=false").leader_elect);
+        assert_eq!(parse("--metrics-addr=:8080 --metrics-bind-addr=:9090").metrics_addr, ":9090");
+    }
+
+    #[test]
+    fn verbosity_only_raises_the_log_level() {
+        let levels = ["--v=0", "--v=4", "--v 10", "--v=4 --log-level=trace"].map(|flags| parse(flags).level());
+        assert_eq!(levels, [Level::INFO, Level::DEBUG, Level::TRACE, Level::TRACE]);
+    }
 }

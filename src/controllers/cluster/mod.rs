@@ -20,6 +20,8 @@ use crate::placement::zones;
 
 /// Present only while the kubeconfig is refused.
 const KUBECONFIG_ACCEPTED: &str = "KubeconfigAccepted";
+/// Present only while a Node cannot serve its Machine.
+const NODES_USABLE: &str = "NodesUsable";
 const DEFAULT_PORT: u16 = 6443;
 
 fn is_ours(context: &Context, object: &LibvirtCluster) -> bool {
@@ -41,9 +43,15 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
     let mut status = object.status.clone().unwrap_or_default();
     let is_paused = capi::is_paused(&*object, cluster.as_deref());
     Finding::paused(is_paused).record(&mut status.conditions, PAUSED, generation, now);
+    let machines = owner.as_ref().map(|owner| cache.machines_of(owner)).unwrap_or_default();
+    let workload = owner.and_then(|owner| context.workloads.lock().get(&owner).cloned()).unwrap_or_default();
+    let invalid = |cause: String| Finding::not_ready(Reason::InvalidConfiguration, cause);
+    let workload_faults = [
+        (KUBECONFIG_ACCEPTED, workload.refusal.map(invalid)),
+        (NODES_USABLE, summary::of_nodes(&machines, &workload.troubles).map(invalid)),
+    ];
     let mut failure = None;
     if !is_paused {
-        let machines = owner.as_ref().map(|owner| cache.machines_of(owner)).unwrap_or_default();
         let ready = match &cluster {
             _ if object.is_deleting() && machines.is_empty() => return release(&context, &object).await.map(|()| None),
             // Its machines may still hold the endpoint's address. Ready stays True, so that health checks go on.
@@ -55,7 +63,8 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
                 Ok(EndpointIs::Known) => {
                     status.initialization = Initialization::DONE;
                     status.failure_domains = failure_domains(&context, &object, &status.failure_domains);
-                    Finding::ready(summary::of(&machines))
+                    let faults = workload_faults.iter().filter_map(|(_, fault)| fault.as_ref());
+                    Finding::ready(summary::of(&machines, faults))
                 }
                 Ok(EndpointIs::Written) => return Ok(None),
                 Ok(EndpointIs::Awaited(finding)) => finding,
@@ -83,14 +92,11 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
             None => context.queues.probes.wake(key),
         }
     }
-    match owner.and_then(|owner| context.refused_kubeconfigs.lock().get(&owner).cloned()) {
-        Some(cause) => Finding::not_ready(Reason::InvalidConfiguration, cause).record(
-            &mut status.conditions,
-            KUBECONFIG_ACCEPTED,
-            generation,
-            now,
-        ),
-        None => status.conditions.retain(|condition| condition.type_ != KUBECONFIG_ACCEPTED),
+    for (condition_type, fault) in workload_faults {
+        match fault {
+            Some(fault) => fault.record(&mut status.conditions, condition_type, generation, now),
+            None => status.conditions.retain(|condition| condition.type_ != condition_type),
+        }
     }
     context.write_status(&*object, &object.status, status).await?;
     failure.map_or(Ok(None), Err)

@@ -1,14 +1,15 @@
 //! Whether a cluster's endpoint takes connections. Nothing is sent or read.
 
 use std::io::ErrorKind;
-use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hyper::Uri;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 
 use crate::api::capi;
+use crate::api::request::{Route, may_be_a_tenants};
 use crate::api::{Endpoint, Finding, LibvirtCluster, LibvirtMachine, Object, Reason};
 use crate::controllers::{Context, Reconciled};
 use crate::model::Key;
@@ -39,19 +40,16 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
     Ok(Some(Instant::now() + wait))
 }
 
-/// A tenant writes the endpoint, and clouds keep their metadata services at link-local addresses.
-fn may_be_probed(address: &SocketAddr) -> bool {
-    match address.ip().to_canonical() {
-        ip if ip.is_unspecified() || ip.is_multicast() => false,
-        IpAddr::V4(ip) => !ip.is_link_local() && !ip.is_broadcast(),
-        IpAddr::V6(ip) => !ip.is_unicast_link_local(),
-    }
-}
-
 /// In few words, so that a failure whose errno wavers is not written again and again.
 async fn probe(endpoint: &Endpoint) -> Result<(), &'static str> {
+    if let Some((route, server)) = proxied(endpoint) {
+        return match timeout(DEADLINE, route.dial(server)).await {
+            Ok(Ok(_)) => Ok(()),
+            _ => Err("is not reached through the manager's HTTPS_PROXY; if it needs no proxy, add it to NO_PROXY"),
+        };
+    }
     let found = timeout(DEADLINE, lookup_host((&*endpoint.host, endpoint.port))).await.ok().and_then(Result::ok);
-    let addresses: Vec<_> = found.ok_or("does not resolve")?.filter(may_be_probed).collect();
+    let addresses: Vec<_> = found.ok_or("does not resolve")?.filter(|address| may_be_a_tenants(address.ip())).collect();
     if addresses.is_empty() {
         return Err("is no address that an API server can have");
     }
@@ -60,6 +58,14 @@ async fn probe(endpoint: &Endpoint) -> Result<(), &'static str> {
         Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => Err("refuses connections"),
         _ => Err("does not answer the manager"),
     }
+}
+
+/// The way that the manager's requests take, if that is through a proxy.
+fn proxied(endpoint: &Endpoint) -> Option<(Route, Uri)> {
+    let host = if endpoint.host.contains(':') { format!("[{}]", endpoint.host) } else { endpoint.host.clone() };
+    let server: Uri = format!("https://{host}:{}", endpoint.port).parse().ok()?;
+    let route = Route::to_tenants(&server).ok()?;
+    route.proxy.is_some().then_some((route, server))
 }
 
 pub fn finding(probed: &Probed, machines: &[Arc<LibvirtMachine>], context: &Context) -> Finding {
@@ -71,18 +77,5 @@ pub fn finding(probed: &Probed, machines: &[Arc<LibvirtMachine>], context: &Cont
         Ok(()) => Finding::holding(Reason::EndpointReachable, ""),
         Err(words) if machines.iter().any(is_control_plane) => Finding::not_ready(Reason::EndpointUnreachable, words),
         Err(_) => Finding::not_ready(Reason::WaitingForControlPlane, "no control-plane machine runs yet"),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_link_local_address_is_probed_however_it_is_written() {
-        for address in ["169.254.0.9:80", "[::ffff:169.254.0.9]:80", "[fe80::1]:80", "0.0.0.0:80"] {
-            assert!(!may_be_probed(&address.parse().unwrap()), "{address}");
-        }
-        assert!(may_be_probed(&"192.0.2.1:6443".parse().unwrap()));
     }
 }

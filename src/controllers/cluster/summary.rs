@@ -4,15 +4,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::api::{Conditioned, LibvirtMachine, Reason, counted};
+use uuid::Uuid;
+
+use crate::api::{Conditioned, Finding, LibvirtMachine, Object, Reason, counted};
 use crate::placement::SURGE_ADVICE;
 
 /// Every healthy machine passes through these.
 const PASSING: [Reason; 4] =
     [Reason::WaitingForClusterInfrastructure, Reason::WaitingForBootstrapData, Reason::Provisioning, Reason::Deleting];
 
-/// A line for each reason; empty when nothing is stuck.
-pub fn of(machines: &[Arc<LibvirtMachine>]) -> String {
+/// A line for each reason, and for each of the cluster's own `faults`; empty when nothing is stuck.
+pub fn of<'a>(machines: &[Arc<LibvirtMachine>], faults: impl IntoIterator<Item = &'a Finding>) -> String {
     let mut by_reason: BTreeMap<&str, Vec<(&LibvirtMachine, &str)>> = BTreeMap::new();
     for machine in machines {
         if let Some(ready) = machine
@@ -22,7 +24,20 @@ pub fn of(machines: &[Arc<LibvirtMachine>]) -> String {
             by_reason.entry(&ready.reason).or_default().push((machine, &ready.message));
         }
     }
-    by_reason.into_iter().map(|(reason, stuck)| line(reason, &stuck)).collect::<Vec<_>>().join("\n")
+    let mut lines: Vec<_> = by_reason.into_iter().map(|(reason, stuck)| line(reason, &stuck)).collect();
+    lines.extend(faults.into_iter().map(|fault| fault.message.clone()));
+    lines.join("\n")
+}
+
+/// One of the Nodes that are in trouble, and how many more there are. They mostly share one cause.
+pub fn of_nodes(machines: &[Arc<LibvirtMachine>], troubles: &BTreeMap<Uuid, String>) -> Option<String> {
+    let staying = machines.iter().filter(|machine| !machine.is_deleting());
+    let troubles: Vec<_> = staying.filter_map(|machine| troubles.get(&machine.vm()?.uuid)).collect();
+    let example = troubles.iter().min()?;
+    Some(match troubles.len() {
+        1 => example.to_string(),
+        count => format!("{count} Nodes cannot be used. {example}"),
+    })
 }
 
 fn line(reason: &str, stuck: &[(&LibvirtMachine, &str)]) -> String {
@@ -52,9 +67,12 @@ mod tests {
     #[test]
     fn stuck_machines_are_summed_up_by_reason() {
         let healthy = [machine("True", "Ready"), machine("False", "Provisioning")];
-        assert_eq!(of(&healthy), "");
+        assert_eq!(of(&healthy, []), "");
         let stuck = ["InstanceTypeUnavailable", "DomainMissing", "InstanceTypeUnavailable"]
             .map(|reason| machine("False", reason));
-        assert_eq!(of(&stuck), "DomainMissing: 1 machine: why\nInstanceTypeUnavailable: 2 machines wait for kvm.large");
+        assert_eq!(
+            of(&stuck, []),
+            "DomainMissing: 1 machine: why\nInstanceTypeUnavailable: 2 machines wait for kvm.large"
+        );
     }
 }

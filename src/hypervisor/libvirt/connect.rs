@@ -9,6 +9,7 @@ use virt::connect::Connect;
 use virt::error::{Error, ErrorNumber};
 
 use super::daemon::Daemon;
+use super::descriptors::Reservation;
 use super::pacing::Paced;
 use super::pool::Pooled;
 use super::tunnel::Opening;
@@ -31,6 +32,7 @@ impl Connection {
         events: Option<EventSink>,
         closer: &CancellationToken,
     ) -> Result<Self, LinkProblem> {
+        let _room = Reservation::take()?;
         ffi::start_event_loop();
         let opening = Opening::begin(endpoint, closer)?;
         let socket = opening.socket().to_owned();

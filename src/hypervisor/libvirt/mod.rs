@@ -2,6 +2,7 @@
 
 mod connect;
 mod daemon;
+mod descriptors;
 mod dial;
 mod domains;
 mod entrance;

@@ -92,6 +92,11 @@ fn explain(said: &str) -> LinkProblem {
         LinkProblem::new(LinkProblemKind::InvalidCredentials, format!("{advice}: {said}"))
     } else if lower.contains("authenticat") || lower.contains("permission denied") {
         problem::refused(said)
+    } else if lower.contains("no user exists for uid") {
+        problem::cannot(
+            "run ssh",
+            format!("its user needs an entry in /etc/passwd; remove the Pod's runAsUser: {said}"),
+        )
     } else {
         problem::unreachable(said)
     }

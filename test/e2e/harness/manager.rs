@@ -72,6 +72,10 @@ impl Manager {
             .all(|probe| try_run("curl", &["-fsS", &format!("http://{}/{probe}", self.health)], "").is_ok())
     }
 
+    pub fn health_address(&self) -> &str {
+        &self.health
+    }
+
     pub fn metrics_address(&self) -> &str {
         &self.metrics
     }

@@ -149,7 +149,7 @@ fn certificates_are_accepted_and_refused_as_virsh_does() {
         assert_eq!(ours.is_ok(), theirs.is_ok(), "{client} at {authority}: {ours:?}, and virsh: {theirs:?}");
         ours.err().map(|problem| problem.kind)
     };
-    let by_name = format!("localhost:{}", forward_to(format!("{address}:16514")));
+    let by_name = format!("localhost:{}", forward("127.0.0.1", format!("{address}:16514")));
     host.sh("echo tls_no_sanity_certificate = 1 >>/etc/libvirt/libvirtd.conf");
 
     serve("server");
@@ -170,9 +170,9 @@ fn certificates_are_accepted_and_refused_as_virsh_does() {
     }
 }
 
-/// Gives a port on loopback that leads to `target`.
-fn forward_to(target: String) -> u16 {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+/// Gives a port of `address` that leads to `target`.
+pub fn forward(address: &str, target: String) -> u16 {
+    let listener = TcpListener::bind((address, 0)).unwrap();
     let port = listener.local_addr().unwrap().port();
     thread::spawn(move || {
         for client in listener.incoming().flatten() {

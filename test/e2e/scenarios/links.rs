@@ -1,11 +1,11 @@
 //! Connections to hosts that hang, vanish or are slow.
 
-use std::fs;
-use std::sync::{Arc, mpsc};
-use std::thread;
+use std::io::{self, Read};
+use std::sync::{Arc, Barrier, mpsc};
+use std::{fs, thread};
 
-use capi_libvirt::hypervisor::{Connector, HostError, HostEvent, Libvirt};
-use capi_libvirt::model::LinkProblemKind;
+use capi_libvirt::hypervisor::{Connector, HostError, HostEvent, Hypervisor, Libvirt, VolumeSpec};
+use capi_libvirt::model::{LinkProblemKind, VolumeRef};
 use tempfile::TempDir;
 
 use super::connections::endpoint;
@@ -54,6 +54,23 @@ fn holdings(pid: u32) -> Holdings {
     holdings
 }
 
+fn new_volume(host: &dyn Hypervisor) -> VolumeRef {
+    let volume = VolumeRef { pool: "default".into(), name: uuid::Uuid::new_v4().to_string() };
+    host.create_volume(&volume, &VolumeSpec::File).unwrap();
+    volume
+}
+
+/// Has no data. It meets the barrier when an upload has begun, and again to go on.
+struct Pause<'a>(&'a Barrier);
+
+impl Read for Pause<'_> {
+    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+        self.0.wait();
+        self.0.wait();
+        Ok(0)
+    }
+}
+
 #[test]
 fn a_frozen_host_ends_every_opening_and_every_call_and_nothing_is_left() {
     let lab = Lab::without_manager();
@@ -66,8 +83,19 @@ fn a_frozen_host_ends_every_opening_and_every_call_and_nothing_is_left() {
     let connections = endpoints.each_ref().map(|endpoint| Libvirt.connect(endpoint, Some(sink.clone())).unwrap());
     assert_eq!(holdings(std::process::id()).processes, 1);
 
-    host.lab("freeze");
+    let barrier = Barrier::new(endpoints.len() + 1);
     thread::scope(|scope| {
+        for endpoint in &endpoints {
+            scope.spawn(|| {
+                let own = Libvirt.connect(endpoint, None).unwrap();
+                let mut data = Pause(&barrier).chain(io::repeat(0));
+                let result = own.write_volume(&new_volume(&*own), 0, &mut data);
+                assert!(matches!(result, Err(HostError::Disconnected(_))), "{result:?}");
+            });
+        }
+        barrier.wait();
+        host.lab("freeze");
+        barrier.wait();
         for (endpoint, connection) in endpoints.iter().zip(&connections) {
             scope.spawn(|| {
                 let problem = Libvirt.connect(endpoint, None).err().unwrap();
@@ -82,6 +110,34 @@ fn a_frozen_host_ends_every_opening_and_every_call_and_nothing_is_left() {
     wait_until_eq(|| holdings(std::process::id()), Holdings::default());
     assert_eq!(events.try_iter().filter(|event| *event == HostEvent::Closed).count(), 4);
     host.lab("thaw");
+}
+
+#[test]
+fn an_upload_arrives_at_2_mbit_and_the_hosts_other_connections_go_on() {
+    const LENGTH: u64 = 4 << 20;
+    let lab = Lab::without_manager();
+    let endpoints = ["ssh", "tcp", "tls"].map(|transport| {
+        let host = lab.boot_host(transport);
+        host.shape(30, Some(2000));
+        endpoint(&host.uri(transport), &merged(host.ssh_credentials(), tls_credentials()))
+    });
+    thread::scope(|scope| {
+        for endpoint in &endpoints {
+            scope.spawn(move || {
+                let (sender, events) = mpsc::channel();
+                let sink = Arc::new(move |event| sender.send(event).unwrap_or_default());
+                let watching = Libvirt.connect(endpoint, Some(sink)).unwrap();
+                let volume = new_volume(&*watching);
+                let (uploading, target) = (Libvirt.connect(endpoint, None).unwrap(), volume.clone());
+                let upload = thread::spawn(move || uploading.write_volume(&target, 0, &mut io::repeat(7).take(LENGTH)));
+                wait_until_eq(|| watching.volume_length(&volume).unwrap() > LENGTH / 8, true);
+                Libvirt.connect(endpoint, None).unwrap().facts().unwrap();
+                upload.join().unwrap().unwrap();
+                assert_eq!(watching.volume_length(&volume), Ok(LENGTH));
+                assert!(events.try_iter().all(|event| event != HostEvent::Closed));
+            });
+        }
+    });
 }
 
 #[test]
@@ -145,5 +201,17 @@ mod long {
         lab.delete(IMAGE, "disk");
         TRANSPORTS.iter().for_each(|name| lab.delete(HOST, name));
         wait_until_eq(|| holdings(pid), Holdings::default());
+    }
+
+    #[test]
+    fn an_image_arrives_over_ssh_at_2_mbit_and_its_host_stays_ready() {
+        let (lab, web) = (Lab::start(), WebServer::start());
+        let host = add_host_over(&lab, "ssh");
+        let ready_since = || condition(&lab.get(HOST, "ssh"), "Ready")["lastTransitionTime"].clone();
+        let before = ready_since();
+        host.shape(30, Some(2000));
+        begin_transfer(&lab, &web, "8M");
+        wait_for_copies(&lab, 1);
+        assert_eq!(ready_since(), before);
     }
 }

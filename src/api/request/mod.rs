@@ -1,8 +1,14 @@
 //! What every request to the API server needs, from the manager or from a command.
 
+mod client;
+mod proxy;
+mod route;
+
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+pub use client::Server;
+pub use route::{Route, may_be_a_tenants, vet_server};
 use serde::Serialize;
 use serde_json::{Value, json};
 

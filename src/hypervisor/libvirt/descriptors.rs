@@ -1,0 +1,46 @@
+//! Keeps connections from using up the process's open files.
+//!
+//! libvirt's client aborts the process if it cannot get one, and the probes and the API server need some too.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::problem;
+use crate::model::LinkProblem;
+use crate::process::open_file_limit;
+
+const KEPT_FREE: u64 = 32;
+/// Both ends of the tunnel's entrance, the way to the daemon, and one that libvirt wakes itself with.
+const PER_CONNECTION: u64 = 4;
+
+static PROMISED: AtomicU64 = AtomicU64::new(0);
+
+/// Room for a connection whose files are not all open yet.
+pub struct Reservation(());
+
+impl Reservation {
+    pub fn take() -> Result<Self, LinkProblem> {
+        let promised = PROMISED.fetch_add(PER_CONNECTION, Ordering::Relaxed) + PER_CONNECTION;
+        let reservation = Self(());
+        let limit = open_file_limit();
+        if open_files(limit) + promised + KEPT_FREE > limit {
+            let cause = format!("it is near its limit of {limit} open files; raise the hard limit, as with ulimit -n");
+            return Err(problem::cannot("open another connection", cause));
+        }
+        Ok(reservation)
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        PROMISED.fetch_sub(PER_CONNECTION, Ordering::Relaxed);
+    }
+}
+
+fn open_files(limit: u64) -> u64 {
+    match std::fs::read_dir("/dev/fd") {
+        Ok(entries) => entries.count() as u64,
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => 0,
+        // Not even the one for the listing could be had.
+        Err(_) => limit,
+    }
+}
