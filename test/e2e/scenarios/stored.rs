@@ -19,9 +19,17 @@ fn adopt(sample: &Path) {
     lab.namespace = "stored".into();
     let _ = lab.try_create(NAMESPACE, "stored", json!({}));
     let host = lab.boot_host("a");
-    for volume in read("volumes.txt").lines() {
+    let volumes = read("volumes.txt");
+    for volume in volumes.lines() {
         let format = if volume.ends_with(".qcow2") { "qcow2" } else { "raw" };
         host.virsh(&format!("vol-create-as default {volume} 1M --format {format}"));
+    }
+    if sample.join("log-pool.xml").exists() {
+        host.define("pool-define", &read("log-pool.xml"));
+        host.virsh("pool-start --build capi-libvirt-logs");
+        for log in read("logs.txt").lines() {
+            host.virsh(&format!("vol-create-as capi-libvirt-logs {log} 0"));
+        }
     }
     // As after an upgrade: the same management cluster, and the same host.
     let in_xml = |xml: &str, before: &str, length: usize| xml.split_once(before).unwrap().1[..length].to_owned();
@@ -42,7 +50,8 @@ fn adopt(sample: &Path) {
     let adopted = lab.wait_ready(MACHINE, "kept");
     assert_eq!((&adopted["spec"], ready_message(&adopted)), (&kept["spec"], String::new()));
     wait_until_eq(|| lab.list(TOMBSTONE).len(), 0);
-    assert_eq!((host.domains(), host.volumes().len(), domain()), (vec![uuid_of(&kept)], 4, before));
+    assert_eq!((host.domains(), domain()), (vec![uuid_of(&kept)], before));
+    assert_eq!(host.volumes(), sorted(volumes.lines().filter(|name| name.contains(&uuid_of(&kept)))));
     assert_eq!(lab.wait_ready(HOST, "a")["status"]["orphans"], Value::Null);
     lab.delete_machine("kept");
     host.assert_clean();
