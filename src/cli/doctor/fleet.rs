@@ -83,8 +83,7 @@ fn connection(scope: &Scope<'_>, host: &LibvirtHost) -> Option<Problem> {
         },
     );
     let held = scope.machines().filter(|machine| machine.host() == Some(&name) && machine.is_deleting()).count();
-    let answers = is_connected(host) || reason == Reason::ProvisioningFailed;
-    if held > 0 && !answers {
+    if held > 0 && !is_connected(host) {
         problem.message = format!("it holds up the deletion of {}; {}", counted(held, "machine"), problem.message);
         problem.fix += &format!("\nIf it is gone for good: capi-libvirt host lost {name}");
     }

@@ -6,12 +6,10 @@ use std::path::Path;
 use anyhow::{Result, bail};
 
 use crate::api::DEFAULT;
-use crate::model::{Network, Pool};
+use crate::model::{LOG_POOL, Network, Pool};
 
 const VIRSH: &str = "sudo virsh -c qemu:///system";
 const USUAL_FOLDER: &str = "/var/lib/libvirt/images";
-/// The provider's own pool, for console logs.
-const LOG_POOL: &str = "capi-libvirt-logs";
 
 pub fn pools(wanted: &[String], found: &BTreeMap<String, Pool>) -> Result<Vec<String>> {
     if wanted.iter().any(|name| name == LOG_POOL) {

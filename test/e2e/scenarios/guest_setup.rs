@@ -98,6 +98,7 @@ mod long {
         lab.create(IMAGE, "golden", json!({"spec": {"source": {"volume": {"name": "golden.qcow2"}}}}));
         lab.add_ip_pool("endpoint", ENDPOINT, 24, None);
         lab.add_ip_pool("nodes", "198.51.100.210", 32, Some("198.51.100.1"));
+        lab.patch(IP_POOL, "nodes", json!({"spec": {"allocateReservedIPAddresses": true}}));
         let variables = "LIBVIRT_IMAGE=golden LIBVIRT_CONTROL_PLANE_INSTANCE_TYPE=guest \
             NODE_IP_POOL=nodes ENDPOINT_IP_POOL=endpoint NAMESERVER=198.51.100.1";
         let mut objects = documents(&lab.generate(variables, "--flavor ipam"));
