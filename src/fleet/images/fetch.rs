@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use futures_util::FutureExt;
+use futures::FutureExt;
 use reqwest::Response;
 use tokio::runtime::Handle;
 use tokio_util::bytes::Bytes as Chunk;
