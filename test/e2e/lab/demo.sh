@@ -16,13 +16,14 @@ show() {
   "$@"
 }
 
-# Each host gets memory for one kvm.small, after the 1Gi reserved by default.
+# Each host gets memory for one kvm.small, after its reserve.
 add_host() {
   local flags=(--name "$1" --bridge br0 --ssh-key credentials/ssh-privatekey --known-hosts "hosts/$1/known_hosts")
   [[ $LAB_VIRTUALIZATION == KVM ]] || flags+=(--emulated)
   "$LAB" host start "$1"
   show capi-libvirt host add "qemu+ssh://capi@$(<"hosts/$1/address")/system" "${flags[@]}"
-  kubectl patch libvirthost "$1" --type merge --patch '{"spec": {"capacity": {"cpu": 2, "memory": "5Gi"}}}'
+  kubectl patch libvirthost "$1" --type merge \
+    --patch '{"spec": {"capacity": {"cpu": 2, "memory": "5Gi"}, "reserved": {"memory": "1Gi"}}}'
 }
 
 add_image() {
