@@ -27,6 +27,14 @@ pub struct Deeds {
     pub saved: BTreeSet<Uuid>,
 }
 
+/// Between the hosts with these indexes.
+pub struct Migration {
+    pub source: usize,
+    pub target: usize,
+    pub is_cold: bool,
+    pub undefines: bool,
+}
+
 fn stop(domain: &mut Domain, cause: StopCause) {
     domain.state.power = Power::Off;
     domain.cause = Some(cause);
@@ -74,13 +82,15 @@ impl World {
                 self.tell(format!("the administrator renames {uuid}"));
                 self.hosts[host].0.lock().domains.get_mut(&vm.uuid).unwrap().name = "renamed".into();
             }
-            9 if !self.deeds.moved.contains(&vm.uuid) => {
-                self.tell(format!("the administrator saves {uuid} to a file"));
-                stop(self.hosts[host].0.lock().domains.get_mut(&vm.uuid).unwrap(), StopCause::SavedToFile);
-                self.deeds.saved.insert(vm.uuid);
-            }
+            9 if !self.deeds.moved.contains(&vm.uuid) => self.save_to_a_file(vm.uuid, host),
             _ => self.restart_daemon(host),
         }
+    }
+
+    pub fn save_to_a_file(&mut self, uuid: Uuid, host: usize) {
+        self.tell(format!("the administrator saves {} to a file", uuid.as_u128()));
+        stop(self.hosts[host].0.lock().domains.get_mut(&uuid).unwrap(), StopCause::SavedToFile);
+        self.deeds.saved.insert(uuid);
     }
 
     fn add_volume(&mut self, host: usize, name: String, backing: Option<DiskFile>) {
@@ -139,7 +149,6 @@ impl World {
 
     /// Live, or by shutting it down, copying it and starting it there.
     fn migrate(&mut self, machine: &LibvirtMachine, source: usize) {
-        let vm = machine.vm().unwrap();
         let target = (source + self.random.usize(1..HOSTS.len())) % HOSTS.len();
         let is_cold = self.random.usize(..4) == 0;
         let undefines = self.random.usize(..3) == 0;
@@ -149,6 +158,15 @@ impl World {
         if (is_cold || is_lost || machine.is_deleting()) && !is_watched {
             return;
         }
+        self.carry_out(machine, &Migration { source, target, is_cold, undefines });
+        if is_cold || self.random.bool() {
+            self.converge();
+        }
+    }
+
+    pub fn carry_out(&mut self, machine: &LibvirtMachine, migration: &Migration) {
+        let Migration { source, target, is_cold, undefines } = *migration;
+        let vm = machine.vm().unwrap();
         self.tell(format!(
             "the administrator migrates {} from {} to {} (cold: {is_cold}, undefines: {undefines})",
             vm.uuid.as_u128(),
@@ -164,19 +182,14 @@ impl World {
         state.domains.insert(vm.uuid, domain);
         state.booted.insert(vm.uuid);
         drop(state);
-        if undefines {
-            // What is left on the source, with no domain, is the administrator's to tidy.
-            if source != host_index(machine.host().unwrap()) {
-                self.tidy(&vm, source);
-            }
+        // What is left on the source, with no domain, is the administrator's to tidy.
+        if undefines && source != host_index(machine.host().unwrap()) {
+            self.tidy(&vm, source);
         }
         for plane in 0..2 {
             self.planes[plane].manager.hears_of(vm.uuid, source, !is_cold);
             self.planes[plane].manager.hears_of(vm.uuid, target, false);
             self.survey(plane, target);
-        }
-        if is_cold || self.random.bool() {
-            self.converge();
         }
     }
 
@@ -211,7 +224,7 @@ impl World {
     }
 
     /// libvirt forgets why its domains are off.
-    fn restart_daemon(&mut self, host: usize) {
+    pub fn restart_daemon(&mut self, host: usize) {
         if self.would_forget_what_only_it_knows(host) {
             return;
         }

@@ -17,6 +17,7 @@ impl World {
         match self.random.usize(..100) {
             0..70 => self.managers_move(),
             70..86 => self.users_move(),
+            86..88 if self.has_races => self.race(),
             86..92 if self.has_administrator => self.administrators_move(),
             _ => self.mishap(),
         }
@@ -117,7 +118,7 @@ impl World {
     }
 
     /// clusterctl moves only a cluster that is whole. A restore leaves the originals, and their manager, running.
-    fn change_planes(&mut self) {
+    pub fn change_planes(&mut self) {
         self.converge();
         let (source, target, is_restore) = (self.home, 1 - self.home, self.random.bool());
         self.tell(format!("the user {} the machines to plane {target}", if is_restore { "restores" } else { "moves" }));

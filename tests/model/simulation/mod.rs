@@ -7,6 +7,7 @@ mod api;
 mod checks;
 mod events;
 mod manager;
+mod races;
 mod world;
 
 use std::ops::Range;

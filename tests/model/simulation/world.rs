@@ -44,6 +44,7 @@ pub struct World {
     pub deeds: Deeds,
     /// Only some histories have one, so that the others still come to rest in the plain ways.
     pub has_administrator: bool,
+    pub has_races: bool,
     pub writes: usize,
     pub story: Vec<String>,
 }
@@ -82,6 +83,7 @@ impl World {
             undefined,
             deeds: Deeds::default(),
             has_administrator: seed % 2 == 1,
+            has_races: seed % 8 == 3,
             writes,
             story,
         }

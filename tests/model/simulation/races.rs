@@ -1,0 +1,110 @@
+//! An administrator's acts that fall into a gap too narrow for single random steps to find.
+
+use std::time::Duration;
+
+use capi_libvirt::api::{DriftPolicy, LibvirtMachine, Object};
+use capi_libvirt::hypervisor::{DomainCommand, Hypervisor};
+use uuid::Uuid;
+
+use super::administrator::Migration;
+use super::world::World;
+use super::{HOSTS, host_index};
+
+/// A machine whose VM runs on its own host.
+struct Subject<'a> {
+    machine: &'a LibvirtMachine,
+    uuid: Uuid,
+    host: usize,
+}
+
+impl Subject<'_> {
+    fn live_migration(&self) -> Migration {
+        Migration { source: self.host, target: (self.host + 1) % HOSTS.len(), is_cold: false, undefines: false }
+    }
+}
+
+impl World {
+    pub fn race(&mut self) {
+        self.converge();
+        let Some(machine) = self.any_machine(self.home).filter(|machine| machine.is_provisioned()) else { return };
+        let uuid = machine.vm().unwrap().uuid;
+        if self.deeds.moved.contains(&uuid) || self.running_copies(uuid) == 0 {
+            return;
+        }
+        let subject = Subject { machine: &machine, uuid, host: host_index(machine.host().unwrap()) };
+        let fault_every = std::mem::take(&mut self.fault_every);
+        match self.random.usize(..4) {
+            0 => self.save_ahead_of_a_start(&subject),
+            1 => self.migrate_ahead_of_a_removal(&subject),
+            2 => self.migrate_unseen(&subject),
+            _ => self.stop_ahead_of_a_move(&subject),
+        }
+        self.converge();
+        self.fault_every = fault_every;
+    }
+
+    fn command(&mut self, subject: &Subject<'_>, command: &DomainCommand) {
+        self.tell(format!("the administrator gives {} the command {command:?}", subject.uuid.as_u128()));
+        self.hosts[subject.host].command(subject.uuid, command).unwrap();
+    }
+
+    /// The manager sees all that has happened and queues its job, which does not run yet.
+    fn let_the_manager_plan(&mut self, subject: &Subject<'_>) {
+        let plane = &mut self.planes[self.home];
+        plane.manager.cache = plane.api.clone();
+        self.survey(self.home, subject.host);
+        for _ in 0..2 {
+            self.pass_time(Duration::from_secs(6));
+            self.reconcile(self.home, &subject.machine.key());
+        }
+    }
+
+    fn run_queued_jobs(&mut self) {
+        while !self.planes[self.home].manager.jobs.is_empty() {
+            self.run_job(self.home, 0);
+        }
+    }
+
+    fn save_ahead_of_a_start(&mut self, subject: &Subject<'_>) {
+        self.command(subject, &DomainCommand::Destroy);
+        self.let_the_manager_plan(subject);
+        self.command(subject, &DomainCommand::StartPaused);
+        self.save_to_a_file(subject.uuid, subject.host);
+        self.run_queued_jobs();
+    }
+
+    /// On shared storage, the files on its old host are the ones that it runs on.
+    fn migrate_ahead_of_a_removal(&mut self, subject: &Subject<'_>) {
+        self.tell(format!("the user deletes {}", subject.machine.key()));
+        self.planes[self.home].api.delete(&subject.machine.key());
+        self.let_the_manager_plan(subject);
+        self.carry_out(subject.machine, &subject.live_migration());
+        let changes = self.hosts[subject.host].0.lock().changes;
+        self.run_queued_jobs();
+        assert!(
+            self.hosts[subject.host].0.lock().changes == changes,
+            "the files of a VM that has just left were deleted"
+        );
+    }
+
+    /// The new host is cut off, and the old one forgets, before the manager has looked at either.
+    fn migrate_unseen(&mut self, subject: &Subject<'_>) {
+        let migration = subject.live_migration();
+        self.tell(format!("{} answers: false", HOSTS[migration.target]));
+        self.is_reachable[migration.target] = false;
+        self.carry_out(subject.machine, &migration);
+        self.restart_daemon(subject.host);
+        self.let_the_manager_plan(subject);
+        self.run_queued_jobs();
+    }
+
+    /// Off and without autostart, it looks like a domain whose first start was cut short. A move drops the status.
+    fn stop_ahead_of_a_move(&mut self, subject: &Subject<'_>) {
+        self.command(subject, &DomainCommand::Destroy);
+        self.command(subject, &DomainCommand::SetAutostart(false));
+        self.change_planes();
+        self.converge();
+        let only_reports = subject.machine.spec.drift_policy == Some(DriftPolicy::Report);
+        assert!(!only_reports || self.running_copies(subject.uuid) == 0, "a move started a VM that was to stay off");
+    }
+}
