@@ -6,9 +6,9 @@ KUSTOMIZE ?= kubectl kustomize
 
 LAB := test/e2e/lab/lab
 RUN_SCENARIOS := test/e2e/lab/scenarios.sh
-LONG_PARTS := teeth container installs stock cluster-api-1.13 soak others
+LONG_PARTS := container installs stock cluster-api-1.13 soak others
 RELEASE := $(DIST)/infrastructure-libvirt/$(VERSION)
-SCRIPTS = .ci/run $(LAB) $(shell find test/e2e/lab tests templates -name '*.sh')
+SCRIPTS = .ci/run $(LAB) $(shell find test/e2e/lab templates -name '*.sh')
 
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
@@ -24,10 +24,7 @@ demo: cargo image ## Make a real cluster in the lab; KEEP=1 leaves it up
 
 test: unit e2e ## Run all the tests
 
-test-long: $(addprefix long-,$(or $(PARTS),$(LONG_PARTS))) ## Run what is too slow for CI; PARTS="stock teeth" picks some
-
-long-teeth: cargo tools
-	tests/model/simulation/teeth.sh
+test-long: $(addprefix long-,$(or $(PARTS),$(LONG_PARTS))) ## Run what is too slow for CI; PARTS="stock soak" picks some
 
 long-container: scenarios
 	$(LAB) container build

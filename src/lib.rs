@@ -1,20 +1,25 @@
 //! A Cluster API infrastructure provider for libvirt. `docs/architecture.md` has the map.
-
-// The model host is shared with `tests/`, and names the crate as they do.
-#[cfg(test)]
-extern crate self as capi_libvirt;
+//!
+//! Other programs may use [`api`], and the types of [`model`] that it names.
 
 pub mod api;
-pub mod cache;
-pub mod cli;
-pub mod controllers;
-pub mod fleet;
+mod cache;
+mod cli;
+mod command;
+mod controllers;
+mod fleet;
 #[cfg(test)]
 mod fuzz;
-pub mod guest;
-pub mod hypervisor;
-pub mod lifecycle;
-pub mod manager;
+mod guest;
+mod hypervisor;
+mod lifecycle;
+mod manager;
 pub mod model;
-pub mod placement;
-pub mod process;
+mod placement;
+mod process;
+mod safeguard;
+#[cfg(feature = "testing")]
+pub mod testing;
+
+#[doc(hidden)]
+pub use command::main;

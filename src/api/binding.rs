@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Addressing, Finding, schema};
-use crate::model::{Architecture, Bytes, Firmware, VolumeRef};
+use crate::model::{Architecture, Bytes, Firmware, Shape, VolumeRef};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -61,6 +61,10 @@ pub struct Resolved {
 }
 
 impl Resolved {
+    pub fn shape(&self) -> Shape {
+        Shape { vcpus: self.cpu, memory: self.memory }
+    }
+
     pub fn disks(&self) -> impl Iterator<Item = &BoundDisk> {
         std::iter::once(&self.root_disk).chain(&self.data_disks)
     }

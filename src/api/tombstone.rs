@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Condition, LibvirtMachine, MIGRATED_ANNOTATION, Object, schema};
-use crate::model::{Claim, Key, VmId};
+use crate::model::{Claimant, Key, VmId};
+use crate::safeguard::Safeguard;
 
 /// The names of the VM's data disks, with commas between them. They tell its disks from copies that are named alike.
 pub const DATA_DISKS_ANNOTATION: &str = "libvirt.infrastructure.cluster.x-k8s.io/data-disks";
@@ -79,12 +80,12 @@ impl LibvirtTombstoneSpec {
             machine_namespace: namespace,
             machine_name: name,
             pools: resolved.pools().into_iter().collect(),
-            may_adopt: !machine.has_adopted(),
+            may_adopt: !machine.has_adopted() && Safeguard::TombstoneMayAdopt.is_on(),
         })
     }
 
-    pub fn claim(&self, management_cluster: &str) -> Claim {
-        Claim { id: self.vm(), management_cluster: management_cluster.to_owned(), may_adopt: self.may_adopt }
+    pub fn claim(&self, management_cluster: &str) -> Claimant {
+        Claimant { id: self.vm(), management_cluster: management_cluster.to_owned(), may_adopt: self.may_adopt }
     }
 
     pub fn vm(&self) -> VmId {

@@ -14,7 +14,7 @@ use crate::api::*;
 use crate::model::Key;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Term {
+pub enum IndexKey {
     Host(String),
     Domain(Uuid),
     Cluster(Key),
@@ -30,7 +30,7 @@ pub trait Cached:
         trim_common(self.meta_mut());
     }
 
-    fn terms(&self) -> Vec<Term> {
+    fn terms(&self) -> Vec<IndexKey> {
         Vec::new()
     }
 }
@@ -58,23 +58,26 @@ impl Cached for LibvirtMachineTemplate {}
 impl Cached for LibvirtQuota {}
 
 impl Cached for LibvirtCluster {
-    fn terms(&self) -> Vec<Term> {
-        self.capi_owner("Cluster").map(Term::Owner).into_iter().collect()
+    fn terms(&self) -> Vec<IndexKey> {
+        self.capi_owner("Cluster").map(IndexKey::Owner).into_iter().collect()
     }
 }
 
 impl Cached for LibvirtMachine {
-    fn terms(&self) -> Vec<Term> {
-        let cluster = self.label(capi::CLUSTER_NAME_LABEL).map(|name| Term::Cluster(self.key().sibling(name)));
-        let placed =
-            self.spec.binding.iter().flat_map(|binding| [Term::Host(binding.host.clone()), Term::Domain(binding.uuid)]);
-        placed.chain(cluster).chain(self.capi_owner("Machine").map(Term::Owner)).collect()
+    fn terms(&self) -> Vec<IndexKey> {
+        let cluster = self.label(capi::CLUSTER_NAME_LABEL).map(|name| IndexKey::Cluster(self.key().sibling(name)));
+        let placed = self
+            .spec
+            .binding
+            .iter()
+            .flat_map(|binding| [IndexKey::Host(binding.host.clone()), IndexKey::Domain(binding.uuid)]);
+        placed.chain(cluster).chain(self.capi_owner("Machine").map(IndexKey::Owner)).collect()
     }
 }
 
 impl Cached for LibvirtTombstone {
-    fn terms(&self) -> Vec<Term> {
-        vec![Term::Domain(self.spec.uuid), Term::Host(self.spec.host.clone())]
+    fn terms(&self) -> Vec<IndexKey> {
+        vec![IndexKey::Domain(self.spec.uuid), IndexKey::Host(self.spec.host.clone())]
     }
 }
 
@@ -102,14 +105,14 @@ impl Cached for Machine {
         self.status.conditions.shrink_to_fit();
     }
 
-    fn terms(&self) -> Vec<Term> {
-        vec![Term::Cluster(self.cluster())]
+    fn terms(&self) -> Vec<IndexKey> {
+        vec![IndexKey::Cluster(self.cluster())]
     }
 }
 
 impl Cached for IpAddressClaim {
-    fn terms(&self) -> Vec<Term> {
-        self.label(CLAIMED_FOR_LABEL).map(|value| Term::ClaimedFor(self.key().sibling(value))).into_iter().collect()
+    fn terms(&self) -> Vec<IndexKey> {
+        self.label(CLAIMED_FOR_LABEL).map(|value| IndexKey::ClaimedFor(self.key().sibling(value))).into_iter().collect()
     }
 }
 

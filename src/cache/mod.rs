@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Namespace, Secret};
-pub use kinds::{Cached, Term};
+pub use kinds::{Cached, IndexKey};
 use kube::core::{DeserializeGuard, NamespaceResourceScope};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event};
@@ -105,9 +105,12 @@ impl Cache {
     }
 
     pub fn machines_of(&self, cluster: &Key) -> Vec<Arc<LibvirtMachine>> {
-        let term = Term::Cluster(cluster.clone());
-        let owned =
-            self.capi_machines.find(&term).into_iter().flat_map(|owner| self.machines.find(&Term::Owner(owner.key())));
+        let term = IndexKey::Cluster(cluster.clone());
+        let owned = self
+            .capi_machines
+            .find(&term)
+            .into_iter()
+            .flat_map(|owner| self.machines.find(&IndexKey::Owner(owner.key())));
         let unlabelled = owned.filter(|machine| machine.label(capi::CLUSTER_NAME_LABEL) != Some(&cluster.name));
         self.machines.find(&term).into_iter().chain(unlabelled).collect()
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use kube::Resource;
 use parking_lot::RwLock;
 
-use super::kinds::{Cached, Term};
+use super::kinds::{Cached, IndexKey};
 use crate::api::Object;
 use crate::model::Key;
 
@@ -22,7 +22,7 @@ struct Slot<K> {
 struct Contents<K> {
     slots: BTreeMap<Arc<Key>, Slot<K>>,
     /// One set, since most terms find one object and a set for each would be nearly empty.
-    index: BTreeSet<(Term, Arc<Key>)>,
+    index: BTreeSet<(IndexKey, Arc<Key>)>,
 }
 
 pub struct Store<K> {
@@ -60,7 +60,7 @@ impl<K: Cached> Store<K> {
         slots.map(|(_, slot)| slot.object.clone()).collect()
     }
 
-    pub fn find(&self, term: &Term) -> Vec<Arc<K>> {
+    pub fn find(&self, term: &IndexKey) -> Vec<Arc<K>> {
         let contents = self.contents.read();
         let found = contents.index.range((term.clone(), Arc::default())..).take_while(|(each, _)| each == term);
         found.filter_map(|(_, key)| Some(contents.slots.get(key)?.object.clone())).collect()
@@ -158,7 +158,7 @@ mod tests {
     }
 
     fn count_on(store: &Store<LibvirtMachine>, host: &str) -> usize {
-        store.find(&Term::Host(host.into())).len()
+        store.find(&IndexKey::Host(host.into())).len()
     }
 
     #[test]

@@ -115,7 +115,7 @@ impl Management {
             );
             object
                 .try_parse()
-                .map_err(|error| super::output::aside(format!("ignoring {} {key}: {error}", kind.kind)))
+                .map_err(|error| super::output::print_stderr(format!("ignoring {} {key}: {error}", kind.kind)))
                 .ok()
         };
         Ok(objects.into_iter().filter_map(read).map(Arc::new).collect())

@@ -62,7 +62,7 @@ pub async fn run(command: Command, common: &Common) -> ExitCode {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
         Err(error) => {
-            output::aside(format!("capi-libvirt: {error:#}"));
+            output::print_stderr(format!("capi-libvirt: {error:#}"));
             ExitCode::from(TROUBLE)
         }
     }

@@ -9,14 +9,14 @@ use serde::Serialize;
 use serde_json::json;
 use uuid::Uuid;
 
-use super::output::{aside, confirm, table};
+use super::output::{confirm, print_stderr, table};
 use super::trial::is_connected;
 use super::{Management, Report};
 use crate::api::{LibvirtHost, LibvirtMachine, LibvirtTombstone, Object, Orphan, counted};
 use crate::fleet::in_use::FilesInUse;
-use crate::fleet::job::{Belongings, IfMigrated, Operator};
+use crate::fleet::job::{Belongings, IfMigrated, VmOps};
 use crate::hypervisor::Hypervisor;
-use crate::model::{Claim, Key, VmId, VolumeRef, volume_owner};
+use crate::model::{Claimant, Key, VmId, VolumeRef, volume_owner};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -45,7 +45,7 @@ pub async fn run(management: &Management, options: &Options) -> Result<Report> {
     hosts
         .iter()
         .filter(|host| !is_connected(host))
-        .for_each(|host| aside(format!("{} does not answer, so it may have others", host.key())));
+        .for_each(|host| print_stderr(format!("{} does not answer, so it may have others", host.key())));
     let mut found = Vec::new();
     for object in &hosts {
         let orphans = object.status.iter().flat_map(|status| &status.orphans);
@@ -72,7 +72,7 @@ pub async fn run(management: &Management, options: &Options) -> Result<Report> {
         return Ok(Report::new(list, json!({"orphans": found, "deleted": false})));
     }
     if !options.yes {
-        aside(&list);
+        print_stderr(&list);
         confirm(&format!("Remove {} for good, with all disks?", counted(found.len(), "VM")), "give --yes")?;
     }
     let management_cluster =
@@ -82,7 +82,7 @@ pub async fn run(management: &Management, options: &Options) -> Result<Report> {
         ensure_unclaimed(management, each.orphan.uuid).await?;
         remove(&*host, each, &management_cluster)
             .with_context(|| format!("removing {} from {}", each.orphan.uuid, each.host))?;
-        aside(format!("removed {} from {}", each.orphan.uuid, each.host));
+        print_stderr(format!("removed {} from {}", each.orphan.uuid, each.host));
     }
     Ok(Report::new("", json!({"orphans": found, "deleted": true})))
 }
@@ -115,13 +115,16 @@ fn remove(host: &dyn Hypervisor, found: &Found<'_>, management_cluster: &str) ->
             .owner
             .filter(|owner| owner.management_cluster == management_cluster && found.orphan.domain.is_some());
         let machine = owner.context("its domain is not, or no longer, the one that was reported")?.machine;
-        let claim =
-            Claim { id: VmId { uuid, machine }, management_cluster: management_cluster.to_owned(), may_adopt: false };
+        let claim = Claimant {
+            id: VmId { uuid, machine },
+            management_cluster: management_cluster.to_owned(),
+            may_adopt: false,
+        };
         let belongings = Belongings { host_pools: pools, ..Belongings::default() };
         // No machine holds its addresses any more, but it may run elsewhere on these very files.
-        let kept = Operator { host, claim: &claim, permit: &|| true }.tear_down(&belongings, IfMigrated::Refuse)?;
+        let kept = VmOps { host, claimant: &claim, permit: &|| true }.tear_down(&belongings, IfMigrated::Refuse)?;
         for (volume, user) in kept {
-            aside(format!("kept {volume}, which the domain {user} uses"));
+            print_stderr(format!("kept {volume}, which the domain {user} uses"));
         }
         return Ok(());
     }

@@ -60,7 +60,7 @@ pub fn print(text: &str) -> Result<bool> {
 }
 
 /// To standard error, so that standard output stays the answer alone.
-pub fn aside(text: impl Display) {
+pub fn print_stderr(text: impl Display) {
     let _ = writeln!(anstream::stderr(), "{text}");
 }
 
@@ -83,7 +83,7 @@ pub fn confirm(question: &str, instead: &str) -> Result<()> {
     let mut answer = String::new();
     io::stdin().lock().read_line(&mut answer)?;
     if !io::stdin().is_terminal() {
-        aside("");
+        print_stderr("");
     }
     match &*answer.trim().to_lowercase() {
         "y" | "yes" => Ok(()),
@@ -109,7 +109,7 @@ pub async fn wait<T>(
                     let share = began.elapsed().as_secs_f64() / patience.as_secs_f64();
                     let _ = write!(anstream::stderr(), "{} {:>4}s {state:.60}", bar(share), began.elapsed().as_secs());
                 } else if state != last {
-                    aside(format!("waiting: {state}"));
+                    print_stderr(format!("waiting: {state}"));
                 }
                 last = state;
             }

@@ -139,7 +139,7 @@ fn link(snapshot: &Snapshot, host: &LibvirtHost, bound: &[&Resolved]) -> Link {
         let is_shared = found.as_ref().is_some_and(|part| part.state == PartState::Shared);
         inventory.sharing.insert(pool.pool.clone(), if is_shared { Sharing::Shared } else { Sharing::Alone });
         let facts = found.map(|part| Pool {
-            kind: if part.state == PartState::Unsupported { "other" } else { "dir" }.into(),
+            kind: if part.state == PartState::Unsupported { PoolKind::Other("other".into()) } else { PoolKind::Dir },
             path: String::new(),
             active: part.state != PartState::Inactive,
             autostart: true,
@@ -171,7 +171,7 @@ fn link(snapshot: &Snapshot, host: &LibvirtHost, bound: &[&Resolved]) -> Link {
         };
         inventory
             .images
-            .insert(volume, size.map(|size| Image { format: "qcow2".into(), size: size.unwrap_or_default() }));
+            .insert(volume, size.map(|size| Image { format: DiskFormat::Qcow2, size: size.unwrap_or_default() }));
     }
     inventory.domains.insert(uuid::Uuid::nil(), Arc::new(others(host, status, bound)));
     Link::Up(Arc::new(inventory))
@@ -203,7 +203,7 @@ fn others(host: &LibvirtHost, status: &LibvirtHostStatus, bound: &[&Resolved]) -
         state: DomainState { power: Power::Running, autostart: true, persistent: true },
         cpu,
         memory,
-        defined_size: (cpu, memory),
+        defined_size: Shape { vcpus: cpu, memory },
         disks: disks.collect(),
         pci_addresses: addresses.collect(),
         ..Domain::default()

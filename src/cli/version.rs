@@ -6,7 +6,7 @@ use anyhow::Result;
 use k8s_openapi::api::apps::v1::Deployment;
 use serde::Serialize;
 
-use super::output::{aside, table};
+use super::output::{print_stderr, table};
 use super::{Management, Report, Target};
 use crate::api::{LibvirtHost, Object};
 use crate::model::Key;
@@ -56,7 +56,8 @@ impl Versions {
 
 pub async fn run(target: &Target, options: &Options) -> Result<Report> {
     let installed = async { Versions::of(&Management::connect(target).await?).await };
-    let found = if options.client { None } else { installed.await.map_err(|error| aside(format!("{error:#}"))).ok() };
+    let found =
+        if options.client { None } else { installed.await.map_err(|error| print_stderr(format!("{error:#}"))).ok() };
     let versions = found.unwrap_or_else(Versions::own);
     let rows = [("manager", &versions.manager_image), ("Kubernetes", &versions.kubernetes)]
         .into_iter()

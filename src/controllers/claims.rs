@@ -10,7 +10,7 @@ use serde_json::json;
 use super::Context;
 use crate::api::capi::{CLUSTER_NAME_LABEL, IpAddressClaim, WATCH_FILTER_LABEL};
 use crate::api::{CLAIMANT_ANNOTATION, CLAIMED_FOR_LABEL, GROUP, Object, PoolRef, READY};
-use crate::cache::{Cache, Term};
+use crate::cache::{Cache, IndexKey};
 use crate::guest::StaticAddress;
 use crate::model::{Key, VmId, digest};
 
@@ -26,7 +26,7 @@ pub fn label_for(vm: &VmId) -> String {
 }
 
 pub fn of_vm(cache: &Cache, vm: &VmId) -> Vec<Arc<IpAddressClaim>> {
-    cache.claims.find(&Term::ClaimedFor(vm.machine.sibling(&label_for(vm))))
+    cache.claims.find(&IndexKey::ClaimedFor(vm.machine.sibling(&label_for(vm))))
 }
 
 pub fn is_owned_by(claim: &IpAddressClaim, owner: &impl Resource) -> bool {

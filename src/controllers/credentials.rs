@@ -46,7 +46,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
 async fn tie(context: &Context, secret: &Secret, user: Option<OwnerReference>) -> Result<()> {
     let is_ours = |owner: &OwnerReference| owner.api_version.starts_with(GROUP) || owner.name == KEEPER;
     let mut owners: Vec<_> = secret.owner_references().iter().filter(|owner| !is_ours(owner)).cloned().collect();
-    // One that an operator owns cannot move anyway, and must still go when that owner does.
+    // One that an ops owns cannot move anyway, and must still go when that owner does.
     if let Some(user) = user.filter(|_| owners.is_empty() && !secret.is_deleting()) {
         let key = secret.key().sibling(KEEPER);
         let Some(keeper) = context.cache.secrets.get(&key) else {

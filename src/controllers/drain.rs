@@ -11,7 +11,7 @@ use super::machine::family;
 use super::{Context, Reconciled};
 use crate::api::capi::Machine;
 use crate::api::{HostMode, LibvirtMachine, Object};
-use crate::cache::Term;
+use crate::cache::IndexKey;
 use crate::lifecycle::drain::{cluster_obstacle, replacement_zones};
 use crate::model::Key;
 use crate::placement::{Demand, Request};
@@ -43,7 +43,7 @@ pub async fn reconcile(context: Arc<Context>, cluster: Key) -> Reconciled {
     let before = context.drains.lock().get(&cluster).cloned().unwrap_or_default();
     let deleted = before.deleted.clone().filter(|key| cache.capi_machines.get(key).is_some());
     let mut drain = Drain { deleted, obstacles: BTreeMap::new() };
-    let owners = cache.capi_machines.find(&Term::Cluster(cluster.clone()));
+    let owners = cache.capi_machines.find(&IndexKey::Cluster(cluster.clone()));
     let common = cache.capi_clusters.get(&cluster).and_then(|cluster| cluster_obstacle(&cluster, &owners));
     for machine in &leaving {
         let owner = machine.capi_owner("Machine").and_then(|key| cache.capi_machines.get(&key));

@@ -171,8 +171,8 @@ fn catalog(context: &Context) -> Catalog {
 
 fn facts(context: &Context, machine: &LibvirtMachine) -> MachineFacts {
     let (key, family) = (machine.key(), machine::family(&context.cache, machine));
-    let shunned = context.progress.lock().get(&key).map(|progress| progress.shunned()).unwrap_or_default();
-    facts_of(machine, &family, context.passes_filter(machine), context.cache.tenant(&key.namespace), shunned)
+    let avoided = context.progress.lock().get(&key).map(|progress| progress.avoided()).unwrap_or_default();
+    facts_of(machine, &family, context.passes_filter(machine), context.cache.tenant(&key.namespace), avoided)
 }
 
 /// Machines that another manager reconciles hold room too; only ours ask for it.
@@ -181,7 +181,7 @@ pub fn facts_of(
     family: &Family,
     is_ours: bool,
     tenant: Tenant,
-    shunned: Vec<String>,
+    avoided: Vec<String>,
 ) -> MachineFacts {
     let peer = family.owner.as_deref().and_then(Peer::of);
     let is_settled = machine.spec.provider_id.is_some() || machine.is_deleting();
@@ -202,7 +202,7 @@ pub fn facts_of(
             demand: Arc::new(Demand::of(&machine.spec, owner, settings, tenant)),
             is_control_plane: owner.is_control_plane(),
             created: machine.creation_timestamp().map_or(0, |time| time.0.as_second()),
-            shunned,
+            avoided,
         }),
     }
 }

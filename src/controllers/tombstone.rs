@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use super::write::with_ready;
 use super::{Context, Reconciled, claims};
 use crate::api::{Finding, LibvirtTombstone, LibvirtTombstoneStatus, MIGRATED_ANNOTATION, Migrated, Reason};
-use crate::fleet::job::{Belongings, IfMigrated, JobError, Operator};
+use crate::fleet::job::{Belongings, IfMigrated, JobError, VmOps};
 use crate::fleet::{Lane, Session};
 use crate::hypervisor::Hypervisor;
 use crate::lifecycle::{Candidate, Elsewhere, Removal, RemovalStep};
@@ -104,11 +104,11 @@ async fn remove(
     drop(link);
     let is_leader = context.is_leader.clone();
     let job = move |host: &dyn Hypervisor| {
-        let operator = Operator { host, claim: &claim, permit: &*is_leader };
+        let ops = VmOps { host, claimant: &claim, permit: &*is_leader };
         if is_own_host {
-            operator.tear_down(&belongings, if_migrated)
+            ops.tear_down(&belongings, if_migrated)
         } else {
-            operator.tear_down_moved(&belongings, if_migrated)
+            ops.tear_down_moved(&belongings, if_migrated)
         }
     };
     let error = match session.run(other_uuid.unwrap_or(spec.host_uuid), Lane::Storage, Some(spec.uuid), job).await {

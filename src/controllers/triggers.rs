@@ -10,7 +10,7 @@ use super::scheduler::Dirty;
 use super::{Context, credentials};
 use crate::api::capi::{DELETE_FOR_MOVE_ANNOTATION, IpAddressClaim};
 use crate::api::{CLAIMANT_ANNOTATION, Conditioned, LibvirtHost, LibvirtMachine, Object};
-use crate::cache::{Change, Delta, Term};
+use crate::cache::{Change, Delta, IndexKey};
 use crate::fleet::Notice;
 use crate::model::{Key, StopCause};
 
@@ -62,7 +62,7 @@ impl Context {
             Change::Machine(delta) => {
                 cache
                     .machines
-                    .find(&Term::Owner(key_of(&delta)))
+                    .find(&IndexKey::Owner(key_of(&delta)))
                     .iter()
                     .for_each(|machine| self.wake_machine(machine.key()));
             }
@@ -144,7 +144,7 @@ impl Context {
     pub(super) fn wake_cluster(&self, cluster: &Key) {
         self.cache
             .clusters
-            .find(&Term::Owner(cluster.clone()))
+            .find(&IndexKey::Owner(cluster.clone()))
             .iter()
             .for_each(|each| self.queues.clusters.wake_soon(each.key()));
     }
@@ -160,7 +160,7 @@ impl Context {
         }
     }
 
-    fn wake_tombstones(&self, term: &Term) {
+    fn wake_tombstones(&self, term: &IndexKey) {
         self.cache.tombstones.find(term).iter().for_each(|tombstone| self.queues.tombstones.wake(tombstone.key()));
     }
 
@@ -182,7 +182,7 @@ impl Context {
         for machine in versions(delta) {
             if let Some(binding) = machine.spec.binding.as_ref().filter(|_| is_placed_anew) {
                 self.queues.hosts.wake_soon(Key::global(&binding.host));
-                self.wake_tombstones(&Term::Domain(binding.uuid));
+                self.wake_tombstones(&IndexKey::Domain(binding.uuid));
             }
             if let Some(cluster) = self.cache.cluster_of(machine).filter(|_| reads_anew || is_placed_anew) {
                 self.wake_cluster(&cluster);
@@ -226,23 +226,24 @@ impl Context {
     fn on_notice(&self, host: String, notice: Notice) {
         let (cache, queues) = (&self.cache, &self.queues);
         let machines = match notice {
-            Notice::Domain(uuid) | Notice::Agent(uuid) => cache.machines.find(&Term::Domain(uuid)),
+            Notice::Domain(uuid) | Notice::Agent(uuid) => cache.machines.find(&IndexKey::Domain(uuid)),
             Notice::Link => {
                 // A VM may have been migrated to this host while it did not answer.
                 let link = self.fleet.link(&host);
                 let domains = link.inventory().into_iter().flat_map(|inventory| inventory.domains.keys());
-                let mut machines: Vec<_> = domains.flat_map(|uuid| cache.machines.find(&Term::Domain(*uuid))).collect();
+                let mut machines: Vec<_> =
+                    domains.flat_map(|uuid| cache.machines.find(&IndexKey::Domain(*uuid))).collect();
                 machines.retain(|machine| machine.host() != Some(&host));
-                machines.extend(cache.machines.find(&Term::Host(host.clone())));
+                machines.extend(cache.machines.find(&IndexKey::Host(host.clone())));
                 machines
             }
             Notice::Failures => Vec::new(),
-            Notice::Images => cache.machines.find(&Term::Host(host.clone())),
+            Notice::Images => cache.machines.find(&IndexKey::Host(host.clone())),
             Notice::PoolsOrNetworks => {
                 let link = self.fleet.link(&host);
                 let domains = link.inventory().into_iter().flat_map(|inventory| &inventory.domains);
                 let awaiting_room = domains.filter(|(_, domain)| domain.cause == Some(StopCause::DiskError));
-                awaiting_room.flat_map(|(uuid, _)| cache.machines.find(&Term::Domain(*uuid))).collect()
+                awaiting_room.flat_map(|(uuid, _)| cache.machines.find(&IndexKey::Domain(*uuid))).collect()
             }
             Notice::Volumes => return queues.hosts.wake_soon(Key::global(host)),
         };
@@ -263,7 +264,7 @@ impl Context {
                 queues.tombstones.wake_all(cache.tombstones.keys());
             }
             Notice::Images => queues.images.wake_all(cache.images.keys()),
-            Notice::Domain(uuid) => self.wake_tombstones(&Term::Domain(uuid)),
+            Notice::Domain(uuid) => self.wake_tombstones(&IndexKey::Domain(uuid)),
             Notice::PoolsOrNetworks | Notice::Failures => {}
         }
         self.scheduler.mark(Dirty::Host(host));

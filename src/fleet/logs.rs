@@ -124,14 +124,14 @@ impl LogReader<'_> {
 mod tests {
     use super::*;
     use crate::hypervisor::VolumeSpec;
-    use crate::hypervisor::model_host::{ModelHost, POOL};
+    use crate::hypervisor::fake::{FakeHost, POOL};
 
     #[test]
     fn every_byte_is_read_once_however_the_log_rolls_over() {
         const PART: usize = 1000;
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..50 {
-            let host = ModelHost::with_golden_image();
+            let host = FakeHost::with_golden_image();
             let log = VolumeRef { pool: POOL.into(), name: "log".into() };
             let reader = LogReader { host: &host, log: &log, limit: 300 };
             let mut written = Vec::new();

@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use super::{Fleet, Lane, Notice, Session, file_systems};
 use crate::hypervisor::{HostError, HostResult, Hypervisor, VolumeSpec};
-use crate::model::{Pool, Sharing, VolumeRef, backoff, digest};
+use crate::model::{Pool, PoolKind, Sharing, VolumeRef, backoff, digest};
 
 /// A sick host must not keep the checks of others waiting. A slow one gets longer each time.
 const FIRST_PATIENCE: Duration = Duration::from_secs(2);
@@ -218,7 +218,7 @@ async fn group_file_systems(due: &[&Candidate], all: &[Candidate], patience: Dur
     let hosts: BTreeMap<_, _> = due.iter().map(|each| (&each.session.name, *each)).collect();
     let group = async |candidate: &Candidate| {
         let session = &candidate.session;
-        let on_host = all.iter().filter(|each| each.session.name == session.name && each.pool.kind == "dir");
+        let on_host = all.iter().filter(|each| each.session.name == session.name && each.pool.kind == PoolKind::Dir);
         let pools: BTreeMap<_, _> = on_host.map(|each| (each.name.clone(), each.pool.clone())).collect();
         let mut firsts = BTreeMap::new();
         if pools.len() > 1 {

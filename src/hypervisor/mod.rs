@@ -6,11 +6,10 @@
 mod forward;
 
 mod endpoint;
+#[cfg(feature = "testing")]
+pub mod fake;
 mod libvirt;
 mod measured;
-#[cfg(test)]
-#[path = "../../tests/model/host.rs"]
-pub mod model_host;
 mod pool_watch;
 pub mod xml;
 
@@ -26,7 +25,7 @@ pub use pool_watch::{PoolWatch, StoppedPools};
 use uuid::Uuid;
 
 use crate::model::{
-    Bytes, DiskFile, Domain, DomainSpec, DomainState, HostFacts, LinkProblem, Network, Owner, Pool, VolumeRef,
+    Bytes, DiskFile, Domain, DomainSpec, DomainState, HostFacts, LinkProblem, Network, Owner, Pool, Shape, VolumeRef,
 };
 
 /// Sorted by remedy, once, where libvirt's error codes are read.
@@ -78,13 +77,10 @@ pub enum DomainCommand {
     Wake,
     SetAutostart(bool),
     /// Changes the definition, and not a guest that runs.
-    Resize {
-        cpu: u64,
-        memory: Bytes,
-    },
+    Resize(Shape),
     /// Only asks the guest.
     ShutDown,
-    Stamp(Owner),
+    WriteMetadata(Owner),
     Destroy,
     /// With its NVRAM, TPM state, snapshots, checkpoints and managed save.
     Undefine,

@@ -17,7 +17,7 @@ pub(super) const NO_LOG: &str = "the domain has no console log, because its host
 
 /// One look at a booting guest.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Glimpse {
+pub struct ConsoleSample {
     pub reader: ConsoleReader,
     pub position: LogPosition,
     /// How many bytes were read.
@@ -42,7 +42,7 @@ pub struct BootWatch {
 }
 
 impl BootWatch {
-    pub(super) fn record(&mut self, glimpse: Glimpse, has_lease: bool, now: Instant) {
+    pub(super) fn record(&mut self, glimpse: ConsoleSample, has_lease: bool, now: Instant) {
         self.reader = glimpse.reader;
         self.position = glimpse.position;
         self.bytes_read += glimpse.length;

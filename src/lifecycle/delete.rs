@@ -6,7 +6,7 @@ use super::whereabouts::{self, Whereabouts};
 use super::{Host, Observed, Plan, Step, Task};
 use crate::api::capi::DELETE_FOR_MOVE_ANNOTATION;
 use crate::api::{Binding, Object, Reason};
-use crate::model::{Domain, Power, Standing};
+use crate::model::{Domain, Ownership, Power};
 
 /// A job that has run this long may be waiting for a QEMU that hangs.
 const OVERTAKE_AFTER: Duration = Duration::from_secs(3);
@@ -28,7 +28,7 @@ pub(super) fn plan(seen: &Observed<'_>) -> Plan {
         return plan;
     }
     if seen.progress.is_torn_down {
-        return Plan::step(if may_have_run || seen.progress.is_certain { Step::Release } else { Step::Bury });
+        return Plan::step(if may_have_run || seen.progress.is_certain { Step::Release } else { Step::WriteTombstone });
     }
     on_own_host(seen, binding, may_have_run)
 }
@@ -37,7 +37,7 @@ pub(super) fn plan(seen: &Observed<'_>) -> Plan {
 fn on_other_hosts(seen: &Observed<'_>, binding: &Binding) -> Option<Plan> {
     match seen.host(binding) {
         Host::Connecting => return Some(Plan::default()),
-        Host::Up { domain: Some((_, Standing::AdoptedAway)), .. } => return None,
+        Host::Up { domain: Some((_, Ownership::AdoptedAway)), .. } => return None,
         _ => {}
     }
     if let Some(step) = whereabouts::step_to_record(seen) {
@@ -74,22 +74,24 @@ fn on_other_hosts(seen: &Observed<'_>, binding: &Binding) -> Option<Plan> {
 
 fn on_own_host(seen: &Observed<'_>, binding: &Binding, may_have_run: bool) -> Plan {
     let is_anothers = |domain: &Domain, standing| match standing {
-        Standing::AdoptedAway => true,
-        Standing::Foreign => domain.unreadable.is_none() || domain.owner.is_some(),
-        Standing::Ours | Standing::Adoptable => false,
+        Ownership::AdoptedAway => true,
+        Ownership::Foreign => domain.unreadable.is_none() || domain.owner.is_some(),
+        Ownership::Ours | Ownership::Adoptable => false,
     };
     match seen.host(binding) {
         Host::Connecting => Plan::default(),
-        Host::Unreachable { .. } if !may_have_run => Plan::step(Step::Bury),
+        Host::Unreachable { .. } if !may_have_run => Plan::step(Step::WriteTombstone),
         Host::Unreachable { .. } if seen.mode.is_lost => {
-            Plan::step(if binding.resolved.is_some() { Step::Bury } else { Step::Release })
+            Plan::step(if binding.resolved.is_some() { Step::WriteTombstone } else { Step::Release })
         }
         Host::Unreachable { cause, .. } => {
             Plan::not_ready(Reason::Deleting, format!("waiting for the host, since the VM may still run: {cause}"))
         }
         Host::Up { domain: Some((domain, standing)), .. } if is_anothers(domain, standing) => Plan::step(Step::Release),
         Host::Up { domain, .. } => match seen.progress.failure(Task::TearDown) {
-            Some(_) if !may_have_run || (seen.mode.is_lost && binding.resolved.is_some()) => Plan::step(Step::Bury),
+            Some(_) if !may_have_run || (seen.mode.is_lost && binding.resolved.is_some()) => {
+                Plan::step(Step::WriteTombstone)
+            }
             failure => {
                 let plan = Plan::not_ready(Reason::Deleting, failure.as_deref().unwrap_or("removing the VM"));
                 let is_active = domain.is_some_and(|(domain, _)| domain.state.power != Power::Off);

@@ -2,7 +2,7 @@
 
 use super::{Observed, Plan, Task, whereabouts};
 use crate::api::{DriftPolicy, Reason};
-use crate::model::{Bytes, Domain, Power, StopCause};
+use crate::model::{Bytes, Domain, Power, Shape, StopCause};
 
 /// With less than this, a resumed guest is paused again at once.
 const ROOM_TO_RESUME: Bytes = Bytes::mib(32);
@@ -60,13 +60,13 @@ pub(super) fn stopped(seen: &Observed<'_>, domain: &Domain) -> Plan {
     if repairs(seen) && full_pool.is_none() { plan.and_run(Task::Start, seen.progress.repair_at(), seen) } else { plan }
 }
 
-fn bound_size(seen: &Observed<'_>) -> Option<(u64, Bytes)> {
-    seen.machine.resolved().map(|resolved| (resolved.cpu, resolved.memory))
+fn bound_size(seen: &Observed<'_>) -> Option<Shape> {
+    seen.machine.resolved().map(|resolved| resolved.shape())
 }
 
 /// What is amiss with a domain apart from its power, in words.
 pub(super) fn differences(seen: &Observed<'_>, domain: &Domain) -> Vec<String> {
-    let describe = |(cpu, memory): (u64, Bytes)| format!("{cpu} vCPU and {memory}");
+    let describe = |shape: Shape| shape.to_string();
     let differing = |size| {
         domain
             .granted_size()
@@ -74,7 +74,7 @@ pub(super) fn differences(seen: &Observed<'_>, domain: &Domain) -> Vec<String> {
             .filter(|bound| *bound != size)
             .map(|bound| format!("{}, not {}", describe(size), describe(bound)))
     };
-    let running = (domain.state.power != Power::Off).then(|| differing((domain.cpu, domain.memory))).flatten();
+    let running = (domain.state.power != Power::Off).then(|| differing(domain.shape())).flatten();
     let all = [
         (!domain.state.autostart)
             .then(|| "autostart is off, so the domain will not survive a reboot of its host".to_owned()),
@@ -88,5 +88,5 @@ pub(super) fn differences(seen: &Observed<'_>, domain: &Domain) -> Vec<String> {
 pub(super) fn mend(plan: Plan, seen: &Observed<'_>, domain: &Domain) -> Plan {
     let has_other_size = bound_size(seen).is_some_and(|bound| domain.size_to_restore(bound).is_some());
     let is_amiss = !domain.state.autostart || (has_other_size && domain.unreadable.is_none());
-    if is_amiss && repairs(seen) { plan.and_run(Task::Mend, seen.progress.mend_at(seen.now), seen) } else { plan }
+    if is_amiss && repairs(seen) { plan.and_run(Task::Repair, seen.progress.mend_at(seen.now), seen) } else { plan }
 }

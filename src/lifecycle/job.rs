@@ -14,7 +14,7 @@ pub enum Task {
     Adopt,
     /// Adopts the domain on a host that the VM was migrated to.
     AdoptMoved,
-    Mend,
+    Repair,
     DisableAutostart,
     ShutDown,
     /// Cuts the power for its host's maintenance.
@@ -44,7 +44,7 @@ impl Task {
     pub fn waits_for_qemu(self) -> bool {
         matches!(
             self,
-            Self::Start | Self::Adopt | Self::AdoptMoved | Self::Mend | Self::DisableAutostart | Self::ShutDown
+            Self::Start | Self::Adopt | Self::AdoptMoved | Self::Repair | Self::DisableAutostart | Self::ShutDown
         )
     }
 }
@@ -135,7 +135,7 @@ impl Job {
             Task::DisableAutostart => true,
             _ if machine.is_deleting() => false,
             Task::Create => !is_in_maintenance && !has_tombstone,
-            Task::Start | Task::Mend => !is_in_maintenance && machine.migrated().is_none(),
+            Task::Start | Task::Repair => !is_in_maintenance && machine.migrated().is_none(),
             Task::ShutDown | Task::PowerOff => is_in_maintenance,
             Task::Adopt | Task::AdoptMoved | Task::Scrub | Task::WatchBoot | Task::FindAddresses => true,
         };

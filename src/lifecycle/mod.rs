@@ -19,7 +19,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use boot::Glimpse;
+pub use boot::ConsoleSample;
 pub use job::{Job, Task};
 use phase::Phase;
 pub use progress::{Outcome, Progress};
@@ -29,7 +29,7 @@ pub use whereabouts::{Elsewhere, OtherHost};
 
 use crate::api::capi::{self, Cluster, Machine};
 use crate::api::{Binding, Finding, HostMode, LibvirtCluster, LibvirtMachine, Migrated, Reason, Verdict};
-use crate::model::{Claim, Domain, Inventory, Link, Standing};
+use crate::model::{Claimant, Domain, Inventory, Link, Ownership};
 
 const SLOW_JOB: Duration = Duration::from_secs(120);
 /// What every machine passes through is reported only once it has lasted this long.
@@ -127,16 +127,16 @@ pub enum Step {
     OwnClaims,
     Run(Task),
     /// Asks the scheduler for another host.
-    Shun,
+    AvoidHost,
     /// Writes the provider ID.
-    Commit,
+    SetProviderId,
     MarkAdopted,
     /// Sets the annotation that says whether the VM has left its host, or removes it.
     RecordMigration(Option<Migrated>),
     /// Holds off the Machine's health checks, or stops doing so.
     SkipRemediation(bool),
     /// Writes a tombstone. From then on the binding is never used for anything but removal.
-    Bury,
+    WriteTombstone,
     Unbind,
     /// Lets go of the claims, then of the finalizer.
     Release,
@@ -189,13 +189,13 @@ enum Host<'a> {
     },
     Up {
         inventory: &'a Inventory,
-        domain: Option<(&'a Domain, Standing)>,
+        domain: Option<(&'a Domain, Ownership)>,
     },
 }
 
 impl<'a> Observed<'a> {
-    pub fn claim(&self) -> Option<Claim> {
-        Some(Claim {
+    pub fn claim(&self) -> Option<Claimant> {
+        Some(Claimant {
             id: self.machine.vm()?,
             management_cluster: self.management_cluster.to_owned(),
             may_adopt: !self.machine.has_adopted(),
@@ -218,7 +218,7 @@ impl<'a> Observed<'a> {
                     .domains
                     .get(&binding.uuid)
                     .zip(self.claim())
-                    .map(|(domain, claim)| (&**domain, claim.standing(domain)));
+                    .map(|(domain, claim)| (&**domain, claim.ownership(domain)));
                 // Finding nothing on some other host says nothing of the domain.
                 if domain.is_none()
                     && binding.resolved.as_ref().is_some_and(|resolved| resolved.host_uuid != inventory.facts.uuid)
@@ -242,21 +242,21 @@ impl<'a> Observed<'a> {
 }
 
 /// What to do about a domain that is not plainly ours.
-fn ownership(standing: Standing, seen: &Observed<'_>) -> Option<Plan> {
+fn ownership(standing: Ownership, seen: &Observed<'_>) -> Option<Plan> {
     let conflict = |message: String| Some(Plan::not_ready(Reason::DomainConflict, message));
     match standing {
-        Standing::Ours if seen.machine.has_adopted() => None,
-        Standing::Ours if seen.elsewhere.adoptable().is_some() => {
+        Ownership::Ours if seen.machine.has_adopted() => None,
+        Ownership::Ours if seen.elsewhere.adoptable().is_some() => {
             Some(Plan::default().and_run(Task::AdoptMoved, None, seen))
         }
-        Standing::Ours if seen.progress.is_stamped => Some(Plan::step(Step::MarkAdopted)),
+        Ownership::Ours if seen.progress.is_stamped => Some(Plan::step(Step::MarkAdopted)),
         // After a move there and back, the stamp in the snapshot may be one from before.
-        Standing::Ours | Standing::Adoptable => Some(Plan::default().and_run(Task::Adopt, None, seen)),
-        Standing::AdoptedAway => conflict(format!(
+        Ownership::Ours | Ownership::Adoptable => Some(Plan::default().and_run(Task::Adopt, None, seen)),
+        Ownership::AdoptedAway => conflict(format!(
             "another management cluster has adopted the domain, so it is left alone; to take it back, remove the annotation {}",
             crate::api::ADOPTED_ANNOTATION
         )),
-        Standing::Foreign => {
+        Ownership::Foreign => {
             conflict("the domain with this machine's UUID does not carry its metadata, so it is left alone".into())
         }
     }

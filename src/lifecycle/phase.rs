@@ -3,7 +3,7 @@
 use super::whereabouts::{Whereabouts, whereabouts};
 use super::{Host, Observed};
 use crate::api::{Binding, HostMode, Object};
-use crate::model::{Domain, Power, Standing};
+use crate::model::{Domain, Ownership, Power};
 
 pub(super) enum Phase<'a> {
     /// It has no finalizer yet.
@@ -32,7 +32,7 @@ pub(super) enum Provisioned<'a> {
     /// libvirt does not even say whose the domain is.
     Unreadable(&'a str),
     /// Its domain has yet to be adopted, or is another's.
-    Unadopted(Standing),
+    Unadopted(Ownership),
     /// Its domain was undefined while it ran.
     Undefined,
     Parking(&'a Domain),
@@ -70,7 +70,7 @@ fn classify_provisioned<'a>(seen: &Observed<'a>) -> Provisioned<'a> {
     };
     if let Some(unreadable) = domain.unreadable.as_ref().filter(|_| domain.owner.is_none()) {
         Provisioned::Unreadable(&unreadable.cause)
-    } else if standing != Standing::Ours || !machine.has_adopted() {
+    } else if standing != Ownership::Ours || !machine.has_adopted() {
         Provisioned::Unadopted(standing)
     } else if !domain.state.persistent {
         Provisioned::Undefined

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use uuid::Uuid;
 
 use super::addresses::AddressWatch;
-use super::boot::{BootWatch, Glimpse};
+use super::boot::{BootWatch, ConsoleSample};
 use super::job::{Jobs, Task};
 use crate::api::{Finding, HostMode, LibvirtMachine, Migrated, Reason, counted};
 use crate::model::{Bytes, Domain, Inventory, Power, StopCause, backoff};
@@ -20,7 +20,7 @@ pub enum Outcome {
     Done,
     /// For each interface.
     Found(Vec<Vec<IpAddr>>),
-    Glimpsed(Box<Glimpse>),
+    Sampled(Box<ConsoleSample>),
     Removed {
         /// By volume: the other domain that uses it.
         kept: BTreeMap<String, String>,
@@ -64,7 +64,7 @@ pub struct Progress {
     last_start: Option<Instant>,
     mends: usize,
     last_mend: Option<Instant>,
-    shunned: Vec<(String, Instant)>,
+    avoided: Vec<(String, Instant)>,
     pub boot: BootWatch,
     /// The first and the last time that the guest was asked to shut down.
     pub(super) shutdown_asked: Option<(Instant, Instant)>,
@@ -84,12 +84,12 @@ impl Progress {
         if self.uid.as_deref() != uid {
             *self = Self { uid: uid.map(str::to_owned), binding, ..Self::default() };
         } else if self.binding != binding {
-            let (uid, shunned) = (self.uid.take(), std::mem::take(&mut self.shunned));
+            let (uid, avoided) = (self.uid.take(), std::mem::take(&mut self.avoided));
             let (wanted_since, placed_at) = (self.wanted_since, self.placed_at);
             *self = Self {
                 uid,
                 binding,
-                shunned,
+                avoided,
                 wanted_since,
                 placed_at,
                 is_certain: self.binding.is_none(),
@@ -170,7 +170,7 @@ impl Progress {
                 self.addresses.record(addresses, now);
                 return self.succeed(task, now);
             }
-            Outcome::Glimpsed(glimpse) => {
+            Outcome::Sampled(glimpse) => {
                 self.boot.record(*glimpse, self.addresses.has_any(), now);
                 return self.succeed(task, now);
             }
@@ -207,7 +207,7 @@ impl Progress {
                 self.shutdown_asked = None;
                 self.boot.resume(now);
             }
-            Task::Mend => {
+            Task::Repair => {
                 (self.mends, self.last_mend) = (if self.mend_at(now).is_some() { self.mends + 1 } else { 1 }, Some(now))
             }
             Task::ShutDown => self.note_shutdown_asked(now),
@@ -277,17 +277,17 @@ impl Progress {
     }
 
     pub fn shun(&mut self, host: &str, now: Instant) {
-        self.shunned.retain(|(name, at)| name != host && now < *at + FORGIVE_AFTER);
-        self.shunned.push((host.to_owned(), now));
+        self.avoided.retain(|(name, at)| name != host && now < *at + FORGIVE_AFTER);
+        self.avoided.push((host.to_owned(), now));
     }
 
     /// The latest last.
-    pub fn shunned(&self) -> Vec<String> {
-        self.shunned.iter().map(|(name, _)| name.clone()).collect()
+    pub fn avoided(&self) -> Vec<String> {
+        self.avoided.iter().map(|(name, _)| name.clone()).collect()
     }
 
-    /// `None` unless `host` is the last that was shunned.
+    /// `None` unless `host` is the last that was avoided.
     pub(super) fn shuns_until(&self, host: &str) -> Option<Instant> {
-        self.shunned.last().filter(|(name, _)| name == host).map(|(_, at)| *at + FORGIVE_AFTER)
+        self.avoided.last().filter(|(name, _)| name == host).map(|(_, at)| *at + FORGIVE_AFTER)
     }
 }

@@ -19,7 +19,7 @@ pub(super) fn plan(seen: &Observed<'_>) -> Plan {
     let binding = seen.machine.spec.binding.as_ref();
     let is_unwelcome = seen.mode.is_lost || matches!(seen.mode.mode, HostMode::Draining | HostMode::Maintenance);
     if is_unwelcome && seen.machine.resolved().is_some() {
-        return if !seen.progress.jobs.is_changing() { Plan::step(Step::Bury) } else { Plan::default() };
+        return if !seen.progress.jobs.is_changing() { Plan::step(Step::WriteTombstone) } else { Plan::default() };
     }
     match (seen.verdict, binding) {
         (Some(Verdict::Granted(granted)), _) if binding == Some(granted) => {
@@ -30,7 +30,7 @@ pub(super) fn plan(seen: &Observed<'_>) -> Plan {
             Plan::step(Step::Bind(granted.clone()))
         }
         (Some(Verdict::Revoked(uuid)), Some(binding)) if binding.uuid == *uuid && !seen.progress.jobs.is_changing() => {
-            Plan::step(Step::Bury)
+            Plan::step(Step::WriteTombstone)
         }
         (Some(Verdict::Refused(finding)), _) => Plan::report((**finding).clone()),
         // The scheduler cannot check a binding on a host that does not answer.
@@ -52,7 +52,7 @@ fn seek_other_host(mut plan: Plan, seen: &Observed<'_>, binding: &Binding) -> Pl
     match seen.progress.shuns_until(&binding.host).filter(|until| *until > seen.now) {
         // Asking again then forgives the hosts that failed long ago.
         Some(until) => plan.recheck_by(until),
-        None => plan.step = Some(Step::Shun),
+        None => plan.step = Some(Step::AvoidHost),
     }
     plan
 }
@@ -67,7 +67,7 @@ fn build(seen: &Observed<'_>, binding: &Binding, resolved: &Resolved) -> Plan {
         && !progress.jobs.is_changing()
         && domain.is_some_and(|(domain, _)| domain.state.power != Power::Off)
     {
-        return Plan::step(Step::Commit);
+        return Plan::step(Step::SetProviderId);
     }
     if seen.claims.any_missing || seen.claims.any_unowned {
         return Plan::step(Step::ClaimAddresses);
@@ -88,7 +88,8 @@ fn build(seen: &Observed<'_>, binding: &Binding, resolved: &Resolved) -> Plan {
 /// A staged image is not waited for: if it has gone since placement, creating fails and says so.
 fn wait_for_image(seen: &Observed<'_>, inventory: &Inventory, binding: &Binding, resolved: &Resolved) -> Option<Plan> {
     let volume = resolved.image.volume_ref();
-    let place_again = || Some(if !seen.progress.jobs.is_changing() { Plan::step(Step::Bury) } else { Plan::default() });
+    let place_again =
+        || Some(if !seen.progress.jobs.is_changing() { Plan::step(Step::WriteTombstone) } else { Plan::default() });
     match inventory.image(&volume) {
         // Its size was unknown at placement.
         Some(image) if image.size > resolved.root_disk.size => place_again(),

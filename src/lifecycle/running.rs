@@ -82,6 +82,6 @@ fn readiness(seen: &Observed<'_>, domain: &Domain) -> Finding {
         None if domain.console_log.is_none() => warnings.push(boot::NO_LOG.to_owned()),
         None => {}
     }
-    warnings.extend([Task::Mend, Task::Scrub].into_iter().filter_map(|task| seen.progress.failure(task)));
+    warnings.extend([Task::Repair, Task::Scrub].into_iter().filter_map(|task| seen.progress.failure(task)));
     Finding::ready(warnings.join("; "))
 }

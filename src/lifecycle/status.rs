@@ -5,7 +5,7 @@ use k8s_openapi::jiff::Timestamp;
 use super::phase::is_launching;
 use super::{Observed, boot, drift};
 use crate::api::*;
-use crate::model::Standing;
+use crate::model::Ownership;
 
 pub fn status(seen: &Observed<'_>, ready: Option<&Finding>, now: Timestamp) -> LibvirtMachineStatus {
     let (machine, generation) = (seen.machine, seen.machine.metadata.generation);
@@ -21,7 +21,7 @@ pub fn status(seen: &Observed<'_>, ready: Option<&Finding>, now: Timestamp) -> L
     status.failure_domain = machine.resolved().map(|resolved| resolved.zone.clone());
 
     let Some(claim) = seen.claim().filter(|_| machine.spec.provider_id.is_some()) else { return status };
-    let own_domain = seen.domain().filter(|domain| claim.standing(domain) == Standing::Ours);
+    let own_domain = seen.domain().filter(|domain| claim.ownership(domain) == Ownership::Ours);
     if own_domain.is_some_and(|domain| !is_launching(seen, domain)) {
         status.initialization = Initialization::DONE;
     }

@@ -69,7 +69,7 @@ impl Case {
         let mut reader = crate::guest::ConsoleReader::default();
         reader.read(b"Cloud-init v. 1 finished at noon\n");
         let glimpse = glimpse_by(reader);
-        case.progress.finish(Task::WatchBoot, Outcome::Glimpsed(glimpse), case.now);
+        case.progress.finish(Task::WatchBoot, Outcome::Sampled(glimpse), case.now);
         case.verdict = None;
         case
     }
@@ -82,7 +82,7 @@ impl Case {
             Power::Paused => Some(StopCause::Suspended),
             Power::Off => Some(StopCause::ShutDown),
         };
-        let defined_size @ (cpu, memory) = (1, Bytes::gib(1));
+        let defined_size @ Shape { vcpus: cpu, memory } = Shape { vcpus: 1, memory: Bytes::gib(1) };
         let console_log = Some("/log".to_owned());
         let domain = Domain { state, cause, owner, cpu, memory, defined_size, console_log, ..Domain::default() };
         self.link =
@@ -154,8 +154,14 @@ impl Case {
     }
 }
 
-fn glimpse_by(reader: crate::guest::ConsoleReader) -> Box<Glimpse> {
-    Box::new(Glimpse { reader, position: LogPosition::default(), length: 1, has_more: false, agent_has_address: None })
+fn glimpse_by(reader: crate::guest::ConsoleReader) -> Box<ConsoleSample> {
+    Box::new(ConsoleSample {
+        reader,
+        position: LogPosition::default(),
+        length: 1,
+        has_more: false,
+        agent_has_address: None,
+    })
 }
 
 fn failed(leaves_doubt: bool) -> Outcome {
@@ -174,7 +180,7 @@ fn nothing_is_created_for_a_binding_that_the_scheduler_has_not_granted() {
 #[test]
 fn the_guest_starts_only_after_the_provider_id_is_written() {
     let mut case = Case::placed().with_domain(Power::Paused, "here").after(Task::Create, Outcome::Done);
-    assert_eq!(case.step(), Some(Step::Commit));
+    assert_eq!(case.step(), Some(Step::SetProviderId));
     case.machine.spec.provider_id = Some(format!("libvirt://{UUID}"));
     assert_eq!(case.step(), Some(Step::Run(Task::Start)));
     assert_eq!(
@@ -200,7 +206,7 @@ fn repeated_failures_back_off_and_then_ask_for_another_host() {
     assert_eq!(case.step(), Some(Step::Run(Task::Create)));
     let case = case.after(Task::Create, failed(false)).after(Task::Create, failed(false));
     assert_eq!(case.observe(plan).ready.unwrap().message, "ProvisioningFailed: starting the domain: no (3 attempts)");
-    assert_eq!(case.step(), Some(Step::Shun));
+    assert_eq!(case.step(), Some(Step::AvoidHost));
 }
 
 #[test]
@@ -237,13 +243,13 @@ fn unknown_is_not_gone() {
 #[test]
 fn a_machine_that_never_ran_leaves_a_tombstone_unless_it_is_proven_gone() {
     assert_eq!(Case::placed().deleting().after(Task::TearDown, Outcome::Done).step(), Some(Step::Release));
-    assert_eq!(Case::placed().deleting().host_down().step(), Some(Step::Bury));
+    assert_eq!(Case::placed().deleting().host_down().step(), Some(Step::WriteTombstone));
     assert_eq!(
         Case::placed().after(Task::Create, failed(true)).deleting().after(Task::TearDown, Outcome::Done).step(),
-        Some(Step::Bury)
+        Some(Step::WriteTombstone)
     );
     let after_restart = Case { progress: Progress::default(), ..Case::placed() };
-    assert_eq!(after_restart.deleting().after(Task::TearDown, Outcome::Done).step(), Some(Step::Bury));
+    assert_eq!(after_restart.deleting().after(Task::TearDown, Outcome::Done).step(), Some(Step::WriteTombstone));
 }
 
 #[test]
@@ -296,7 +302,7 @@ fn a_guest_that_did_not_boot_is_not_asked_for_addresses_until_its_node_joins() {
     let mut reader = crate::guest::ConsoleReader::default();
     reader.read(b"No bootable device.\n");
     let glimpse = glimpse_by(reader);
-    case = case.after(Task::WatchBoot, Outcome::Glimpsed(glimpse)).later(3600);
+    case = case.after(Task::WatchBoot, Outcome::Sampled(glimpse)).later(3600);
     case.machine.status = Some(case.observe(|seen| status(seen, plan(seen).ready.as_ref(), Timestamp::MAX)));
     assert_eq!((case.step(), case.observe(plan).recheck), (None, None));
     case.family.owner = from_value(json!({"status": {"nodeRef": {"name": "n"}}})).unwrap();
@@ -314,24 +320,24 @@ fn a_qemu_that_dies_after_each_start_is_a_failure() {
         case = case.later(60).after(Task::Create, Outcome::Done).with_domain(Power::Off, "here");
         let plan = case.observe(plan);
         assert!(plan.ready.unwrap().message.contains(&format!("({attempts} attempt")));
-        assert_eq!(plan.step, (attempts == 3).then_some(Step::Shun));
+        assert_eq!(plan.step, (attempts == 3).then_some(Step::AvoidHost));
     }
 }
 
 #[test]
 fn a_wait_for_another_host_has_an_end() {
     let mut case = Case::placed().host_down().later(60);
-    assert_eq!(case.step(), Some(Step::Shun));
+    assert_eq!(case.step(), Some(Step::AvoidHost));
     case.progress.shun("h", case.now);
     case.now = case.observe(plan).recheck.unwrap();
-    assert_eq!(case.step(), Some(Step::Shun));
+    assert_eq!(case.step(), Some(Step::AvoidHost));
 }
 
 #[test]
 fn a_machine_leaves_a_host_whose_pool_cannot_hold_its_image() {
     let copy = copy_name("here", "content");
     for (transfer, step) in
-        [(Transfer::NoRoom("full".into()), Some(Step::Shun)), (Transfer::Failed("404".into()), None)]
+        [(Transfer::NoRoom("full".into()), Some(Step::AvoidHost)), (Transfer::Failed("404".into()), None)]
     {
         let mut case = Case::placed().with_host(|host| drop(host.transfers.insert(copy.clone(), transfer)));
         let binding = case.machine.spec.binding.as_mut().unwrap();

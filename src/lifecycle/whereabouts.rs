@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::{Observed, Plan, Step, Task};
 use crate::api::{MIGRATED_ANNOTATION, Migrated, Object, Reason};
-use crate::model::{Claim, Domain, Link, Power, Standing, StopCause};
+use crate::model::{Claimant, Domain, Link, Ownership, Power, StopCause};
 
 /// Another host's connection wakes only its own machines.
 const LOOK_AT_OTHER_HOSTS_EVERY: Duration = Duration::from_secs(2);
@@ -18,7 +18,7 @@ pub struct Sighting {
     pub host: String,
     pub power: Power,
     pub cause: Option<StopCause>,
-    pub standing: Standing,
+    pub standing: Ownership,
 }
 
 impl Sighting {
@@ -28,7 +28,7 @@ impl Sighting {
     }
 
     pub fn is_ours(&self) -> bool {
-        matches!(self.standing, Standing::Ours | Standing::Adoptable)
+        matches!(self.standing, Ownership::Ours | Ownership::Adoptable)
     }
 
     /// Its guest runs, or would at a word.
@@ -55,7 +55,7 @@ pub struct Elsewhere {
 
 impl Elsewhere {
     /// A host with one of `own_uuids` is the binding's under another name.
-    pub fn of(claim: &Claim, own_uuids: &[Uuid], others: impl IntoIterator<Item = OtherHost>) -> Self {
+    pub fn of(claim: &Claimant, own_uuids: &[Uuid], others: impl IntoIterator<Item = OtherHost>) -> Self {
         let mut elsewhere = Self::default();
         for OtherHost { name, link, is_expected_back } in others {
             match link {
@@ -70,7 +70,7 @@ impl Elsewhere {
                         host: name,
                         power: domain.state.power,
                         cause: domain.cause,
-                        standing: claim.standing(domain),
+                        standing: claim.ownership(domain),
                     }));
                 }
             }
@@ -87,7 +87,7 @@ impl Elsewhere {
     }
 
     pub fn adoptable(&self) -> Option<&Sighting> {
-        self.sightings.iter().find(|sighting| sighting.standing == Standing::Adoptable)
+        self.sightings.iter().find(|sighting| sighting.standing == Ownership::Adoptable)
     }
 
     pub fn stale(&self) -> Option<&Sighting> {
@@ -188,7 +188,7 @@ fn adopt(mut plan: Plan, seen: &Observed<'_>, whereabouts: Whereabouts<'_>) -> P
 pub(super) fn keep_from_starting(mut plan: Plan, seen: &Observed<'_>) -> Plan {
     plan.recheck_by(seen.now + LOOK_AT_OTHER_HOSTS_EVERY);
     let is_ours = |domain: &Domain| {
-        seen.claim().is_some_and(|claim| matches!(claim.standing(domain), Standing::Ours | Standing::Adoptable))
+        seen.claim().is_some_and(|claim| matches!(claim.ownership(domain), Ownership::Ours | Ownership::Adoptable))
     };
     match seen.domain() {
         Some(domain) if domain.state.power == Power::Off && domain.state.autostart && is_ours(domain) => {

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use uuid::Uuid;
 
-use super::{Bytes, Owner, StopCause, VmId, file_name};
+use super::{Bytes, DiskFormat, Owner, Shape, StopCause, VmId, file_name};
+use crate::safeguard::Safeguard;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -73,7 +74,7 @@ pub struct Domain {
     pub cpu: u64,
     pub memory: Bytes,
     /// The vCPUs and memory of its next start. Read only for a machine's domain.
-    pub defined_size: (u64, Bytes),
+    pub defined_size: Shape,
     pub disks: Vec<DiskUse>,
     /// The files that it reads: its disks, what they are backed by, and its Ignition file.
     pub files: Vec<String>,
@@ -101,7 +102,10 @@ impl Domain {
         let Some(owner) = self.owner.as_ref().filter(|_| has_files) else { return };
         let vm = VmId { uuid, machine: owner.machine.clone() };
         let prefix = vm.volume_prefix();
-        if self.name != vm.domain_name() && !self.files.iter().any(|path| file_name(path).starts_with(&prefix)) {
+        let has_our_name = self.name == vm.domain_name();
+        let has_our_file = self.files.iter().any(|path| file_name(path).starts_with(&prefix))
+            && Safeguard::RenamedDomainIsKnown.is_on();
+        if !has_our_name && !has_our_file && Safeguard::CopiedMetadataIsIgnored.is_on() {
             self.owner = None;
         }
     }
@@ -121,6 +125,11 @@ impl Domain {
         self.unplugged_from.clone_from(&earlier.unplugged_from);
     }
 
+    /// Returns the size that it runs with, or would start with if it is off.
+    pub fn shape(&self) -> Shape {
+        Shape { vcpus: self.cpu, memory: self.memory }
+    }
+
     /// Stopped domains take no room unless the next boot of the host starts them.
     pub fn takes_room(&self) -> bool {
         self.state.power != Power::Off || self.state.autostart
@@ -136,12 +145,12 @@ impl Domain {
     }
 
     /// The size to put its definition back to, if it has another. A tenant can write `bound`, so that never grows it.
-    pub fn size_to_restore(&self, bound: (u64, Bytes)) -> Option<(u64, Bytes)> {
-        let no_larger = (bound.0.min(self.defined_size.0), bound.1.min(self.defined_size.1));
+    pub fn size_to_restore(&self, bound: Shape) -> Option<Shape> {
+        let no_larger = bound.limited_to(self.defined_size);
         Some(self.granted_size().unwrap_or(no_larger)).filter(|size| *size != self.defined_size)
     }
 
-    pub fn granted_size(&self) -> Option<(u64, Bytes)> {
+    pub fn granted_size(&self) -> Option<Shape> {
         self.owner.as_ref()?.size
     }
 
@@ -183,11 +192,17 @@ pub struct Hardware {
     pub pci_addresses: Vec<String>,
 }
 
+impl Hardware {
+    pub fn shape(&self) -> Shape {
+        Shape { vcpus: self.cpu, memory: self.memory }
+    }
+}
+
 /// A file with its format stated, so that nothing is ever probed or guessed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DiskFile {
     pub path: String,
-    pub format: String,
+    pub format: DiskFormat,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -215,7 +230,7 @@ pub struct DomainSpec {
 
 impl DomainSpec {
     pub fn owner(&self) -> Owner {
-        let size = Some((self.hardware.cpu, self.hardware.memory));
+        let size = Some(self.hardware.shape());
         Owner {
             size,
             hostname: self.id.hostname_to_record(),
@@ -243,7 +258,7 @@ pub struct Payload {
 
 /// Who asks to touch a domain.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Claim {
+pub struct Claimant {
     pub id: VmId,
     pub management_cluster: String,
     /// The machine is a fresh copy, made by a move or a restore.
@@ -251,7 +266,7 @@ pub struct Claim {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum Ownership {
     Ours,
     /// This machine's, under the management cluster that it came from.
     Adoptable,
@@ -260,14 +275,14 @@ pub enum Standing {
     Foreign,
 }
 
-impl Claim {
+impl Claimant {
     /// `domain` is the one with this claim's UUID.
-    pub fn standing(&self, domain: &Domain) -> Standing {
+    pub fn ownership(&self, domain: &Domain) -> Ownership {
         match domain.owner.as_ref().filter(|owner| owner.machine == self.id.machine) {
-            None => Standing::Foreign,
-            Some(owner) if owner.management_cluster == self.management_cluster => Standing::Ours,
-            Some(_) if self.may_adopt => Standing::Adoptable,
-            Some(_) => Standing::AdoptedAway,
+            None => Ownership::Foreign,
+            Some(owner) if owner.management_cluster == self.management_cluster => Ownership::Ours,
+            Some(_) if self.may_adopt || Safeguard::AdoptOnce.is_off() => Ownership::Adoptable,
+            Some(_) => Ownership::AdoptedAway,
         }
     }
 }

@@ -6,7 +6,7 @@ use std::fmt;
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
-use super::Bytes;
+use super::Shape;
 
 const LONGEST_LABEL: usize = 63;
 
@@ -49,7 +49,7 @@ pub struct Owner {
     /// Stopped for its host's maintenance, and to be started after it.
     pub parked: bool,
     /// The vCPUs and memory that placement granted. Not every stored domain has them.
-    pub size: Option<(u64, Bytes)>,
+    pub size: Option<Shape>,
     /// The guest's host name, where that is not simply the machine's name with dashes for dots.
     pub hostname: Option<String>,
 }

@@ -1,6 +1,6 @@
 //! Golden images on a host, and the names of the copies that we download.
 
-use super::{Bytes, digest};
+use super::{Bytes, DiskFormat, digest};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct VolumeRef {
@@ -12,7 +12,7 @@ pub struct VolumeRef {
 /// An image that is whole and may be cloned.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Image {
-    pub format: String,
+    pub format: DiskFormat,
     /// The size that a guest sees.
     pub size: Bytes,
 }
@@ -48,7 +48,7 @@ impl Image {
     pub fn from_marker(volume: &str) -> Option<(&str, Self)> {
         let (copy, facts) = volume.split_once(MARKER).filter(|_| is_copy(volume))?;
         let (size, format) = facts.split_once('.')?;
-        Some((copy, Self { format: format.to_owned(), size: Bytes(size.parse().ok()?) }))
+        Some((copy, Self { format: format.into(), size: Bytes(size.parse().ok()?) }))
     }
 
     /// The facts of `copy`, if it and its marker are both among `volumes`.
@@ -79,7 +79,7 @@ mod tests {
 
     #[test]
     fn a_copy_counts_only_beside_its_marker() {
-        let image = Image { format: "qcow2".into(), size: Bytes::gib(2) };
+        let image = Image { format: DiskFormat::Qcow2, size: Bytes::gib(2) };
         let copy = copy_name("cluster", "sha256:00");
         let marker = image.marker_for(&copy);
         assert_eq!(marker, format!("{copy}.whole.2147483648.qcow2"));
@@ -90,7 +90,7 @@ mod tests {
 
     #[test]
     fn a_fuzzed_marker_vouches_only_for_the_copy_that_it_is_named_after() {
-        let marker = Image { format: "raw".into(), size: Bytes(1) }.marker_for(&copy_name("a", "b"));
+        let marker = Image { format: DiskFormat::Raw, size: Bytes(1) }.marker_for(&copy_name("a", "b"));
         crate::fuzz::text_mutations(&[&marker], |name| {
             assert!(Image::from_marker(name).is_none_or(|(copy, _)| name.starts_with(&format!("{copy}{MARKER}"))));
         });

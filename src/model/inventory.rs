@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use uuid::Uuid;
 
-use super::{Architecture, Bytes, Domain, Image, Transfer, Virtualization, VolumeRef};
+use super::{Architecture, Bytes, Domain, Image, PoolKind, Transfer, Virtualization, VolumeRef};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Link {
@@ -145,8 +145,7 @@ impl Inventory {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pool {
-    /// libvirt's pool type, such as `dir`.
-    pub kind: String,
+    pub kind: PoolKind,
     /// The folder that holds its volumes. Not every type of pool has one.
     pub path: String,
     pub active: bool,

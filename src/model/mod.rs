@@ -1,23 +1,29 @@
-//! Units, identities and what is known of a host. Uses nothing else of this crate.
+//! Units, identities and what is known of a host. It uses no other layer.
 
 mod address;
 mod backoff;
 mod boot;
 mod domain;
+mod former_names;
 mod identity;
 mod image;
 mod inventory;
 mod log;
 mod quantity;
+mod shape;
 mod stop;
+mod storage;
 
 pub use address::*;
 pub use backoff::*;
 pub use boot::*;
 pub use domain::*;
+pub use former_names::*;
 pub use identity::*;
 pub use image::*;
 pub use inventory::*;
 pub use log::*;
 pub use quantity::*;
+pub use shape::*;
 pub use stop::*;
+pub use storage::*;

@@ -29,7 +29,7 @@ pub struct Search<'a> {
     /// A binding to check: only its host and its type are tried.
     pub claim: Option<&'a Binding>,
     /// Hosts to use only when no other will do.
-    pub shunned: &'a [String],
+    pub avoided: &'a [String],
     pub new_uuid: fn() -> Uuid,
 }
 
@@ -138,7 +138,7 @@ impl<'a> Search<'a> {
         let mut obstacles = Obstacles::default();
         (views.len()..self.hosts.len()).for_each(|_| obstacles.add(Obstacle::OtherHost));
         let rank = |(index, view): (usize, &&HostView)| {
-            let (is_shunned, free) = (self.shunned.iter().any(|name| name == view.name()), view.free());
+            let (is_shunned, free) = (self.avoided.iter().any(|name| name == view.name()), view.free());
             Reverse((
                 is_shunned,
                 view.keeps_failing(),

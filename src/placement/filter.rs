@@ -6,7 +6,8 @@ use super::image::WantedImage;
 use super::{Demand, HostView};
 use crate::api::{AntiAffinity, HostMode, HostNetwork, LibvirtInstanceTypeSpec, Object, selects};
 use crate::model::{
-    Architecture, Bytes, DOWNLOAD_HEADROOM, Inventory, Link, NetworkKind, Sharing, Virtualization, VolumeRef,
+    Architecture, Bytes, DOWNLOAD_HEADROOM, DiskFormat, Inventory, Link, NetworkKind, PoolKind, Sharing,
+    Virtualization, VolumeRef,
 };
 
 /// A seed and a few qcow2 headers must fit, or the guest is paused at its first write.
@@ -38,11 +39,11 @@ pub enum Obstacle<'a> {
     Inactive(&'static str, &'a str),
     Unreadable(&'static str, &'a str),
     UncheckedPool(&'a str),
-    UntestedPool(&'a str, &'a str),
+    UntestedPool(&'a str, &'a PoolKind),
     SharedPool(&'a str),
     NoVlans(&'a str),
     NoImage(&'a str),
-    UnknownFormat(&'a str),
+    UnknownFormat(&'a DiskFormat),
     RootTooSmall(Bytes),
     AntiAffinity,
     TypeNotAllowed,
@@ -110,7 +111,7 @@ fn require(holds: bool, otherwise: Obstacle<'_>) -> Filtered<'_> {
 pub fn pool_obstacle<'a>(inventory: &'a Inventory, alias: &'a str, pool: &str) -> Filtered<'a> {
     require(!inventory.unreadable_pools.contains_key(pool), Obstacle::Unreadable("pool", alias))?;
     let facts = inventory.pools.get(pool).ok_or(Obstacle::Loading)?.as_ref().ok_or(Obstacle::Missing("pool", alias))?;
-    require(facts.kind == "dir", Obstacle::UntestedPool(alias, &facts.kind))?;
+    require(facts.kind == PoolKind::Dir, Obstacle::UntestedPool(alias, &facts.kind))?;
     require(facts.active, Obstacle::Inactive("pool", alias))?;
     match inventory.sharing.get(pool) {
         None => Err(Obstacle::Loading),
@@ -186,9 +187,10 @@ pub(super) fn eligible<'a>(
     require(!inventory.unreadable_pools.contains_key(pool), Obstacle::Unreadable("pool", alias))?;
     let (volume, present) = inventory.images.get_key_value(&image.volume(source, pool)).ok_or(Obstacle::Loading)?;
     match (present, &source.volume, host.pools().first()) {
-        (Some(found), ..) => {
-            require(matches!(&*found.format, "qcow2" | "raw"), Obstacle::UnknownFormat(&found.format))?
-        }
+        (Some(found), ..) => require(
+            matches!(found.format, DiskFormat::Qcow2 | DiskFormat::Raw),
+            Obstacle::UnknownFormat(&found.format),
+        )?,
         (None, Some(staged), _) => return Err(Obstacle::NoImage(&staged.name)),
         (None, None, first) => first.map_or(Ok(()), |pool| pool_obstacle(inventory, &pool.name, &pool.pool))?,
     }

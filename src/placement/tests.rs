@@ -16,7 +16,7 @@ fn inventory(name: &str, memory_gib: u64) -> Inventory {
     let uuid = Uuid::from_u128(name.bytes().fold(0, |sum, byte| sum * 256 + u128::from(byte)));
     let guests = [(Virtualization::Kvm, Architecture::Amd64)].into();
     let pool = Pool {
-        kind: "dir".into(),
+        kind: PoolKind::Dir,
         path: "/pool".into(),
         active: true,
         autostart: true,
@@ -37,7 +37,7 @@ fn inventory(name: &str, memory_gib: u64) -> Inventory {
         },
         pools: [("default".into(), Some(pool))].into(),
         sharing: [("default".into(), Sharing::Alone)].into(),
-        images: [(golden, Some(Image { format: "qcow2".into(), size: Bytes::gib(2) }))].into(),
+        images: [(golden, Some(Image { format: DiskFormat::Qcow2, size: Bytes::gib(2) }))].into(),
         networks: [("default".into(), Network { active: true, ..Network::default() })].into(),
         ..Inventory::default()
     }
@@ -50,7 +50,7 @@ fn foreign_domain(memory_gib: u64, power: Power, autostart: bool) -> Arc<Domain>
         state,
         cpu: 1,
         memory: Bytes::gib(memory_gib),
-        defined_size: (1, Bytes::gib(memory_gib)),
+        defined_size: Shape { vcpus: 1, memory: Bytes::gib(memory_gib) },
         ..Domain::default()
     })
 }
@@ -62,7 +62,7 @@ fn key(name: &str) -> Key {
 fn wants(spec: Value) -> MachineFacts {
     let spec = from_value(merged(json!({"instanceType": "small", "image": "os"}), spec)).unwrap();
     let demand = Demand { spec, tenant: Tenant { namespace: "team".into(), labels: None }, ..Demand::default() };
-    let request = Request { demand: Arc::new(demand), is_control_plane: false, created: 0, shunned: Vec::new() };
+    let request = Request { demand: Arc::new(demand), is_control_plane: false, created: 0, avoided: Vec::new() };
     MachineFacts { request: Some(request), ..MachineFacts::default() }
 }
 
@@ -318,7 +318,7 @@ fn a_failing_machine_moves_only_if_another_host_would_take_it() {
     let mut world = World::new(&[("a", 8)]);
     let binding = world.set("m", wants(json!({}))).binding("m");
     let mut failing = MachineFacts { binding: Some(binding.clone()), ..wants(json!({})) };
-    failing.request.as_mut().unwrap().shunned = vec!["a".into()];
+    failing.request.as_mut().unwrap().avoided = vec!["a".into()];
     assert_eq!(world.set("m", failing.clone()).binding("m"), binding);
     world.host("b", json!({}), inventory("b", 2));
     assert_eq!(world.verdict("m"), Some(Verdict::Revoked(binding.uuid)));
@@ -474,7 +474,7 @@ fn a_host_is_passed_over_if_its_pool_cannot_hold_the_image_that_another_host_has
     roomy.pools.get_mut("default").unwrap().as_mut().unwrap().available = Bytes::gib(25);
     world.host("roomy", json!({}), roomy);
     let mut small = inventory("small", 4);
-    small.images.insert(copy.clone(), Some(Image { format: "qcow2".into(), size: Bytes::gib(20) }));
+    small.images.insert(copy.clone(), Some(Image { format: DiskFormat::Qcow2, size: Bytes::gib(20) }));
     small.copy_lengths.insert(copy.name.clone(), Bytes::gib(1));
     world.host("small", json!({}), small.clone());
     assert_eq!(world.set("m", wants(json!({}))).binding("m").host, "roomy");

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use super::ledger::{Holding, Peer, Tally};
 use crate::api::{BoundDevice, BoundDisk, DeviceUnit, HostDevice, LibvirtHostSpec, Resolved, Tenant};
 use crate::model::{Bytes, Domain, Inventory, Key};
+use crate::safeguard::Safeguard;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
@@ -79,7 +80,7 @@ impl Usage {
         }
         let domains = inventory.into_iter().flat_map(|inventory| &inventory.domains);
         for (_, domain) in domains.filter(|(uuid, _)| !counted.contains(uuid)) {
-            if domain.takes_room() {
+            if domain.takes_room() && Safeguard::ForeignDomainsTakeRoom.is_on() {
                 usage.add_domain(domain, None);
                 usage.add_what_is_unknown_of(domain, host);
             }

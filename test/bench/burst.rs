@@ -7,11 +7,11 @@ use kube::ResourceExt;
 use kube::runtime::watcher::Event;
 use parking_lot::Mutex;
 
-use crate::floor::{Floor, Parts, Vm};
+use super::floor::{Floor, Parts, Vm};
+use super::process::{new_lab, start_manager_without_lease, timed, wait_for_quiet};
+use super::report::{Report, Row};
+use super::watch::Watch;
 use crate::harness::*;
-use crate::process::{new_lab, start_manager_without_lease, timed, wait_for_quiet};
-use crate::report::{Report, Row};
-use crate::watch::Watch;
 
 const PER_HOST: usize = 10;
 const MACHINES: usize = 4 * PER_HOST;

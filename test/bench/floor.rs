@@ -1,8 +1,8 @@
 //! The floor: a machine's clone, seed, definition and start, made directly on an open connection.
 
-use capi_libvirt::guest::{self, BootstrapData, BootstrapFormat, GuestInterface, MetaData};
-use capi_libvirt::hypervisor::{VolumeSpec, xml};
 use capi_libvirt::model::*;
+use capi_libvirt::testing::guest::{self, BootstrapData, BootstrapFormat, GuestInterface, MetaData};
+use capi_libvirt::testing::hypervisor::{VolumeSpec, xml};
 use virt::connect::Connect;
 use virt::storage_pool::StoragePool;
 use virt::storage_vol::StorageVol;
@@ -25,7 +25,7 @@ impl Parts {
     pub fn fresh() -> Self {
         let id = VmId { uuid: uuid::Uuid::new_v4(), machine: Key::new("floor", "m") };
         let path = |role| format!("{POOL_FOLDER}/{}", id.volume_name(role));
-        let qcow2 = |path| DiskFile { path, format: "qcow2".into() };
+        let qcow2 = |path| DiskFile { path, format: DiskFormat::Qcow2 };
         let golden = qcow2(format!("{POOL_FOLDER}/empty.qcow2"));
         let nic = Nic { mac: id.mac("eth0"), attachment: Attachment::Bridge("br0".into()), vlan: None };
         let (zone, host, instance_type, control_plane_endpoint_host, kubernetes_version) = Default::default();

@@ -4,15 +4,15 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use capi_libvirt::api::{Conditioned, LibvirtMachine};
-use capi_libvirt::hypervisor::{Connector, DomainCommand, Endpoint, HostEvent, Libvirt};
+use capi_libvirt::testing::hypervisor::{Connector, DomainCommand, Endpoint, HostEvent, Libvirt};
 use k8s_openapi::jiff::Timestamp;
 
-use crate::floor::{Floor, Parts};
+use super::floor::{Floor, Parts};
+use super::process::{new_lab, timed, wait_for_quiet};
+use super::report::{REAL, Report, Row, median, ms};
+use super::tools;
+use super::watch::Watch;
 use crate::harness::*;
-use crate::process::{new_lab, timed, wait_for_quiet};
-use crate::report::{REAL, Report, Row, median, ms};
-use crate::tools;
-use crate::watch::Watch;
 
 const TOOL_RUNS: usize = 7;
 

@@ -5,13 +5,13 @@ use std::time::Instant;
 
 use capi_libvirt::api::capi::{DEPLOYMENT_NAME_LABEL, Machine};
 use capi_libvirt::api::*;
-use capi_libvirt::hypervisor::Hypervisor;
 use capi_libvirt::model::*;
-use capi_libvirt::placement::{Catalog, Demand, MachineFacts, Request, Scheduler};
+use capi_libvirt::testing::hypervisor::Hypervisor;
+use capi_libvirt::testing::placement::{Catalog, Demand, MachineFacts, Request, Scheduler};
 use serde_json::{from_value, json};
 
-use crate::model_host::{ModelHost, POOL};
-use crate::report::{Report, Row, median, ms};
+use super::report::{Report, Row, median, ms};
+use capi_libvirt::testing::hypervisor::fake::{FakeHost, POOL};
 
 const HOSTS: usize = 1000;
 
@@ -19,7 +19,7 @@ pub fn measure(report: &mut Report) {
     let size = LibvirtInstanceType::new("small", from_value(json!({"cpu": 1, "memory": "1Gi"})).unwrap());
     let source = json!({"http": {"url": "https://example.com/os", "checksum": "0".repeat(64)}});
     let image = LibvirtImage::new("os", from_value(json!({"source": source})).unwrap());
-    let (mut scheduler, model) = (Scheduler::default(), ModelHost::with_golden_image());
+    let (mut scheduler, model) = (Scheduler::default(), FakeHost::with_golden_image());
     for index in 0..HOSTS {
         let host = LibvirtHost::new(&format!("h{index}"), LibvirtHostSpec::default());
         let facts = HostFacts { uuid: uuid::Uuid::new_v4(), memory: Bytes::gib(64), ..model.facts().unwrap() };
@@ -28,7 +28,7 @@ pub fn measure(report: &mut Report) {
             pools: [(POOL.into(), model.pool(POOL).unwrap())].into(),
             images: [(
                 image.spec.volume_on(&host.spec, "").unwrap(),
-                Some(Image { format: "qcow2".into(), size: Bytes::gib(1) }),
+                Some(Image { format: DiskFormat::Qcow2, size: Bytes::gib(1) }),
             )]
             .into(),
             sharing: [(POOL.into(), Sharing::Alone)].into(),

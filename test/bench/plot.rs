@@ -1,6 +1,6 @@
 //! Time and memory against the fleet's size.
 
-use crate::scale::Point;
+use super::scale::Point;
 
 const WIDTH: f64 = 220.0;
 const HEIGHT: f64 = 150.0;

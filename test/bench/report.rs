@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::scale::Point;
 use crate::harness::*;
-use crate::scale::Point;
 
 pub const REAL: &str = "real libvirtd";
 pub const MODEL: &str = "model hosts";
@@ -87,7 +87,7 @@ impl Report {
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
         fs::write(folder.join("bench.json"), format!("{json:#}\n")).unwrap();
         if !self.scale.is_empty() {
-            fs::write(folder.join("scale.svg"), crate::plot::svg(&self.scale)).unwrap();
+            fs::write(folder.join("scale.svg"), super::plot::svg(&self.scale)).unwrap();
         }
     }
 }

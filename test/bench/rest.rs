@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use super::process::{cpu_time, new_lab, start_manager, start_manager_without_lease};
+use super::report::{REAL, Report, Row, mib};
 use crate::harness::*;
-use crate::process::{cpu_time, new_lab, start_manager, start_manager_without_lease};
-use crate::report::{REAL, Report, Row, mib};
 
 pub fn measure(report: &mut Report) {
     let period = Duration::from_secs(std::env::var("REST_SECONDS").map_or(300, |seconds| seconds.parse().unwrap()));

@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
+use super::fake_manager::STATE;
+use super::process::{cpu_time, start_manager};
+use super::report::{MODEL, Report, Row, median, mib};
 use crate::harness::*;
-use crate::model_host::GOLDEN;
-use crate::model_manager::STATE;
-use crate::process::{cpu_time, start_manager};
-use crate::report::{MODEL, Report, Row, median, mib};
+use capi_libvirt::testing::hypervisor::fake::GOLDEN;
 
 /// On each host, and in each cluster.
 const MACHINES_EACH: usize = 50;

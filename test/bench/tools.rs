@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use capi_libvirt::model::VolumeRole;
 
-use crate::floor::{POOL_FOLDER, Parts};
+use super::floor::{POOL_FOLDER, Parts};
+use super::process::timed;
 use crate::harness::*;
-use crate::process::timed;
 
 fn remove_all(host: &Host) {
     host.domains().iter().for_each(|uuid| drop(host.virsh(&format!("destroy {uuid}; undefine {uuid}"))));

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use super::process::{cpu_time, new_lab, timed};
+use super::report::{REAL, Report, Row, mib};
 use crate::harness::web::WebServer;
 use crate::harness::*;
-use crate::process::{cpu_time, new_lab, timed};
-use crate::report::{REAL, Report, Row, mib};
 
 const RUNS: u32 = 5;
 

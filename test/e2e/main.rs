@@ -2,8 +2,6 @@
 
 #![cfg(test)]
 
-#[path = "../../tests/model/conformance.rs"]
-mod conformance;
 mod harness;
 
 mod scenarios {

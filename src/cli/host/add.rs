@@ -48,7 +48,7 @@ pub async fn run(options: &Options, target: &Target) -> Result<Report> {
     } else {
         address.split('.').next().unwrap_or_default()
     };
-    let name = options.name.clone().unwrap_or_else(|| discovery::tamed(from_uri));
+    let name = options.name.clone().unwrap_or_else(|| discovery::sanitize_name(from_uri));
     ensure!(!name.is_empty(), "the URI has no host to take a name from: give --name");
     let credentials = credentials::gather(&uri, &options.credentials)?;
     let host = open(&options.uri, credentials.as_ref()).await?;

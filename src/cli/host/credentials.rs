@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result, bail, ensure};
 use url::Url;
 
-use crate::cli::output::{aside, confirm};
+use crate::cli::output::{confirm, print_stderr};
 use crate::hypervisor::Credentials;
 use crate::model::Sensitive;
 
@@ -88,9 +88,11 @@ fn scan(host: &str, port: u16, options: &Options) -> Result<String> {
         ensure!(found.is_some(), "{host} has no key with the fingerprint of --host-key; it offers {fingerprint}");
         return Ok(found.map(|(line, _)| format!("{line}\n")).unwrap_or_default());
     }
-    aside(format!("{host} offers the {} host key {fingerprint}", line.split(' ').nth(1).unwrap_or_default()));
+    print_stderr(format!("{host} offers the {} host key {fingerprint}", line.split(' ').nth(1).unwrap_or_default()));
     if !options.yes {
-        aside("Compare it with what the host itself prints: for key in /etc/ssh/*.pub; do ssh-keygen -lf $key; done");
+        print_stderr(
+            "Compare it with what the host itself prints: for key in /etc/ssh/*.pub; do ssh-keygen -lf $key; done",
+        );
         confirm("Trust it?", "give --host-key, --known-hosts or --yes")?;
     }
     Ok(format!("{line}\n"))

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::{offers, reserve};
 use crate::api::{DEFAULT, HostNetwork, HostPool, HostReserve, LibvirtHostSpec};
-use crate::cli::output::aside;
+use crate::cli::output::print_stderr;
 use crate::hypervisor::{HostError, Hypervisor};
 use crate::model::{Bytes, HostFacts, Virtualization, shorten};
 
@@ -28,7 +28,7 @@ pub struct Options {
 }
 
 /// A name that Kubernetes and our schema take.
-pub fn tamed(name: &str) -> String {
+pub fn sanitize_name(name: &str) -> String {
     let plain: String = name.to_lowercase().chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
     shorten(plain.trim_matches('-'), 63)
 }
@@ -37,7 +37,7 @@ pub fn tamed(name: &str) -> String {
 fn aliases<'a>(names: impl Iterator<Item = &'a String>) -> Vec<String> {
     let mut uses: BTreeMap<String, usize> = BTreeMap::new();
     let alias = |(index, name): (usize, &String)| {
-        let plain = Some(tamed(name)).filter(|plain| index > 0 && !plain.is_empty()).unwrap_or(DEFAULT.into());
+        let plain = Some(sanitize_name(name)).filter(|plain| index > 0 && !plain.is_empty()).unwrap_or(DEFAULT.into());
         match uses.entry(plain.clone()).and_modify(|count| *count += 1).or_insert(1) {
             1 => plain,
             count => format!("{}-{count}", shorten(&plain, 59)),
@@ -54,7 +54,7 @@ pub fn discover(host: &dyn Hypervisor, options: &Options, is_known: bool) -> Res
         has_kvm || options.emulated || is_known,
         "libvirt offers no KVM on this host: enable it, or give --emulated"
     );
-    aside(format!("found libvirt {}, {} CPUs and {}", facts.version_text(), facts.cpu, facts.memory.rounded()));
+    print_stderr(format!("found libvirt {}, {} CPUs and {}", facts.version_text(), facts.cpu, facts.memory.rounded()));
     let names_network = !options.bridge.is_empty() || !options.network.is_empty();
     let pools = if is_known && options.pool.is_empty() { Ok(Vec::new()) } else { pools(host, options) };
     let networks = if is_known && !names_network { Ok(Vec::new()) } else { networks(host, options) };
@@ -77,7 +77,7 @@ fn reserved(facts: &HostFacts) -> HostReserve {
     if facts.huge_pages > Bytes(0) {
         purpose = format!("{} of huge pages, {purpose}", facts.huge_pages.rounded());
     }
-    aside(format!("reserved: {}, for {purpose}", memory.rounded()));
+    print_stderr(format!("reserved: {}, for {purpose}", memory.rounded()));
     HostReserve { memory: Some(memory), ..HostReserve::default() }
 }
 
@@ -89,12 +89,12 @@ fn pools(host: &dyn Hypervisor, options: &Options) -> Result<Vec<HostPool>> {
                 found.insert(name, pool);
             }
             Ok(None) => {}
-            Err(HostError::Refused(cause)) => aside(format!("pool {name} cannot be read: {cause}")),
+            Err(HostError::Refused(cause)) => print_stderr(format!("pool {name} cannot be read: {cause}")),
             Err(error) => return Err(error.into()),
         }
     }
     let pools = offers::pools(&options.pool, &found)?;
-    aside(format!("pools: {}", pools.join(", ")));
+    print_stderr(format!("pools: {}", pools.join(", ")));
     Ok(aliases(pools.iter())
         .into_iter()
         .zip(pools)
@@ -108,7 +108,7 @@ fn networks(host: &dyn Hypervisor, options: &Options) -> Result<Vec<HostNetwork>
         let found = host.networks().context("listing libvirt's networks (for a host without them, give --bridge)")?;
         names.extend(offers::networks(&options.network, &found)?);
     }
-    aside(format!("networks: {}", names.join(", ")));
+    print_stderr(format!("networks: {}", names.join(", ")));
     let network = |(index, (name, own)): (usize, (String, String))| {
         let (bridge, network) = if index < options.bridge.len() { (Some(own), None) } else { (None, Some(own)) };
         HostNetwork { name, bridge, network, ..HostNetwork::default() }

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Result, bail};
 
 use crate::api::DEFAULT;
-use crate::model::{LOG_POOL, Network, Pool};
+use crate::model::{LOG_POOL, Network, Pool, PoolKind};
 
 const VIRSH: &str = "sudo virsh -c qemu:///system";
 const USUAL_FOLDER: &str = "/var/lib/libvirt/images";
@@ -15,7 +15,7 @@ pub fn pools(wanted: &[String], found: &BTreeMap<String, Pool>) -> Result<Vec<St
     if wanted.iter().any(|name| name == LOG_POOL) {
         bail!("--pool {LOG_POOL}: that pool holds the provider's console logs, and takes no disks");
     }
-    let is_usable = |name: &str, pool: &Pool| pool.active && pool.kind == "dir" && name != LOG_POOL;
+    let is_usable = |name: &str, pool: &Pool| pool.active && pool.kind == PoolKind::Dir && name != LOG_POOL;
     let usable: Vec<_> = found.iter().filter(|(name, pool)| is_usable(name, pool)).map(|(name, _)| name).collect();
     if !wanted.is_empty() {
         return all_usable("pool", wanted, &usable);
@@ -43,7 +43,7 @@ pub fn pools(wanted: &[String], found: &BTreeMap<String, Pool>) -> Result<Vec<St
 fn usual_pools(found: &BTreeMap<String, Pool>) -> Vec<&String> {
     // A session's usual folder ends as the system's does.
     let is_usual = |name: &str, pool: &Pool| name == DEFAULT || Path::new(&pool.path).ends_with("libvirt/images");
-    let folders = found.iter().filter(|(_, pool)| pool.kind == "dir");
+    let folders = found.iter().filter(|(_, pool)| pool.kind == PoolKind::Dir);
     let mut names: Vec<_> = folders.filter(|(name, pool)| is_usual(name, pool)).map(|(name, _)| name).collect();
     names.sort_by_key(|name| *name != DEFAULT);
     names
@@ -101,7 +101,7 @@ mod tests {
     fn offered(wanted: &[&str], found: &[(&str, &str, bool)]) -> String {
         let mut by_name = BTreeMap::new();
         for &(name, path, active) in found {
-            by_name.insert(name.to_owned(), Pool { kind: "dir".into(), path: path.into(), active, ..Pool::default() });
+            by_name.insert(name.to_owned(), Pool { kind: PoolKind::Dir, path: path.into(), active, ..Pool::default() });
         }
         let wanted: Vec<_> = wanted.iter().map(ToString::to_string).collect();
         told(pools(&wanted, &by_name))

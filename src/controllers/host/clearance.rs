@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::api::{CLEARED, Conditioned, Finding, HostMode, LibvirtHost, LibvirtMachine, Object, Reason, counted};
-use crate::cache::Term;
+use crate::cache::IndexKey;
 use crate::controllers::Context;
 use crate::controllers::machine::family;
 use crate::model::{Domain, Inventory, Key, Power};
@@ -90,7 +90,7 @@ fn unbound_blockers(
         if is_of_another_namespace(context, domain) && (is_draining || domain.takes_room()) {
             blockers.push((owner.machine.clone(), "another manager reconciles it".to_owned()));
         } else if domain.takes_room()
-            && context.cache.machines.find(&Term::Domain(*uuid)).iter().any(is_placed_elsewhere)
+            && context.cache.machines.find(&IndexKey::Domain(*uuid)).iter().any(is_placed_elsewhere)
         {
             blockers.push((
                 owner.machine.clone(),

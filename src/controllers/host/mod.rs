@@ -13,7 +13,7 @@ use k8s_openapi::jiff::Timestamp;
 use super::events::Note;
 use super::{Context, Reconciled};
 use crate::api::{CLEARED, HostMode, LibvirtHost, Object};
-use crate::cache::Term;
+use crate::cache::IndexKey;
 use crate::model::{Key, Link};
 
 /// What this process remembers of a host.
@@ -32,7 +32,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
         context.hosts.lock().remove(&key.name);
         return Ok(None);
     };
-    let mut machines = cache.machines.find(&Term::Host(key.name.clone()));
+    let mut machines = cache.machines.find(&IndexKey::Host(key.name.clone()));
     context.fleet.configure(&key.name, config::derive(&context, &host, &machines));
     // A binding that was never resolved is only a wish, and holds nothing.
     machines.retain(|machine| machine.resolved().is_some());
@@ -47,7 +47,7 @@ pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
 
     // A tombstone needs the connection too, but must not hold a host that will never answer.
     let can_bury =
-        !matches!(link, Link::Down { .. }) && !cache.tombstones.find(&Term::Host(key.name.clone())).is_empty();
+        !matches!(link, Link::Down { .. }) && !cache.tombstones.find(&IndexKey::Host(key.name.clone())).is_empty();
     let is_needed = !machines.is_empty() || can_bury || may_serve_other_namespaces(&context, &host, &link, is_lost);
     match (host.is_deleting(), host.has_finalizer()) {
         (false, false) => context.set_finalizer(&*host, true).await?,
@@ -123,7 +123,7 @@ fn time_silence(context: &Context, host: &LibvirtHost, link: &Link, now: Instant
         context
             .cache
             .machines
-            .find(&Term::Host(name))
+            .find(&IndexKey::Host(name))
             .iter()
             .for_each(|machine| context.queues.machines.wake(machine.key()));
     }

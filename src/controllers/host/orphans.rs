@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use crate::api::capi::DELETE_FOR_MOVE_ANNOTATION;
 use crate::api::{LibvirtHostStatus, MOST_ORPHANS, Object, Orphan};
-use crate::cache::Term;
+use crate::cache::IndexKey;
 use crate::controllers::Context;
 use crate::model::{Inventory, Power, file_name, volume_owner};
 
@@ -41,9 +41,9 @@ impl Watch {
         let is_anothers =
             |uuid: &Uuid| owner_of(uuid).is_some_and(|owner| owner.management_cluster != settings.management_cluster);
         let is_claimed = |uuid: &Uuid| {
-            let machines = cache.machines.find(&Term::Domain(*uuid));
+            let machines = cache.machines.find(&IndexKey::Domain(*uuid));
             machines.iter().any(|machine| !machine.is_annotated(DELETE_FOR_MOVE_ANNOTATION))
-                || !cache.tombstones.find(&Term::Domain(*uuid)).is_empty()
+                || !cache.tombstones.find(&IndexKey::Domain(*uuid)).is_empty()
         };
         let present = inventory.domains.keys().filter(|uuid| owner_of(uuid).is_some()).chain(&inventory.volume_owners);
         // A clone's disks are named for its original, and a disk that was lent outlives its machine.

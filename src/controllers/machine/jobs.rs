@@ -11,7 +11,7 @@ use super::{blueprint, family, tombstone_of};
 use crate::api::{LibvirtMachine, Object};
 use crate::controllers::Context;
 use crate::controllers::events::Note;
-use crate::fleet::job::{JobError, Operator};
+use crate::fleet::job::{JobError, VmOps};
 use crate::hypervisor::Hypervisor;
 use crate::lifecycle::{Job, Observed, Outcome, Progress, Task};
 use crate::model::Key;
@@ -41,7 +41,7 @@ pub fn submit(context: &Arc<Context>, seen: &Observed<'_>, task: Task) -> Result
                 };
                 // Boxed, or every job in the queue would be as large as this one.
                 match Box::pin(blueprint::gather(&ticket.context, &ticket.job, &machine, &family)).await {
-                    Ok(blueprint) => (done(move |operator| operator.create(&blueprint)), place),
+                    Ok(blueprint) => (done(move |ops| ops.create(&blueprint)), place),
                     Err(finding) => return ticket.finish(Outcome::Blocked(finding)),
                 }
             }
@@ -49,7 +49,7 @@ pub fn submit(context: &Arc<Context>, seen: &Observed<'_>, task: Task) -> Result
         let holder = ticket.clone();
         let job = move |host: &dyn Hypervisor| {
             holder.begin()?;
-            work(&Operator { host, claim: &claim, permit: &|| holder.is_valid() })
+            work(&VmOps { host, claimant: &claim, permit: &|| holder.is_valid() })
         };
         let result = session.run(host_uuid, lane_for(task), subject, job).await;
         let result = result.unwrap_or_else(|error| Err(JobError::Failed { step: "reaching the host", error }));
@@ -97,7 +97,7 @@ fn step_note(task: Task) -> Option<Note> {
         Task::Create => Note::normal("Created", "made the volumes and the domain"),
         Task::Start => Note::normal("Started", "started the domain"),
         Task::Adopt | Task::AdoptMoved => Note::normal("Adopted", "took the domain over for this management cluster"),
-        Task::Mend => Note::normal("Repaired", "restored the domain's definition"),
+        Task::Repair => Note::normal("Repaired", "restored the domain's definition"),
         Task::DisableAutostart => {
             Note::normal("AutostartDisabled", "turned autostart off for the domain that a migration left behind")
         }

@@ -26,7 +26,7 @@ use crate::api::{
 };
 use crate::cache::Cache;
 use crate::lifecycle::{self, Elsewhere, Family, Mode, Observed, Progress, Step};
-use crate::model::{Claim, Key, Link, Transfer, VolumeRef};
+use crate::model::{Claimant, Key, Link, Transfer, VolumeRef};
 
 const MOST_STRAYS: usize = 100;
 
@@ -127,7 +127,7 @@ fn look_elsewhere(context: &Context, machine: &LibvirtMachine, link: Option<&Lin
         return Elsewhere::default();
     };
     let management_cluster = context.settings.management_cluster.clone();
-    let claim = Claim { id, management_cluster, may_adopt: !machine.has_adopted() };
+    let claim = Claimant { id, management_cluster, may_adopt: !machine.has_adopted() };
     let placed_on = machine.resolved().map(|resolved| resolved.host_uuid);
     let reached = link.and_then(Link::inventory).map(|inventory| inventory.facts.uuid);
     let own_uuids: Vec<_> = placed_on.into_iter().chain(reached).collect();
@@ -159,7 +159,7 @@ async fn take(context: &Arc<Context>, seen: &Observed<'_>, step: &Step) -> Resul
         Step::ClaimAddresses => addresses::claim(context, seen).await.context("claiming addresses"),
         Step::OwnClaims => addresses::own(context, machine).await.context("repairing the address claims' owner"),
         Step::Run(task) => jobs::submit(context, seen, *task),
-        Step::Shun => {
+        Step::AvoidHost => {
             if let Some((progress, binding)) =
                 context.progress.lock().get_mut(&machine.key()).zip(machine.spec.binding.as_ref())
             {
@@ -169,7 +169,7 @@ async fn take(context: &Arc<Context>, seen: &Observed<'_>, step: &Step) -> Resul
             context.queues.machines.wake(machine.key());
             Ok(())
         }
-        Step::Commit => {
+        Step::SetProviderId => {
             let patch = json!({"spec": {"providerID": machine.vm().map(|vm| vm.provider_id())}});
             context.patch(machine, patch).await.context("writing spec.providerID")
         }
@@ -191,7 +191,7 @@ async fn take(context: &Arc<Context>, seen: &Observed<'_>, step: &Step) -> Resul
                 .await
                 .context("annotating the Machine")
         }
-        Step::Bury => bury(context, machine).await.context("writing a tombstone"),
+        Step::WriteTombstone => bury(context, machine).await.context("writing a tombstone"),
         Step::Unbind => {
             let_go_of_claims(context, machine).await?;
             context.patch(machine, json!({"spec": {"binding": null}})).await.context("removing spec.binding")

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use crate::api::{Binding, Migrated};
 use crate::fleet::Lane;
-use crate::fleet::job::{Belongings, Eraser, IfMigrated, JobError, JobResult, Operator};
+use crate::fleet::job::{Belongings, Eraser, IfMigrated, JobError, JobResult, VmOps};
 use crate::guest;
-use crate::lifecycle::{Glimpse, Observed, Outcome, Task};
+use crate::lifecycle::{ConsoleSample, Observed, Outcome, Task};
 use crate::model::{Inventory, VmId, VolumeRole};
 
-pub type Work = Box<dyn FnOnce(&Operator<'_>) -> JobResult<Outcome> + Send>;
+pub type Work = Box<dyn FnOnce(&VmOps<'_>) -> JobResult<Outcome> + Send>;
 
 const ERASERS: [(VolumeRole<'static>, Eraser); 2] = [
     (VolumeRole::Seed, guest::scrub_seed),
@@ -18,12 +18,12 @@ const ERASERS: [(VolumeRole<'static>, Eraser); 2] = [
 
 const CONSOLE_PIECE: u64 = 256 << 10;
 
-pub fn done(job: impl FnOnce(&Operator<'_>) -> JobResult + Send + 'static) -> Work {
-    Box::new(|operator| job(operator).map(|()| Outcome::Done))
+pub fn done(job: impl FnOnce(&VmOps<'_>) -> JobResult + Send + 'static) -> Work {
+    Box::new(|ops| job(ops).map(|()| Outcome::Done))
 }
 
-fn removal(job: impl FnOnce(&Operator<'_>) -> JobResult<BTreeMap<String, String>> + Send + 'static) -> Work {
-    Box::new(|operator| job(operator).map(|kept| Outcome::Removed { kept }))
+fn removal(job: impl FnOnce(&VmOps<'_>) -> JobResult<BTreeMap<String, String>> + Send + 'static) -> Work {
+    Box::new(|ops| job(ops).map(|kept| Outcome::Removed { kept }))
 }
 
 pub fn outcome_of(result: JobResult<Outcome>) -> Outcome {
@@ -69,41 +69,41 @@ pub fn work_for(task: Task, seen: &Observed<'_>, vm: &VmId, binding: &Binding, i
         belongings.bound_pools.clear();
     }
     let macs: Vec<_> = spec.interfaces().iter().map(|interface| vm.mac(&interface.name)).collect();
-    let size = binding.resolved.as_ref().map(|resolved| (resolved.cpu, resolved.memory));
+    let size = binding.resolved.as_ref().map(|resolved| resolved.shape());
     let is_gone = seen.machine.migrated() == Some(Migrated::Gone);
     let if_migrated = if is_gone { IfMigrated::Remove } else { IfMigrated::Refuse };
     Some(match task {
         Task::Create => return None,
-        Task::Start => done(move |operator| operator.start(size)),
-        Task::Mend => done(move |operator| operator.mend(size)),
-        Task::DisableAutostart => done(|operator| operator.disable_autostart()),
-        Task::ShutDown => done(|operator| operator.shut_down()),
-        Task::PowerOff => done(|operator| operator.power_off()),
-        Task::ForceStop => done(|operator| operator.force_stop().map(drop)),
-        Task::Adopt | Task::AdoptMoved => done(|operator| operator.adopt()),
-        Task::Scrub => done(move |operator| operator.scrub(&belongings, ERASERS)),
-        Task::TearDown => removal(move |operator| operator.tear_down(&belongings, if_migrated)),
-        Task::RemoveMoved => removal(move |operator| operator.tear_down_moved(&belongings, IfMigrated::Refuse)),
-        Task::RemoveStale => removal(move |operator| operator.tear_down_moved(&belongings, IfMigrated::Remove)),
+        Task::Start => done(move |ops| ops.start(size)),
+        Task::Repair => done(move |ops| ops.repair(size)),
+        Task::DisableAutostart => done(|ops| ops.disable_autostart()),
+        Task::ShutDown => done(|ops| ops.shut_down()),
+        Task::PowerOff => done(|ops| ops.power_off()),
+        Task::ForceStop => done(|ops| ops.force_stop().map(drop)),
+        Task::Adopt | Task::AdoptMoved => done(|ops| ops.adopt()),
+        Task::Scrub => done(move |ops| ops.scrub(&belongings, ERASERS)),
+        Task::TearDown => removal(move |ops| ops.tear_down(&belongings, if_migrated)),
+        Task::RemoveMoved => removal(move |ops| ops.tear_down_moved(&belongings, IfMigrated::Refuse)),
+        Task::RemoveStale => removal(move |ops| ops.tear_down_moved(&belongings, IfMigrated::Remove)),
         Task::WatchBoot => {
             let log = inventory.domains.get(&vm.uuid).and_then(|domain| domain.console_log.clone()).unwrap_or_default();
             let mut reader = seen.progress.boot.reader.clone();
             let position = seen.progress.boot.position.clone();
-            Box::new(move |operator| {
-                let piece = operator.read_console(&log, &position, CONSOLE_PIECE)?;
+            Box::new(move |ops| {
+                let piece = ops.read_console(&log, &position, CONSOLE_PIECE)?;
                 reader.read(&piece.bytes);
-                Ok(Outcome::Glimpsed(Box::new(Glimpse {
+                Ok(Outcome::Sampled(Box::new(ConsoleSample {
                     reader,
                     position: piece.end,
                     length: piece.bytes.len() as u64,
                     has_more: piece.has_more,
-                    agent_has_address: operator.agent_has_address(&macs),
+                    agent_has_address: ops.agent_has_address(&macs),
                 })))
             })
         }
         Task::FindAddresses => {
             let endpoint = seen.family.endpoint_host().and_then(|host| host.parse().ok());
-            Box::new(move |operator| operator.find_addresses(&macs, endpoint).map(Outcome::Found))
+            Box::new(move |ops| ops.find_addresses(&macs, endpoint).map(Outcome::Found))
         }
     })
 }

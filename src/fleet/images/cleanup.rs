@@ -51,23 +51,24 @@ pub fn remove_unused(
 mod tests {
     use super::*;
     use crate::hypervisor::VolumeSpec;
-    use crate::hypervisor::model_host::{GOLDEN, ModelHost, POOL};
+    use crate::hypervisor::fake::{FakeHost, GOLDEN, POOL};
+    use crate::model::DiskFormat;
     use crate::model::{Bytes, Domain, Image, copy_name};
 
     fn copy() -> VolumeRef {
         VolumeRef { pool: POOL.into(), name: copy_name("here", "content") }
     }
 
-    fn host_with_copy() -> ModelHost {
-        let host = ModelHost::with_golden_image();
-        let marker = Image { format: "raw".into(), size: Bytes(1) }.marker_for(&copy().name);
+    fn host_with_copy() -> FakeHost {
+        let host = FakeHost::with_golden_image();
+        let marker = Image { format: DiskFormat::Raw, size: Bytes(1) }.marker_for(&copy().name);
         for volume in [copy(), VolumeRef { name: marker, ..copy() }] {
             host.create_volume(&volume, &VolumeSpec::File).unwrap();
         }
         host
     }
 
-    fn clean_up(host: &ModelHost) -> Result<()> {
+    fn clean_up(host: &FakeHost) -> Result<()> {
         remove_unused(host, &[copy()].into(), &[POOL.into()].into(), &|| true, &|_| true)
     }
 

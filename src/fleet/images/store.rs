@@ -10,7 +10,7 @@ use super::claim::{Claim, Glance, REPLACED};
 use super::{copy_of, limits, unpack};
 use crate::fleet::in_use::FilesInUse;
 use crate::hypervisor::{HostError, HostResult, Hypervisor, VolumeSpec};
-use crate::model::{Bytes, DOWNLOAD_HEADROOM, Image, VolumeRef};
+use crate::model::{Bytes, DOWNLOAD_HEADROOM, DiskFormat, Image, VolumeRef};
 
 /// Others write to the pool too, so it is measured again after this much, and at every tick.
 const MEASURE_AFTER: Bytes = Bytes::mib(32);
@@ -64,8 +64,8 @@ struct Content {
 impl Content {
     fn new(head: Vec<u8>, length: u64) -> Result<Self> {
         let image = match unpack::qcow2_size(&head)? {
-            Some(size) => Image { format: "qcow2".into(), size },
-            None => Image { format: "raw".into(), size: Bytes(length) },
+            Some(size) => Image { format: DiskFormat::Qcow2, size },
+            None => Image { format: DiskFormat::Raw, size: Bytes(length) },
         };
         Ok(Self { image, glance: Glance { head, length } })
     }

@@ -1,15 +1,15 @@
 //! A VM's console log. No job fails for want of one, and the host's session removes any that is left behind.
 
-use super::{JobError, JobResult, Operator, refused, unless_refused};
+use super::{JobError, JobResult, VmOps, refused, unless_refused};
 use crate::fleet::logs::{LogPiece, LogReader};
 use crate::hypervisor::VolumeSpec;
 use crate::model::{LOG_POOL, LogPosition, VolumeRef, VolumeRole};
 
 const STEP: &str = "creating the console log";
 
-impl Operator<'_> {
+impl VmOps<'_> {
     fn log_parts(&self) -> impl Iterator<Item = VolumeRef> {
-        self.claim.id.console_log_names().into_iter().map(|name| VolumeRef { pool: LOG_POOL.to_owned(), name })
+        self.claimant.id.console_log_names().into_iter().map(|name| VolumeRef { pool: LOG_POOL.to_owned(), name })
     }
 
     /// The log's path, if it can be had.

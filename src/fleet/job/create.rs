@@ -1,10 +1,13 @@
 //! Making a VM, up to a paused domain whose guest has not run.
 
 use super::console::is_about_log;
-use super::{JobResult, Operator, refused};
+use super::{JobResult, VmOps, refused};
 use crate::fleet::survey;
 use crate::hypervisor::{DomainCommand, Volume, VolumeSpec};
-use crate::model::{Bytes, Disk, DiskFile, DomainSpec, Hardware, Payload, Power, VolumeRef, VolumeRole, is_copy};
+use crate::model::{
+    Bytes, Disk, DiskFile, DiskFormat, DomainSpec, Hardware, Payload, Power, VolumeRef, VolumeRole, is_copy,
+};
+use crate::safeguard::Safeguard;
 
 #[derive(Clone, Debug)]
 pub struct DiskPlan {
@@ -23,7 +26,7 @@ pub struct Blueprint {
     pub payload: Payload,
 }
 
-impl Operator<'_> {
+impl VmOps<'_> {
     pub fn create(&self, blueprint: &Blueprint) -> JobResult {
         let existing = self.own_domain()?;
         if existing.as_ref().is_some_and(|domain| domain.state.power != Power::Off) {
@@ -38,7 +41,7 @@ impl Operator<'_> {
             let file = self.ensure("creating a data disk", &volume, &spec, |found| is_whole(found, plan.size))?;
             disks.push(Disk {
                 serial: Some(plan.name.clone()),
-                chain: vec![DiskFile { format: "qcow2".into(), ..file }],
+                chain: vec![DiskFile { format: DiskFormat::Qcow2, ..file }],
                 is_open_ended: false,
             });
         }
@@ -47,8 +50,8 @@ impl Operator<'_> {
         };
         let ignition = blueprint.payload.ignition.as_ref();
         let mut spec = DomainSpec {
-            id: self.claim.id.clone(),
-            management_cluster: self.claim.management_cluster.clone(),
+            id: self.claimant.id.clone(),
+            management_cluster: self.claimant.management_cluster.clone(),
             hardware: blueprint.hardware.clone(),
             disks,
             ignition_path: ignition
@@ -59,7 +62,7 @@ impl Operator<'_> {
         };
         match self.define_and_start(&spec) {
             Err(error) if is_about_log(&error, spec.console_path.as_deref()) => {
-                tracing::warn!(machine = %self.claim.id.machine, "starting without a console log: {error}");
+                tracing::warn!(machine = %self.claimant.id.machine, "starting without a console log: {error}");
                 spec.console_path = None;
                 self.define_and_start(&spec)
             }
@@ -69,7 +72,11 @@ impl Operator<'_> {
 
     fn define_and_start(&self, spec: &DomainSpec) -> JobResult {
         self.change("defining the domain", |host| host.define(spec))?;
-        self.command("starting the domain", &DomainCommand::StartPaused)
+        self.command("starting the domain", &DomainCommand::StartPaused)?;
+        if Safeguard::StartPaused.is_off() {
+            self.command("resuming the domain", &DomainCommand::Resume)?;
+        }
+        Ok(())
     }
 
     fn root_disk(&self, blueprint: &Blueprint, is_defined: bool) -> JobResult<Disk> {
@@ -89,7 +96,7 @@ impl Operator<'_> {
         let mut is_open_ended = false;
         let file = if blueprint.full_clone {
             // libvirt converts from the format that it last probed, and a fresh copy was raw when it was made.
-            if is_copy(&image.name) && golden.file.format != facts.format && facts.format == "qcow2" {
+            if is_copy(&image.name) && golden.file.format != facts.format && facts.format == DiskFormat::Qcow2 {
                 self.read(STEP, |host| host.refresh_pool(&image.pool))?;
             }
             // A cut-off copy looks whole. Only the domain, defined after it, proves that it is.
@@ -97,7 +104,7 @@ impl Operator<'_> {
         } else {
             let base = DiskFile { format: facts.format, ..golden.file };
             chain.push(base.clone());
-            if base.format != "raw" {
+            if base.format != DiskFormat::Raw {
                 chain.extend(golden.backing);
                 is_open_ended = golden.is_open_ended;
             }
@@ -106,7 +113,7 @@ impl Operator<'_> {
                 is_whole(found, plan.size) && found.backing.first() == Some(&base)
             })?
         };
-        chain.insert(0, DiskFile { format: "qcow2".into(), ..file });
+        chain.insert(0, DiskFile { format: DiskFormat::Qcow2, ..file });
         Ok(Disk { serial: None, chain, is_open_ended })
     }
 
@@ -143,5 +150,5 @@ impl Operator<'_> {
 }
 
 fn is_whole(disk: &Volume, size: Bytes) -> bool {
-    disk.file.format == "qcow2" && disk.capacity == size
+    disk.file.format == DiskFormat::Qcow2 && disk.capacity == size
 }

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use super::{JobResult, Operator};
+use super::{JobResult, VmOps};
 use crate::hypervisor::{AddressSource, HostError, Hypervisor, SeenAddress};
 use crate::model::fill_in_missing_families;
 
-impl Operator<'_> {
+impl VmOps<'_> {
     /// Whether any of these interfaces has an address; `None` if no agent answers.
     pub fn agent_has_address(&self, macs: &[String]) -> Option<bool> {
-        let seen = self.host.addresses(self.claim.id.uuid, AddressSource::Agent).ok()?;
+        let seen = self.host.addresses(self.claimant.id.uuid, AddressSource::Agent).ok()?;
         Some(macs.iter().any(|mac| !node_addresses(&seen, mac, None).is_empty()))
     }
 
@@ -21,7 +21,7 @@ impl Operator<'_> {
             if found.iter().all(|addresses| addresses.iter().any(IpAddr::is_ipv4)) {
                 break;
             }
-            let ask = |host: &dyn Hypervisor| HostError::or_default(host.addresses(self.claim.id.uuid, source));
+            let ask = |host: &dyn Hypervisor| HostError::or_default(host.addresses(self.claimant.id.uuid, source));
             let seen = self.read("looking for addresses", ask)?;
             for (mac, addresses) in macs.iter().zip(&mut found) {
                 fill_in_missing_families(addresses, &node_addresses(&seen, mac, endpoint));

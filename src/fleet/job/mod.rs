@@ -5,6 +5,8 @@ mod create;
 mod guest;
 mod power;
 mod remove;
+#[cfg(test)]
+mod tests;
 mod volumes;
 
 pub use create::{Blueprint, DiskPlan};
@@ -12,7 +14,8 @@ pub use remove::{Eraser, IfMigrated};
 pub use volumes::Belongings;
 
 use crate::hypervisor::{DomainCommand, HostError, HostResult, Hypervisor};
-use crate::model::{Claim, Domain, Owner, Standing, StopCause, VolumeRef, VolumeRole};
+use crate::model::{Claimant, Domain, Owner, Ownership, StopCause, VolumeRef, VolumeRole};
+use crate::safeguard::Safeguard;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum JobError {
@@ -57,36 +60,37 @@ fn unless_refused<T>(result: JobResult<T>) -> JobResult<Option<T>> {
 }
 
 /// Acts on one VM, and asks `permit` again before each change.
-pub struct Operator<'a> {
+pub struct VmOps<'a> {
     pub host: &'a dyn Hypervisor,
-    pub claim: &'a Claim,
+    pub claimant: &'a Claimant,
     pub permit: &'a dyn Fn() -> bool,
 }
 
-impl Operator<'_> {
+impl VmOps<'_> {
     fn read<T>(&self, step: &'static str, call: impl FnOnce(&dyn Hypervisor) -> HostResult<T>) -> JobResult<T> {
         call(self.host).map_err(|error| JobError::Failed { step, error })
     }
 
     fn change(&self, step: &'static str, call: impl FnOnce(&dyn Hypervisor) -> HostResult<()>) -> JobResult {
-        if !(self.permit)() {
+        if !(self.permit)() && Safeguard::LeadershipBeforeEachChange.is_on() {
             return Err(JobError::Withdrawn);
         }
-        tracing::debug!(machine = %self.claim.id.machine, "{step}");
+        tracing::debug!(machine = %self.claimant.id.machine, "{step}");
         self.read(step, call)
     }
 
     fn command(&self, step: &'static str, command: &DomainCommand) -> JobResult {
-        self.change(step, |host| host.command(self.claim.id.uuid, command))
+        self.change(step, |host| host.command(self.claimant.id.uuid, command))
     }
 
     fn own_domain(&self) -> JobResult<Option<Domain>> {
         const STEP: &str = "reading the domain";
-        let Some(domain) = self.read(STEP, |host| host.domain(self.claim.id.uuid))? else { return Ok(None) };
+        let Some(domain) = self.read(STEP, |host| host.domain(self.claimant.id.uuid))? else { return Ok(None) };
         if let Some(unreadable) = domain.unreadable.as_ref().filter(|_| domain.owner.is_none()) {
             return refused(STEP, &unreadable.cause);
         }
-        if !matches!(self.claim.standing(&domain), Standing::Ours | Standing::Adoptable) {
+        let is_ours = matches!(self.claimant.ownership(&domain), Ownership::Ours | Ownership::Adoptable);
+        if !is_ours && Safeguard::OwnershipCheckedByJob.is_on() {
             return Err(JobError::NotOurs);
         }
         Ok(Some(domain))
@@ -97,15 +101,15 @@ impl Operator<'_> {
     }
 
     fn volume_ref(&self, pool: &str, role: VolumeRole<'_>) -> VolumeRef {
-        VolumeRef { pool: pool.to_owned(), name: self.claim.id.volume_name(role) }
+        VolumeRef { pool: pool.to_owned(), name: self.claimant.id.volume_name(role) }
     }
 
     /// Writes the metadata as this management cluster's, with `change` made to it.
     fn stamp(&self, domain: &Domain, change: impl FnOnce(&mut Owner)) -> JobResult {
         let mut owner = domain.owner.clone().ok_or(JobError::NotOurs)?;
-        owner.management_cluster.clone_from(&self.claim.management_cluster);
+        owner.management_cluster.clone_from(&self.claimant.management_cluster);
         change(&mut owner);
-        self.command("writing the domain's metadata", &DomainCommand::Stamp(owner))
+        self.command("writing the domain's metadata", &DomainCommand::WriteMetadata(owner))
     }
 
     pub fn adopt(&self) -> JobResult {

@@ -1,17 +1,23 @@
 //! Starting, stopping and mending a VM whose machine has its provider ID.
 
 use super::console::is_about_log;
-use super::{JobError, JobResult, Operator};
+use super::{JobError, JobResult, VmOps};
 use crate::hypervisor::DomainCommand;
-use crate::model::{Bytes, Domain, Power, Remedy, StopCause};
+use crate::model::{Domain, Power, Remedy, Shape, StopCause};
+use crate::safeguard::Safeguard;
 
 /// vCPUs and memory. `None` leaves them as they are.
-type Size = Option<(u64, Bytes)>;
+type Size = Option<Shape>;
 
-impl Operator<'_> {
+impl VmOps<'_> {
     pub fn start(&self, size: Size) -> JobResult {
         let domain = self.existing_domain()?;
-        let remedy = domain.cause.map(|cause| cause.remedy().ok_or(JobError::LeftAlone(cause))).transpose()?;
+        let remedy = match domain.cause {
+            None => None,
+            Some(cause) if cause.remedy().is_some() => cause.remedy(),
+            Some(cause) if Safeguard::NoStartAfterMigrationOrSave.is_on() => return Err(JobError::LeftAlone(cause)),
+            Some(_) => Some(Remedy::Start),
+        };
         self.resize(&domain, size)?;
         match remedy {
             None => {}
@@ -37,7 +43,7 @@ impl Operator<'_> {
         self.command("resuming the domain", &DomainCommand::Resume)
     }
 
-    pub fn mend(&self, size: Size) -> JobResult {
+    pub fn repair(&self, size: Size) -> JobResult {
         let domain = self.existing_domain()?;
         // With autostart, the next boot of its host would run a domain that has left since this was planned.
         if let Some(cause) = domain.cause {
@@ -99,7 +105,7 @@ impl Operator<'_> {
         // Defining a domain that was undefined while it ran would bring it back.
         let can_be_defined = domain.state.persistent && domain.unreadable.is_none();
         match size.filter(|_| can_be_defined).and_then(|bound| domain.size_to_restore(bound)) {
-            Some((cpu, memory)) => self.command("restoring the domain's size", &DomainCommand::Resize { cpu, memory }),
+            Some(shape) => self.command("restoring the domain's size", &DomainCommand::Resize(shape)),
             None => Ok(()),
         }
     }

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{Belongings, JobError, JobResult, Operator, refused, unless_refused};
+use super::{Belongings, JobError, JobResult, VmOps, refused, unless_refused};
 use crate::fleet::in_use::FilesInUse;
 use crate::hypervisor::{DomainCommand, Hypervisor};
 use crate::model::{Domain, Power, StopCause, VolumeRef, VolumeRole};
+use crate::safeguard::Safeguard;
 
 /// A seed holds one Secret of 1 MiB at most.
 const LARGEST_SEED: u64 = 4 << 20;
@@ -24,13 +25,14 @@ pub enum IfMigrated {
 /// By volume: the name of the other domain that uses it.
 pub type Kept = BTreeMap<String, String>;
 
-impl Operator<'_> {
+impl VmOps<'_> {
     /// In place, since QEMU holds the files open.
     pub fn scrub(&self, belongings: &Belongings, erasers: [(VolumeRole<'_>, Eraser); 2]) -> JobResult {
         const STEP: &str = "overwriting the bootstrap data";
         let domain = self.existing_domain()?;
         for volume in self.own_volumes(Some(&domain), belongings)? {
-            if let Some((_, eraser)) = erasers.iter().find(|(role, _)| self.claim.id.volume_name(*role) == volume.name)
+            if let Some((_, eraser)) =
+                erasers.iter().find(|(role, _)| self.claimant.id.volume_name(*role) == volume.name)
             {
                 let content = self.read(STEP, |host| host.read_volume(&volume, 0, LARGEST_SEED))?;
                 let Some((offset, filler)) = eraser(&content) else { return refused(STEP, "the seed is damaged") };
@@ -63,15 +65,17 @@ impl Operator<'_> {
         let has_anything = domain.is_some() || !volumes.is_empty();
         if has_anything {
             let read =
-                |host: &dyn Hypervisor| FilesInUse::read(host, Some(self.claim.id.uuid), &belongings.all_pools());
+                |host: &dyn Hypervisor| FilesInUse::read(host, Some(self.claimant.id.uuid), &belongings.all_pools());
             in_use = self.read("checking that no other domain uses the volumes", read)?;
         }
-        let log_name = self.claim.id.volume_name(VolumeRole::Console);
+        let log_name = self.claimant.id.volume_name(VolumeRole::Console);
         let mut delete = |volumes: &[VolumeRef]| -> JobResult {
             for volume in volumes {
                 match in_use.user_of(&volume.name) {
-                    Some(user) => drop(kept.insert(volume.name.clone(), user.to_owned())),
-                    None => self.change("deleting a volume", |host| host.delete_volume(volume))?,
+                    Some(user) if Safeguard::VolumeInUseIsKept.is_on() => {
+                        drop(kept.insert(volume.name.clone(), user.to_owned()))
+                    }
+                    _ => self.change("deleting a volume", |host| host.delete_volume(volume))?,
                 }
             }
             Ok(())
@@ -105,7 +109,9 @@ impl Operator<'_> {
     fn removable_domain(&self, if_migrated: IfMigrated) -> JobResult<Option<Domain>> {
         let domain = self.own_domain()?;
         match domain.as_ref().and_then(|domain| domain.cause) {
-            Some(cause @ (StopCause::Migrated | StopCause::Migrating)) if if_migrated == IfMigrated::Refuse => {
+            Some(cause @ (StopCause::Migrated | StopCause::Migrating))
+                if if_migrated == IfMigrated::Refuse && Safeguard::RemovalSparesMigratedDomain.is_on() =>
+            {
                 Err(JobError::LeftAlone(cause))
             }
             _ => Ok(domain),

@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{JobError, JobResult, Operator};
+use super::{JobError, JobResult, VmOps};
 use crate::model::{Domain, VolumeRef, VolumeRole, file_name, folder_of, parse_volume_name};
+use crate::safeguard::Safeguard;
 
 const STEP: &str = "listing volumes";
 
@@ -24,15 +25,15 @@ impl Belongings {
     }
 }
 
-impl Operator<'_> {
+impl VmOps<'_> {
     /// `None` for a file that is not named as one of this VM's.
     pub(super) fn role_of<'n>(&self, name: &'n str) -> Option<VolumeRole<'n>> {
-        parse_volume_name(name).map(|(_, role)| role).filter(|role| self.claim.id.volume_name(*role) == name)
+        parse_volume_name(name).map(|(_, role)| role).filter(|role| self.claimant.id.volume_name(*role) == name)
     }
 
     /// All that is the VM's, the root disk last. It fails if one of the domain's own files is out of reach.
     pub(super) fn own_volumes(&self, domain: Option<&Domain>, belongings: &Belongings) -> JobResult<Vec<VolumeRef>> {
-        let prefix = self.claim.id.volume_prefix();
+        let prefix = self.claimant.id.volume_prefix();
         let pools = self.pools_to_search(belongings)?;
         // By path.
         let mut candidates = BTreeMap::new();
@@ -54,18 +55,20 @@ impl Operator<'_> {
         let is_ours = |path: &String| match self.role_of(file_name(path)) {
             // A copy of a data disk can have a name that a data disk could have.
             Some(VolumeRole::Data(name)) if !belongings.data_disks.is_empty() => {
-                belongings.data_disks.iter().any(|listed| listed == name)
+                belongings.data_disks.iter().any(|listed| listed == name) || Safeguard::CopiedDataDiskIsSpared.is_off()
             }
             Some(VolumeRole::Data(_)) if domain.is_some() => attached.contains(path),
             Some(VolumeRole::Data(_)) => has_root,
-            role => role.is_some(),
+            role => role.is_some() || Safeguard::PrefixProvesNothing.is_off(),
         };
         let mut overlays = BTreeSet::new();
         for (path, volume) in candidates.iter().filter(|(path, _)| attached.contains(path) && !is_ours(path)) {
             // An external snapshot put this over one of our disks, and it is nothing without that disk.
             let found = self.read(STEP, |host| host.volume(volume))?;
             let below: Vec<_> = found.into_iter().flat_map(|found| found.backing).map(|file| file.path).collect();
-            if let Some(depth) = below.iter().position(is_ours) {
+            if let Some(depth) = below.iter().position(is_ours)
+                && Safeguard::OverlayGoesWithDisk.is_on()
+            {
                 overlays.insert(path.clone());
                 overlays.extend(below.into_iter().take(depth));
             }
@@ -104,12 +107,13 @@ impl Operator<'_> {
     /// libvirt does not list a pool of over 16,384 volumes, but still finds each by its name.
     fn volumes_in(&self, pool: &str, belongings: &Belongings) -> JobResult<Vec<String>> {
         match self.read(STEP, |host| host.volume_names(pool)) {
+            Err(_) if Safeguard::InactivePoolIsNotEmpty.is_off() => return Ok(Vec::new()),
             Err(error) if error.is_refusal() => {}
             other => return other,
         }
         let data_disks = belongings.data_disks.iter().map(|name| VolumeRole::Data(name));
         let roles = [VolumeRole::Root, VolumeRole::Seed, VolumeRole::Ignition].into_iter().chain(data_disks);
-        let names = roles.map(|role| self.claim.id.volume_name(role)).chain(self.claim.id.console_log_names());
+        let names = roles.map(|role| self.claimant.id.volume_name(role)).chain(self.claimant.id.console_log_names());
         let mut found = Vec::new();
         for volume in names.map(|name| VolumeRef { pool: pool.to_owned(), name }) {
             if self.read(STEP, |host| host.volume(&volume))?.is_some() {

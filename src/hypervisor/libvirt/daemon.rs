@@ -18,7 +18,9 @@ use crate::hypervisor::xml::read::{self, parse};
 use crate::hypervisor::{
     AddressSource, Detail, DomainCommand, HostError, HostResult, Hypervisor, SeenAddress, Volume, VolumeSpec, xml,
 };
-use crate::model::{Bytes, DiskFile, Domain, DomainSpec, DomainState, HostFacts, Network, Pool, Power, VolumeRef};
+use crate::model::{
+    Bytes, DiskFile, DiskFormat, Domain, DomainSpec, DomainState, HostFacts, Network, Pool, Power, Shape, VolumeRef,
+};
 
 type VirtDomain = virt::domain::Domain;
 
@@ -108,7 +110,7 @@ impl Daemon {
         while let Some(file) = next.take() {
             let path = file.path.clone();
             // A raw file has no backing file, whatever a probe makes of its bytes.
-            let is_raw = file.format == "raw";
+            let is_raw = file.format == DiskFormat::Raw;
             chain.push(file);
             if is_raw {
                 break;
@@ -185,7 +187,7 @@ impl Hypervisor for Daemon {
     fn command(&self, uuid: Uuid, command: &DomainCommand) -> HostResult<()> {
         let domain = self.call(|connect| VirtDomain::lookup_by_uuid(connect, uuid))?;
         let mut resized = String::new();
-        if let DomainCommand::Resize { cpu, memory } = command {
+        if let DomainCommand::Resize(Shape { vcpus: cpu, memory }) = command {
             let definition =
                 self.call(|_| domain.get_xml_desc(sys::VIR_DOMAIN_XML_INACTIVE | sys::VIR_DOMAIN_XML_SECURE))?;
             resized = xml::resized(&definition, *cpu, *memory)?;
@@ -196,7 +198,7 @@ impl Hypervisor for Daemon {
                 DomainCommand::Resume => domain.resume().map(drop),
                 DomainCommand::Wake => domain.pm_wakeup(0).map(drop),
                 DomainCommand::SetAutostart(wanted) => domain.set_autostart(*wanted).map(drop),
-                DomainCommand::Resize { .. } => VirtDomain::define_xml(connect, &resized).map(drop),
+                DomainCommand::Resize(_) => VirtDomain::define_xml(connect, &resized).map(drop),
                 DomainCommand::ShutDown => {
                     ffi::limit_agent_wait(&domain, AGENT_TIMEOUT_SECONDS)?;
                     // The agent if there is one, and else the power button, also when the agent fails.
@@ -205,7 +207,7 @@ impl Hypervisor for Daemon {
                         .or_else(|_| domain.shutdown_flags(sys::VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN))
                         .map(drop)
                 }
-                DomainCommand::Stamp(owner) => {
+                DomainCommand::WriteMetadata(owner) => {
                     let live = if domain.is_active()? { sys::VIR_DOMAIN_AFFECT_LIVE } else { 0 };
                     let config = if domain.is_persistent()? { sys::VIR_DOMAIN_AFFECT_CONFIG } else { 0 };
                     let (kind, flags) = (sys::VIR_DOMAIN_METADATA_ELEMENT as i32, config | live);
@@ -275,7 +277,7 @@ impl Hypervisor for Daemon {
         };
         let read::PoolXml { kind, capacity, available, target } = parse(&xml)?;
         Ok(Some(Pool {
-            kind,
+            kind: kind.as_str().into(),
             path: target.path,
             active,
             autostart,

@@ -9,7 +9,7 @@ use crate::model::LinkProblem;
 use crate::process::open_file_limit;
 
 const KEPT_FREE: u64 = 32;
-/// Both ends of the tunnel's entrance, the way to the daemon, and one that libvirt wakes itself with.
+/// Both ends of the tunnel's listener, the way to the daemon, and one that libvirt wakes itself with.
 const PER_CONNECTION: u64 = 4;
 
 static PROMISED: AtomicU64 = AtomicU64::new(0);

@@ -14,7 +14,10 @@ use super::daemon::{Daemon, found};
 use super::ffi;
 use crate::hypervisor::xml::definition::{Definition, Location, parse_owner};
 use crate::hypervisor::{Detail, HostError, HostResult, xml};
-use crate::model::{Bytes, DiskFile, DiskUse, Domain, DomainState, Power, StopCause, Unreadable, VolumeRef, folder_of};
+use crate::model::{
+    Bytes, DiskFile, DiskFormat, DiskUse, Domain, DomainState, Power, Shape, StopCause, Unreadable, VolumeRef,
+    folder_of,
+};
 
 type Handle = virt::domain::Domain;
 
@@ -167,7 +170,7 @@ impl<'a> DomainReader<'a> {
             self.add_files(next, domain)?;
         }
         let defined = next.as_ref().unwrap_or(&current);
-        domain.defined_size = (defined.cpu, defined.memory);
+        domain.defined_size = Shape { vcpus: defined.cpu, memory: defined.memory };
         domain.cpu = current.cpu;
         domain.memory = current.memory;
         domain.owner = current.owner;
@@ -225,7 +228,8 @@ impl<'a> DomainReader<'a> {
     /// A pool knows what its volumes are backed by.
     fn follow_open_ends(&self, domain: &mut Domain) -> HostResult<()> {
         for path in std::mem::take(&mut domain.open_ends) {
-            let (chain, is_open_ended) = self.daemon.follow_chain(Some(DiskFile { path, format: "qcow2".into() }))?;
+            let (chain, is_open_ended) =
+                self.daemon.follow_chain(Some(DiskFile { path, format: DiskFormat::Qcow2 }))?;
             domain.open_ends.extend(chain.last().filter(|_| is_open_ended).map(|last| last.path.clone()));
             domain.files.extend(chain.into_iter().skip(1).map(|file| file.path));
         }
@@ -284,7 +288,7 @@ impl<'a> DomainReader<'a> {
         if let Some(size) = &size {
             domain.cpu = size.nr_virt_cpu.into();
             domain.memory = Bytes::kib(size.max_mem);
-            domain.defined_size = (domain.cpu, domain.memory);
+            domain.defined_size = domain.shape();
         }
         let files = HostError::or_default(daemon.call(|_| ffi::disk_files(handle).map(Some)))?;
         domain.unreadable = Some(Box::new(Unreadable { cause, has_size: size.is_some(), has_files: files.is_some() }));

@@ -5,11 +5,11 @@ mod daemon;
 mod descriptors;
 mod dial;
 mod domains;
-mod entrance;
 #[allow(unsafe_code)]
 mod ffi;
 #[allow(unsafe_code)]
 mod gnutls;
+mod listener;
 mod pacing;
 mod pool;
 mod problem;

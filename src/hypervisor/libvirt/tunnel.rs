@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::entrance::Entrance;
+use super::listener::Listener;
 use super::ssh::Ssh;
 use super::tls::{self, TlsStream};
 use super::{dial, problem};
@@ -76,15 +76,15 @@ impl Opening {
     pub fn begin(endpoint: &Endpoint, parent: &CancellationToken) -> Result<Self, LinkProblem> {
         let runtime = relays().map_err(|error| problem::cannot("start a thread", error))?;
         let _context = runtime.enter();
-        let entrance = Entrance::open().map_err(|error| problem::cannot("open a socket", error))?;
-        let socket = entrance.address().to_owned();
+        let listener = Listener::open().map_err(|error| problem::cannot("open a socket", error))?;
+        let socket = listener.address().to_owned();
         let (daemon, ssh) = reach(endpoint.clone())?;
 
         let closer = parent.child_token();
         let (opened, has_opened) = oneshot::channel();
         let (report, outcome) = mpsc::channel();
         let last_heard = Arc::new(Mutex::new(Instant::now()));
-        let relay = relay(entrance, daemon, last_heard.clone());
+        let relay = relay(listener, daemon, last_heard.clone());
         let closed = closer.clone().cancelled_owned();
         runtime.spawn(async move {
             let result = tokio::select! {
@@ -172,8 +172,8 @@ fn reach(endpoint: Endpoint) -> Result<(Approach, Option<Ssh>), LinkProblem> {
 }
 
 /// Ends well when either side closes.
-async fn relay(entrance: Entrance, daemon: Approach, last_heard: Arc<Mutex<Instant>>) -> Result<(), LinkProblem> {
-    let mut client = entrance.accept_own_process().await.map_err(|error| problem::cannot("open a socket", error))?;
+async fn relay(listener: Listener, daemon: Approach, last_heard: Arc<Mutex<Instant>>) -> Result<(), LinkProblem> {
+    let mut client = listener.accept_own_process().await.map_err(|error| problem::cannot("open a socket", error))?;
     let daemon = daemon.await?;
     let (from_daemon, to_daemon) = tokio::io::split(daemon);
     let (from_client, to_client) = client.split();

@@ -4,7 +4,7 @@ use roxmltree::{Document, Node};
 
 use super::METADATA_URI;
 use crate::hypervisor::{HostError, HostResult};
-use crate::model::{Bytes, Key, Owner};
+use crate::model::{Bytes, Key, Owner, Shape};
 
 #[derive(Debug, Default)]
 pub struct Definition {
@@ -96,7 +96,7 @@ fn owner(element: Node<'_, '_>) -> Option<Owner> {
         management_cluster: element.attribute("managementCluster")?.to_owned(),
         scrubbed: is_set("scrubbed"),
         parked: is_set("parked"),
-        size: cpu.zip(memory),
+        size: cpu.zip(memory).map(|(vcpus, memory)| Shape { vcpus, memory }),
         hostname: element.attribute("hostname").map(str::to_owned),
     })
 }
@@ -150,7 +150,12 @@ mod tests {
         assert_eq!(read(""), Some(plain.clone()));
         assert_eq!(
             read(r#" cpu="2" memory="1073741824" scrubbed="true" parked="true""#),
-            Some(Owner { size: Some((2, Bytes::gib(1))), scrubbed: true, parked: true, ..plain })
+            Some(Owner {
+                size: Some(Shape { vcpus: 2, memory: Bytes::gib(1) }),
+                scrubbed: true,
+                parked: true,
+                ..plain
+            })
         );
     }
 

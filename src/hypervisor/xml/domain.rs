@@ -1,7 +1,9 @@
 //! A machine's domain definition.
 
 use super::{Element, METADATA_URI, owner_element};
-use crate::model::{Architecture, Attachment, Disk, DiskFile, DomainSpec, Firmware, Hardware, Nic, Virtualization};
+use crate::model::{
+    Architecture, Attachment, Disk, DiskFile, DiskFormat, DomainSpec, Firmware, Hardware, Nic, Virtualization,
+};
 
 /// Where Fedora CoreOS and Flatcar look for their configuration.
 const IGNITION_KEYS: [&str; 2] = ["opt/com.coreos/config", "opt/org.flatcar-linux/config"];
@@ -91,7 +93,7 @@ fn devices(spec: &DomainSpec) -> Element {
     let hardware = &spec.hardware;
     let is_amd64 = hardware.architecture == Architecture::Amd64;
     // On virtio, because slim cloud kernels have no IDE or SATA driver.
-    let seed_file = DiskFile { path: spec.seed_path.clone(), format: "raw".into() };
+    let seed_file = DiskFile { path: spec.seed_path.clone(), format: DiskFormat::Raw };
     let seed = Disk { serial: None, chain: vec![seed_file], is_open_ended: false };
     let console_log =
         spec.console_path.as_ref().map(|path| Element::new("log").attr("file", path).attr("append", "on"));

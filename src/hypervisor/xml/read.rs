@@ -146,7 +146,7 @@ pub struct FileXml {
 
 impl From<FileXml> for DiskFile {
     fn from(xml: FileXml) -> Self {
-        Self { path: xml.path, format: xml.format.kind }
+        Self { path: xml.path, format: xml.format.kind.as_str().into() }
     }
 }
 

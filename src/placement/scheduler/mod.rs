@@ -17,6 +17,7 @@ use super::usage::Rights;
 use super::{Catalog, Demand, HostView, Peer, Tally, Usage};
 use crate::api::{Binding, Finding, LibvirtHost, Reason, Tenant, Verdict};
 use crate::model::{Key, Link};
+use crate::safeguard::Safeguard;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct MachineFacts {
@@ -37,13 +38,13 @@ pub struct Request {
     /// Seconds since the epoch.
     pub created: i64,
     /// Hosts on which it has kept failing.
-    pub shunned: Vec<String>,
+    pub avoided: Vec<String>,
 }
 
 impl Request {
     /// For a machine that does not exist yet, and so is the youngest.
     pub fn for_now(demand: Demand, is_control_plane: bool) -> Self {
-        Self { demand: Arc::new(demand), is_control_plane, created: i64::MAX, shunned: Vec::new() }
+        Self { demand: Arc::new(demand), is_control_plane, created: i64::MAX, avoided: Vec::new() }
     }
 }
 
@@ -219,8 +220,10 @@ impl Scheduler {
         let (binding, waits) = match (&*verdict, &facts.request) {
             (Some(Verdict::Granted(granted)), request) => {
                 let has_failed_there =
-                    request.as_ref().is_some_and(|request| request.shunned.last() == Some(&granted.host));
-                (Some(granted.clone()), has_failed_there && facts.binding.as_ref() == Some(granted))
+                    request.as_ref().is_some_and(|request| request.avoided.last() == Some(&granted.host));
+                let held =
+                    if Safeguard::ReservationTakesRoom.is_on() { Some(granted.clone()) } else { facts.binding.clone() };
+                (held, has_failed_there && facts.binding.as_ref() == Some(granted))
             }
             (Some(Verdict::Revoked(_)), _) => (facts.binding.clone(), false),
             _ => (facts.binding.clone(), true),
@@ -328,14 +331,14 @@ impl Scheduler {
     }
 
     fn search(&self, request: &Request, claim: Option<&Binding>) -> Choice {
-        let (demand, shunned, namespace) = (&*request.demand, &request.shunned, &request.demand.tenant.namespace);
+        let (demand, avoided, namespace) = (&*request.demand, &request.avoided, &request.demand.tenant.namespace);
         Search {
             catalog: &self.catalog,
             hosts: &self.hosts,
             demand,
             tally: self.tally_for_quota(namespace).unwrap_or_default(),
             claim,
-            shunned,
+            avoided,
             new_uuid: self.uuids.unwrap_or(Uuid::new_v4),
         }
         .run()
@@ -367,9 +370,9 @@ impl Scheduler {
     fn relocate(&self, request: &Request, binding: &Binding) -> Option<Verdict> {
         // A host on which it failed earlier may have been mended, and is better than one that does not answer.
         let is_down = self.hosts.get(&binding.host).is_none_or(|view| view.link.inventory().is_none());
-        let is_better = |other: &Binding| is_down || !request.shunned.contains(&other.host);
+        let is_better = |other: &Binding| is_down || !request.avoided.contains(&other.host);
         let has_better = || matches!(self.search(request, None), Choice::Bind(other) if is_better(&other));
-        (request.shunned.last() == Some(&binding.host) && has_better()).then_some(Verdict::Revoked(binding.uuid))
+        (request.avoided.last() == Some(&binding.host) && has_better()).then_some(Verdict::Revoked(binding.uuid))
     }
 
     /// A binding that this process did not grant, whoever wrote it, must be one that it would grant now.
@@ -396,7 +399,8 @@ impl Scheduler {
             Choice::Undecided => None,
             Choice::Bind(binding) if claim.resolved.is_none() || *binding == *claim => Some(Verdict::Granted(binding)),
             Choice::Refuse(finding) if claim.resolved.is_none() => Some(Verdict::Refused(Arc::new(finding))),
-            _ => Some(Verdict::Revoked(claim.uuid)),
+            _ if Safeguard::InheritedBindingIsChecked.is_on() => Some(Verdict::Revoked(claim.uuid)),
+            _ => Some(Verdict::Granted(Arc::new(claim.clone()))),
         }
     }
 }

@@ -3,8 +3,8 @@
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::thread;
 
-use capi_libvirt::hypervisor::{Connector, Endpoint, Libvirt};
 use capi_libvirt::model::{LinkProblemKind, Sensitive};
+use capi_libvirt::testing::hypervisor::{Connector, Endpoint, Libvirt};
 use tempfile::TempDir;
 
 use crate::harness::*;
@@ -244,5 +244,9 @@ fn libvirtd_passes_the_conformance_test_that_the_model_host_passes() {
     // Over TLS, so that valgrind sees those calls too.
     let endpoint = endpoint(&lab.boot_host("a").uri("tls"), &tls_credentials());
     let virtualization = serde_json::from_value(json!(env("LAB_VIRTUALIZATION"))).unwrap();
-    crate::conformance::check(&*Libvirt.connect(&endpoint, None).unwrap(), "empty.qcow2", virtualization);
+    capi_libvirt::testing::hypervisor::fake::conformance::check(
+        &*Libvirt.connect(&endpoint, None).unwrap(),
+        "empty.qcow2",
+        virtualization,
+    );
 }

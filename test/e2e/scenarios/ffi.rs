@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, mpsc};
 
-use capi_libvirt::hypervisor::{AddressSource, Connector, Endpoint, HostEvent, Libvirt};
+use capi_libvirt::testing::hypervisor::{AddressSource, Connector, Endpoint, HostEvent, Libvirt};
 
 use crate::harness::*;
 

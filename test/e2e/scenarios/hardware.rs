@@ -1,7 +1,7 @@
 //! Disks, firmware, architectures and devices.
 
-use capi_libvirt::hypervisor::xml;
 use capi_libvirt::model::*;
+use capi_libvirt::testing::hypervisor::xml;
 
 use crate::harness::*;
 
@@ -91,7 +91,7 @@ fn a_pci_device_is_counted_and_written_into_one_machine() {
 /// Also covers what this machine cannot start: KVM, VLANs and passthrough.
 #[test]
 fn every_kind_of_definition_is_valid_by_libvirts_schema() {
-    let file = |path: &str| DiskFile { path: path.into(), format: "qcow2".into() };
+    let file = |path: &str| DiskFile { path: path.into(), format: DiskFormat::Qcow2 };
     let nic = |attachment| Nic { mac: "52:00:00:00:00:01".into(), attachment, vlan: Some(42) };
     let platforms =
         [Firmware::Bios, Firmware::Uefi, Firmware::UefiSecureBoot].map(|firmware| (Architecture::Amd64, firmware));

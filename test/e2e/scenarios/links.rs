@@ -4,8 +4,8 @@ use std::io::{self, Read};
 use std::sync::{Arc, Barrier, mpsc};
 use std::{fs, thread};
 
-use capi_libvirt::hypervisor::{Connector, HostError, HostEvent, Hypervisor, Libvirt, VolumeSpec};
 use capi_libvirt::model::{LinkProblemKind, VolumeRef};
+use capi_libvirt::testing::hypervisor::{Connector, HostError, HostEvent, Hypervisor, Libvirt, VolumeSpec};
 use tempfile::TempDir;
 
 use super::connections::endpoint;

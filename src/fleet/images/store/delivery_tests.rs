@@ -3,8 +3,8 @@ use std::io;
 use std::sync::mpsc;
 
 use super::*;
-use crate::hypervisor::model_host::{Fault, GOLDEN, ModelHost, POOL};
-use crate::model::copy_name;
+use crate::hypervisor::fake::{FakeHost, Fault, GOLDEN, POOL};
+use crate::model::{DiskFormat, copy_name};
 
 const DISK: [u8; 4096] = [7; 4096];
 
@@ -20,21 +20,21 @@ fn whole_disk(write: Writer<'_>) -> Result<()> {
     write(&mut &DISK[..])
 }
 
-fn content(host: &ModelHost) -> Vec<u8> {
+fn content(host: &FakeHost) -> Vec<u8> {
     host.read_volume(&copy(), 0, u64::MAX).unwrap()
 }
 
-fn marked(host: &ModelHost) -> Option<Image> {
+fn marked(host: &FakeHost) -> Option<Image> {
     Image::whole_copy(&copy().name, &host.volume_names(POOL).unwrap())
 }
 
 #[track_caller]
-fn assert_whole(host: &ModelHost) {
-    assert_eq!(marked(host), Some(Image { format: "raw".into(), size: Bytes(4096) }));
+fn assert_whole(host: &FakeHost) {
+    assert_eq!(marked(host), Some(Image { format: DiskFormat::Raw, size: Bytes(4096) }));
     assert_eq!(content(host), DISK);
 }
 
-fn put(host: &ModelHost, content: &[u8]) {
+fn put(host: &FakeHost, content: &[u8]) {
     host.delete_volume(&copy()).unwrap();
     host.create_volume(&copy(), &VolumeSpec::File).unwrap();
     host.write_volume(&copy(), 0, &mut &content[..]).unwrap();
@@ -48,7 +48,7 @@ fn deliver_undisturbed(host: &dyn Hypervisor, source: impl FnOnce(Writer<'_>) ->
 #[test]
 fn a_copy_is_usable_only_when_whole_whatever_fails() {
     for (at, fault) in (0..5).flat_map(|at| [(at, Fault::Refused), (at, Fault::TimedOut)]) {
-        let host = ModelHost::with_golden_image();
+        let host = FakeHost::with_golden_image();
         host.0.lock().fault = Some((at, fault));
         assert!(deliver_undisturbed(&host, whole_disk).is_err());
         if marked(&host).is_some() {
@@ -61,7 +61,7 @@ fn a_copy_is_usable_only_when_whole_whatever_fails() {
 
 #[test]
 fn a_source_that_fails_its_checksum_at_the_end_leaves_nothing() {
-    let host = ModelHost::with_golden_image();
+    let host = FakeHost::with_golden_image();
     let error = deliver(&host, |write| whole_disk(write).and_then(|()| bail!("wrong checksum"))).unwrap_err();
     assert_eq!(error.to_string(), "wrong checksum");
     assert_eq!(host.volume_names(POOL).unwrap(), [GOLDEN]);
@@ -69,7 +69,7 @@ fn a_source_that_fails_its_checksum_at_the_end_leaves_nothing() {
 
 #[test]
 fn a_writer_that_lives_is_waited_for_although_its_file_does_not_grow() {
-    let host = &ModelHost::with_golden_image();
+    let host = &FakeHost::with_golden_image();
     let (has_begun, begun) = mpsc::channel();
     let (may_go_on, go_on) = mpsc::channel();
     std::thread::scope(|scope| {
@@ -102,7 +102,7 @@ fn a_writer_that_lives_is_waited_for_although_its_file_does_not_grow() {
 
 #[test]
 fn the_half_of_a_dead_writer_is_replaced() {
-    let host = ModelHost::with_golden_image();
+    let host = FakeHost::with_golden_image();
     let copy = copy();
     let claim = Claim::take(&host, &copy).unwrap().unwrap();
     claim.keep_during(Duration::MAX, || Ok(host.write_volume(&copy, 512, &mut &[1; 9000][..])?)).unwrap();
@@ -112,7 +112,7 @@ fn the_half_of_a_dead_writer_is_replaced() {
 
 #[test]
 fn the_loser_of_a_race_to_create_the_file_waits_and_deletes_nothing() {
-    let host = ModelHost::with_golden_image();
+    let host = FakeHost::with_golden_image();
     // The second time that the permit is asked is just before the creation.
     let asked = Cell::new(0);
     let permit = || {
@@ -130,7 +130,7 @@ fn the_loser_of_a_race_to_create_the_file_waits_and_deletes_nothing() {
 fn a_writer_that_was_replaced_neither_marks_nor_changes_nor_deletes_the_new_file() {
     for theirs in [&[][..], &[1; 600], &[1; 4096]] {
         for (is_before_writing, checksum_passes) in [(true, true), (false, true), (false, false)] {
-            let host = ModelHost::with_golden_image();
+            let host = FakeHost::with_golden_image();
             let result = deliver_undisturbed(&host, |write| {
                 if is_before_writing {
                     put(&host, theirs);
@@ -149,7 +149,7 @@ fn a_writer_that_was_replaced_neither_marks_nor_changes_nor_deletes_the_new_file
 
 #[test]
 fn a_marker_is_withdrawn_if_the_file_was_replaced_just_before_it() {
-    let host = ModelHost::with_golden_image();
+    let host = FakeHost::with_golden_image();
     let permit = || {
         if host.read_volume(&copy(), 0, u64::MAX).is_ok_and(|content| content == DISK) {
             put(&host, &[1; 4096]);
@@ -163,7 +163,7 @@ fn a_marker_is_withdrawn_if_the_file_was_replaced_just_before_it() {
 
 #[test]
 fn a_marker_without_its_file_does_not_vouch_for_the_next() {
-    let host = ModelHost::with_golden_image();
+    let host = FakeHost::with_golden_image();
     deliver(&host, whole_disk).unwrap();
     host.delete_volume(&copy()).unwrap();
     let watchful = |write: Writer<'_>| {
@@ -176,7 +176,7 @@ fn a_marker_without_its_file_does_not_vouch_for_the_next() {
 
 #[test]
 fn a_copy_that_lost_its_marker_is_kept_unless_it_differs() {
-    let host = ModelHost::with_golden_image();
+    let host = FakeHost::with_golden_image();
     put(&host, &DISK);
     let changes = host.0.lock().changes;
     assert!(deliver(&host, |_| bail!("the server is away")).is_err());
@@ -185,7 +185,7 @@ fn a_copy_that_lost_its_marker_is_kept_unless_it_differs() {
     assert_eq!(host.0.lock().changes, changes + 1, "more was done than to make the marker");
 
     for other in [&DISK[..1024], &[7; 5000], &[8; 4096]] {
-        let host = ModelHost::with_golden_image();
+        let host = FakeHost::with_golden_image();
         put(&host, other);
         assert!(deliver(&host, whole_disk).is_err());
         assert_eq!(host.volume_names(POOL).unwrap(), [GOLDEN]);
@@ -194,7 +194,7 @@ fn a_copy_that_lost_its_marker_is_kept_unless_it_differs() {
 
 /// Gives zeros, and has the pool lose what it gives, and `taken_by_another` with its second mebibyte.
 struct Filling<'a> {
-    host: &'a ModelHost,
+    host: &'a FakeHost,
     given: u64,
     taken_by_another: Bytes,
 }
@@ -215,7 +215,7 @@ impl Read for Filling<'_> {
 
 #[test]
 fn a_transfer_stops_short_of_a_pool_that_another_fills() {
-    let host = ModelHost::with_golden_image();
+    let host = FakeHost::with_golden_image();
     let available = || host.pool(POOL).unwrap().unwrap().available;
     let mut disk = Filling { host: &host, given: 0, taken_by_another: available() - Bytes::mib(70) };
     let error = deliver_undisturbed(&host, |write| write(&mut disk)).unwrap_err();
@@ -229,7 +229,7 @@ fn a_transfer_stops_short_of_a_pool_that_another_fills() {
 
 #[test]
 fn a_copy_that_differs_is_kept_while_a_domain_uses_it() {
-    let host = ModelHost::with_golden_image();
+    let host = FakeHost::with_golden_image();
     put(&host, &[1; 4096]);
     let user = crate::model::Domain { files: vec![copy().name], ..Default::default() };
     host.0.lock().domains.insert(uuid::Uuid::max(), user);

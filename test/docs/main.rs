@@ -21,7 +21,7 @@ fn find(pattern: &str, file: &Path) -> Vec<String> {
 
 #[test]
 fn troubleshooting_lists_every_reason() {
-    let page = include_str!("../docs/troubleshooting.md");
+    let page = include_str!("../../docs/troubleshooting.md");
     let doctors: Vec<_> = files_in("src/cli/doctor")
         .flat_map(|file| find(r#"(?:[^s]\(| )"([A-Z]+[a-z]+[A-Z][A-Za-z]+)","#, &file))
         .collect();

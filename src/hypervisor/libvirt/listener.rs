@@ -9,13 +9,13 @@ use uuid::Uuid;
 /// libvirt fills an abstract address with NULs to its full length, and they count as part of the name.
 const ADDRESS_LENGTH: usize = 108;
 
-pub struct Entrance {
+pub struct Listener {
     listener: UnixListener,
     address: String,
     file: Option<PathBuf>,
 }
 
-impl Entrance {
+impl Listener {
     /// On Linux the socket is abstract, and so needs no folder that can be written.
     pub fn open() -> io::Result<Self> {
         let name = format!("capi-libvirt-{}", Uuid::new_v4().simple());
@@ -43,7 +43,7 @@ impl Entrance {
     }
 }
 
-impl Drop for Entrance {
+impl Drop for Listener {
     fn drop(&mut self) {
         if let Some(file) = &self.file {
             let _ = std::fs::remove_file(file);
@@ -61,13 +61,13 @@ mod tests {
 
     #[tokio::test]
     async fn another_process_that_comes_first_is_turned_away() {
-        let entrance = Entrance::open().unwrap();
-        let name = entrance.address().trim_start_matches('@').to_owned();
+        let listener = Listener::open().unwrap();
+        let name = listener.address().trim_start_matches('@').to_owned();
         let script = "import socket, sys; s = socket.socket(socket.AF_UNIX); \
             s.connect(('\\0' + sys.argv[1]).ljust(108, '\\0')); s.send(b'\\1')";
         assert!(Command::new("python3").args(["-c", script, &name]).status().unwrap().success());
         let mut ours = UnixStream::connect(format!("\0{name:\0<107}")).await.unwrap();
         ours.write_u8(2).await.unwrap();
-        assert_eq!(entrance.accept_own_process().await.unwrap().read_u8().await.unwrap(), 2);
+        assert_eq!(listener.accept_own_process().await.unwrap().read_u8().await.unwrap(), 2);
     }
 }

@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::world::{FOREIGN, ROOM, World, foreign_domain};
 use super::{HOSTS, host_index};
-use crate::host::{GOLDEN, State};
+use capi_libvirt::testing::hypervisor::fake::{GOLDEN, State};
 
 const VOLUMES: [VolumeRole<'static>; 3] = [VolumeRole::Root, VolumeRole::Data("etcd"), VolumeRole::Seed];
 

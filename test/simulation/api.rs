@@ -5,8 +5,8 @@ use std::sync::{Arc, LazyLock};
 
 use capi_libvirt::api::capi::{Cluster, Machine, SKIP_FOR_MAINTENANCE, SKIP_REMEDIATION_ANNOTATION};
 use capi_libvirt::api::*;
-use capi_libvirt::lifecycle::Family;
 use capi_libvirt::model::Key;
+use capi_libvirt::testing::lifecycle::Family;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{from_value, json};
@@ -30,7 +30,7 @@ pub enum Write {
     /// Onto any version of the object with that UID.
     Status(Key, Option<String>, LibvirtMachineStatus),
     SkipRemediation(Key, bool),
-    Bury(Arc<LibvirtTombstone>),
+    Tombstone(Arc<LibvirtTombstone>),
     Unbury(uuid::Uuid),
 }
 
@@ -106,7 +106,7 @@ impl Api {
                     wanted.then(|| [(SKIP_REMEDIATION_ANNOTATION.into(), SKIP_FOR_MAINTENANCE.into())].into());
                 self.owners.get_mut(&key).map(|owner| Arc::make_mut(owner).metadata.annotations = annotations).is_some()
             }
-            Write::Bury(tombstone) => self.tombstones.insert(tombstone.spec.uuid, tombstone).is_none(),
+            Write::Tombstone(tombstone) => self.tombstones.insert(tombstone.spec.uuid, tombstone).is_none(),
             Write::Unbury(uuid) => self.tombstones.remove(&uuid).is_some(),
         }
     }

@@ -5,15 +5,15 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::sync::Arc;
 
-use capi_libvirt::hypervisor::{Connector, Endpoint, EventSink, Hypervisor, VolumeSpec};
-use capi_libvirt::manager;
 use capi_libvirt::model::*;
+use capi_libvirt::testing::hypervisor::{Connector, Endpoint, EventSink, Hypervisor, VolumeSpec};
+use capi_libvirt::testing::manager;
 use clap::Parser;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
 use crate::harness::env;
-use crate::model_host::{ModelHost, POOL, path_of};
+use capi_libvirt::testing::hypervisor::fake::{FakeHost, POOL, path_of};
 
 /// Names the file in which the hosts outlive the process.
 pub const STATE: &str = "MODEL_HOSTS";
@@ -24,15 +24,15 @@ enum Command {
 }
 
 #[derive(Default)]
-struct Hosts(Mutex<HashMap<u128, Arc<ModelHost>>>);
+struct Hosts(Mutex<HashMap<u128, Arc<FakeHost>>>);
 
 /// A host's number, and a domain's UUID, namespace, machine, management cluster, vCPUs and memory.
 type Record = (u128, Uuid, String, String, String, u64, u64);
 
 impl Hosts {
-    fn get(&self, number: u128) -> Arc<ModelHost> {
+    fn get(&self, number: u128) -> Arc<FakeHost> {
         let new = || {
-            let host = ModelHost::with_golden_image();
+            let host = FakeHost::with_golden_image();
             let mut state = host.0.lock();
             (state.uuid, state.memory, state.is_hollow) = (Uuid::from_u128(number), Bytes::gib(64), true);
             drop(state);
@@ -62,10 +62,13 @@ impl Hosts {
             name: id.domain_name(),
             state: DomainState { power: Power::Running, autostart: true, persistent: true },
             console_log: Some(format!("/{LOG_POOL}/{}", id.volume_name(VolumeRole::Console))),
-            owner: Some(Owner { size: Some((cpu, memory)), ..Owner::new(id.machine, management_cluster) }),
+            owner: Some(Owner {
+                size: Some(Shape { vcpus: cpu, memory }),
+                ..Owner::new(id.machine, management_cluster)
+            }),
             cpu,
             memory,
-            defined_size: (cpu, memory),
+            defined_size: Shape { vcpus: cpu, memory },
             files: files.iter().map(|name| path_of(name)).collect(),
             ..Domain::default()
         };
@@ -84,6 +87,6 @@ pub fn run() {
     for line in fs::read_to_string(env(STATE)).unwrap_or_default().lines() {
         hosts.restore(serde_json::from_str(line).unwrap());
     }
-    capi_libvirt::process::run(manager::run(options, hosts.clone())).unwrap().unwrap();
+    capi_libvirt::testing::process::run(manager::run(options, hosts.clone())).unwrap().unwrap();
     hosts.save(&mut File::create(env(STATE)).unwrap());
 }

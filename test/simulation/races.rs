@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use capi_libvirt::api::{DriftPolicy, LibvirtMachine, Object};
-use capi_libvirt::hypervisor::{DomainCommand, Hypervisor};
+use capi_libvirt::testing::hypervisor::{DomainCommand, Hypervisor};
 use uuid::Uuid;
 
 use super::administrator::Migration;

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use capi_libvirt::api::{HostMode, LibvirtMachine, MIGRATED_ANNOTATION, Migrated, Object};
-use capi_libvirt::hypervisor::{Hypervisor, VolumeSpec};
 use capi_libvirt::model::*;
+use capi_libvirt::testing::hypervisor::{Hypervisor, VolumeSpec};
 use uuid::Uuid;
 
 use super::world::World;
 use super::{HOSTS, host_index};
-use crate::host::{ModelHost, POOL, path_of};
+use capi_libvirt::testing::hypervisor::fake::{FakeHost, POOL, path_of};
 
 /// What the administrator has done, which the checks hold the provider to.
 #[derive(Default)]
@@ -129,7 +129,7 @@ impl World {
     /// An external snapshot, whose overlay is the machine's from then on.
     fn snapshot(&mut self, vm: &VmId, host: usize) {
         let overlay = VolumeRef { pool: POOL.into(), name: format!("{}root.snap", vm.volume_prefix()) };
-        let backing = Some(DiskFile { path: path_of(&vm.volume_name(VolumeRole::Root)), format: "qcow2".into() });
+        let backing = Some(DiskFile { path: path_of(&vm.volume_name(VolumeRole::Root)), format: DiskFormat::Qcow2 });
         let _ = self.hosts[host].create_volume(&overlay, &VolumeSpec::Qcow2 { size: Bytes::gib(2), backing });
         self.hosts[host].0.lock().domains.get_mut(&vm.uuid).unwrap().files.insert(0, path_of(&overlay.name));
     }
@@ -260,7 +260,7 @@ impl World {
         let is_waiting = |machine: &&Arc<LibvirtMachine>| {
             let uuid = machine.vm().map(|vm| vm.uuid).unwrap_or_default();
             let is_off =
-                |host: &ModelHost| host.0.lock().domains.get(&uuid).is_none_or(|it| it.state.power == Power::Off);
+                |host: &FakeHost| host.0.lock().domains.get(&uuid).is_none_or(|it| it.state.power == Power::Off);
             machine.is_deleting() && machine.migrated() == Some(Migrated::Away) && self.hosts.iter().all(is_off)
         };
         for (index, plane) in self.planes.iter_mut().enumerate() {

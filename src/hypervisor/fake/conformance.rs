@@ -1,7 +1,7 @@
 //! What the jobs rely on a host to do. The model and a real libvirtd both have to pass this.
 
-use capi_libvirt::hypervisor::{Detail, DomainCommand::*, HostError, HostResult, Hypervisor, VolumeSpec};
-use capi_libvirt::model::*;
+use crate::hypervisor::{Detail, DomainCommand::*, HostError, HostResult, Hypervisor, VolumeSpec};
+use crate::model::*;
 
 #[track_caller]
 fn assert_refused<T: std::fmt::Debug>(result: HostResult<T>) {
@@ -41,7 +41,7 @@ fn check_volumes(host: &dyn Hypervisor, golden: &str) {
     host.create_volume(&volume("copy"), &VolumeSpec::CopyOf { source: volume(golden), size }).unwrap();
     for (name, backing) in [("overlay", vec![base]), ("copy", vec![])] {
         let found = host.volume(&volume(name)).unwrap().unwrap();
-        assert_eq!((&*found.file.format, found.capacity, found.backing), ("qcow2", size, backing));
+        assert_eq!((found.file.format, found.capacity, found.backing), (DiskFormat::Qcow2, size, backing));
         assert!(host.volume_names("default").unwrap().contains(&name.to_owned()));
     }
     let path = host.volume(&volume("copy")).unwrap().unwrap().file.path;
@@ -99,10 +99,19 @@ fn check_domains(host: &dyn Hypervisor, virtualization: Virtualization) {
     command(ShutDown).unwrap();
     expect(Power::Running, true, true);
 
-    assert_eq!(domain().unwrap().owner, Some(Owner { size: Some((1, memory)), ..Owner::new(machine.clone(), "here") }));
+    assert_eq!(
+        domain().unwrap().owner,
+        Some(Owner { size: Some(Shape { vcpus: 1, memory }), ..Owner::new(machine.clone(), "here") })
+    );
     let owner = Owner { scrubbed: true, parked: true, ..Owner::new(machine, "there") };
-    command(Stamp(owner.clone())).and_then(|()| command(Resize { cpu: 2, memory: Bytes::mib(96) })).unwrap();
-    let sizes = || domain().map(|domain| ((domain.cpu, domain.memory), domain.defined_size)).unwrap();
+    command(WriteMetadata(owner.clone()))
+        .and_then(|()| command(Resize(Shape { vcpus: 2, memory: Bytes::mib(96) })))
+        .unwrap();
+    let sizes = || {
+        domain()
+            .map(|domain| ((domain.cpu, domain.memory), (domain.defined_size.vcpus, domain.defined_size.memory)))
+            .unwrap()
+    };
     assert_eq!(sizes(), ((1, memory), (2, Bytes::mib(96))));
     command(Destroy).unwrap();
     assert_eq!(domain().unwrap().cause, Some(StopCause::ForcedOff));

@@ -6,10 +6,10 @@ use std::io::{Cursor, Read, Write};
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use capi_libvirt::hypervisor::{
+use crate::hypervisor::{
     AddressSource, Detail, DomainCommand, HostError, HostResult, Hypervisor, SeenAddress, Volume, VolumeSpec,
 };
-use capi_libvirt::model::*;
+use crate::model::*;
 
 pub const POOL: &str = "default";
 pub const GOLDEN: &str = "golden.qcow2";
@@ -49,7 +49,7 @@ pub struct State {
     late: Vec<Change>,
 }
 
-pub struct ModelHost(pub Mutex<State>);
+pub struct FakeHost(pub Mutex<State>);
 
 fn refused<T>(message: &str) -> HostResult<T> {
     Err(HostError::Refused(message.to_owned()))
@@ -76,9 +76,9 @@ impl State {
     }
 }
 
-impl ModelHost {
+impl FakeHost {
     pub fn with_golden_image() -> Self {
-        let file = DiskFile { path: path_of(GOLDEN), format: "qcow2".into() };
+        let file = DiskFile { path: path_of(GOLDEN), format: DiskFormat::Qcow2 };
         let golden = Volume { file, capacity: Bytes::gib(1), backing: Vec::new(), is_open_ended: false };
         Self(Mutex::new(State {
             volumes: [(GOLDEN.to_owned(), (golden, b"golden".to_vec()))].into(),
@@ -122,7 +122,7 @@ impl ModelHost {
     }
 }
 
-impl Hypervisor for ModelHost {
+impl Hypervisor for FakeHost {
     fn facts(&self) -> HostResult<HostFacts> {
         let guests = [(Virtualization::Kvm, Architecture::Amd64)].into();
         let State { uuid, memory, .. } = *self.0.lock();
@@ -162,7 +162,7 @@ impl Hypervisor for ModelHost {
                 owner: Some(spec.owner()),
                 cpu: spec.hardware.cpu,
                 memory: spec.hardware.memory,
-                defined_size: (spec.hardware.cpu, spec.hardware.memory),
+                defined_size: spec.hardware.shape(),
                 console_log: spec.console_path.clone(),
                 files: files.chain([spec.seed_path.clone()]).collect(),
                 pci_addresses: spec.hardware.pci_addresses.clone(),
@@ -180,7 +180,9 @@ impl Hypervisor for ModelHost {
             let has_files = domain.files.iter().all(|path| host.volumes.contains_key(file_name(path)));
             match (command, domain.state.power) {
                 (DomainCommand::StartPaused, Power::Off) if has_files => {
-                    (domain.state.power, (domain.cpu, domain.memory)) = (Power::Paused, domain.defined_size);
+                    domain.state.power = Power::Paused;
+                    domain.cpu = domain.defined_size.vcpus;
+                    domain.memory = domain.defined_size.memory;
                     domain.cause = Some(StopCause::Suspended);
                 }
                 (DomainCommand::Resume, Power::Paused) => {
@@ -189,9 +191,9 @@ impl Hypervisor for ModelHost {
                     host.booted.insert(uuid);
                 }
                 (DomainCommand::SetAutostart(wanted), _) if domain.state.persistent => domain.state.autostart = wanted,
-                (DomainCommand::Resize { cpu, memory }, _) => domain.defined_size = (cpu, memory),
+                (DomainCommand::Resize(shape), _) => domain.defined_size = shape,
                 (DomainCommand::ShutDown, Power::Running) => {}
-                (DomainCommand::Stamp(owner), _) => domain.owner = Some(owner),
+                (DomainCommand::WriteMetadata(owner), _) => domain.owner = Some(owner),
                 (DomainCommand::Destroy, Power::Running | Power::Paused) => {
                     domain.state.power = Power::Off;
                     domain.cause = Some(StopCause::ForcedOff);
@@ -224,7 +226,7 @@ impl Hypervisor for ModelHost {
         let exists = self.pool_names()?.iter().any(|pool| pool == name);
         let mut state = self.0.lock();
         Ok(exists.then(|| Pool {
-            kind: "dir".into(),
+            kind: PoolKind::Dir,
             path: format!("/{name}"),
             active: state.pool(name).is_ok(),
             autostart: true,
@@ -271,12 +273,12 @@ impl Hypervisor for ModelHost {
                 return refused("the volume exists already");
             }
             let (format, capacity, backing) = match &spec {
-                VolumeSpec::File => ("raw", Bytes(0), None),
-                VolumeSpec::Filler(size) => ("raw", *size, None),
-                VolumeSpec::Qcow2 { size, backing } => ("qcow2", *size, backing.clone()),
-                VolumeSpec::CopyOf { size, .. } => ("qcow2", *size, None),
+                VolumeSpec::File => (DiskFormat::Raw, Bytes(0), None),
+                VolumeSpec::Filler(size) => (DiskFormat::Raw, *size, None),
+                VolumeSpec::Qcow2 { size, backing } => (DiskFormat::Qcow2, *size, backing.clone()),
+                VolumeSpec::CopyOf { size, .. } => (DiskFormat::Qcow2, *size, None),
             };
-            let file = DiskFile { path: format!("/{}/{}", volume.pool, volume.name), format: format.to_owned() };
+            let file = DiskFile { path: format!("/{}/{}", volume.pool, volume.name), format };
             let created = Volume { file, capacity, backing: backing.into_iter().collect(), is_open_ended: false };
             volumes.insert(volume.name.clone(), (created, if is_console { BOOTED.to_vec() } else { Vec::new() }));
             Ok(())
@@ -311,7 +313,8 @@ impl Hypervisor for ModelHost {
     }
 
     fn volume_length(&self, volume: &VolumeRef) -> HostResult<u64> {
-        let raw_size = self.volume(volume)?.filter(|found| found.file.format == "raw").map_or(0, |raw| raw.capacity.0);
+        let raw_size =
+            self.volume(volume)?.filter(|found| found.file.format == DiskFormat::Raw).map_or(0, |raw| raw.capacity.0);
         self.read_volume(volume, 0, u64::MAX).map(|content| raw_size.max(content.len() as u64))
     }
 

@@ -2,28 +2,30 @@
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a benchmark that cannot measure should stop")]
 
+mod bench {
+    pub mod burst;
+    pub mod fake_manager;
+    mod floor;
+    pub mod latency;
+    pub mod placement;
+    mod plot;
+    mod process;
+    pub mod report;
+    pub mod rest;
+    pub mod scale;
+    mod tools;
+    pub mod transfer;
+    mod watch;
+}
+
 #[allow(dead_code, unused_imports, reason = "the scenarios use the rest")]
-#[path = "../e2e/harness/mod.rs"]
-mod harness;
-#[allow(dead_code, reason = "the simulation uses the rest")]
-#[path = "../../tests/model/host.rs"]
-mod model_host;
+mod e2e {
+    pub mod harness;
+}
 
-mod burst;
-mod floor;
-mod latency;
-mod model_manager;
-mod placement;
-mod plot;
-mod process;
-mod report;
-mod rest;
-mod scale;
-mod tools;
-mod transfer;
-mod watch;
-
-use report::Report;
+use bench::report::Report;
+use bench::{burst, fake_manager, latency, placement, rest, scale, transfer};
+use e2e::harness;
 
 type Part = (&'static str, fn(&mut Report));
 
@@ -40,7 +42,7 @@ const PARTS: [Part; 6] = [
 fn main() {
     let words: Vec<_> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
     if words.first().is_some_and(|word| word == "manager") {
-        return model_manager::run();
+        return fake_manager::run();
     }
     let unknown = words.iter().find(|word| PARTS.iter().all(|(name, _)| name != word));
     assert!(unknown.is_none(), "{unknown:?} is not one of {:?}", PARTS.map(|(name, _)| name));

@@ -6,21 +6,21 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use capi_libvirt::api::*;
-use capi_libvirt::controllers::facts_of;
-use capi_libvirt::controllers::work::{Work, done, host_for, outcome_of, work_for};
-use capi_libvirt::fleet::job::{Belongings, IfMigrated, JobError, JobResult, Operator};
-use capi_libvirt::hypervisor::Hypervisor;
-use capi_libvirt::lifecycle::{self, *};
 use capi_libvirt::model::*;
-use capi_libvirt::placement::{Catalog, Scheduler};
+use capi_libvirt::testing::controllers::facts_of;
+use capi_libvirt::testing::controllers::work::{Work, done, host_for, outcome_of, work_for};
+use capi_libvirt::testing::fleet::job::{Belongings, IfMigrated, JobError, JobResult, VmOps};
+use capi_libvirt::testing::hypervisor::Hypervisor;
+use capi_libvirt::testing::lifecycle::{self, *};
+use capi_libvirt::testing::placement::{Catalog, Scheduler};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{from_value, json};
 use uuid::Uuid;
 
 use super::api::{Api, Write};
 use super::{HOSTS, host_index};
-use crate::host::{BOOTED, GOLDEN, ModelHost, POOL};
-use crate::jobs::{belongings, blueprint};
+use capi_libvirt::testing::fleet::job::{Blueprint, DiskPlan};
+use capi_libvirt::testing::hypervisor::fake::{BOOTED, FakeHost, GOLDEN, POOL};
 
 thread_local! {
     pub static UUIDS: Cell<u128> = const { Cell::new(0) };
@@ -39,7 +39,7 @@ pub struct Manager {
     pub cluster: &'static str,
     pub cache: Api,
     pub links: [Link; HOSTS.len()],
-    pub jobs: Vec<(Job, Claim, Work)>,
+    pub jobs: Vec<(Job, Claimant, Work)>,
     scheduler: Scheduler,
     scheduled: BTreeSet<Key>,
     progress: BTreeMap<Key, Progress>,
@@ -64,7 +64,7 @@ impl Manager {
     }
 
     /// `None` if the host does not answer.
-    pub fn survey(&mut self, index: usize, host: Option<&ModelHost>, now: Instant) {
+    pub fn survey(&mut self, index: usize, host: Option<&FakeHost>, now: Instant) {
         let Some(host) = host else {
             if !matches!(self.links[index], Link::Down { .. }) {
                 self.links[index] =
@@ -82,7 +82,7 @@ impl Manager {
             volume_owners,
             departed: self.links[index].inventory().map(|known| known.departed.clone()).unwrap_or_default(),
             pools: [(POOL.into(), host.pool(POOL).unwrap())].into(),
-            images: [(golden, Some(Image { format: "qcow2".into(), size: Bytes::gib(1) }))].into(),
+            images: [(golden, Some(Image { format: DiskFormat::Qcow2, size: Bytes::gib(1) }))].into(),
             sharing: [(POOL.into(), Sharing::Alone)].into(),
             networks: host.networks().unwrap(),
             ..Inventory::default()
@@ -98,7 +98,7 @@ impl Manager {
         }
     }
 
-    fn elsewhere(&self, claim: &Claim, own_host: &str) -> Elsewhere {
+    fn elsewhere(&self, claim: &Claimant, own_host: &str) -> Elsewhere {
         let others = HOSTS.iter().enumerate().filter(|(_, name)| **name != own_host).map(|(index, name)| OtherHost {
             name: (*name).to_owned(),
             link: self.links[index].clone(),
@@ -117,12 +117,12 @@ impl Manager {
         }
         let present: BTreeSet<_> = self.cache.machines.keys().cloned().collect();
         for key in present.union(&self.scheduled) {
-            let shunned = self.progress.get(key).map(Progress::shunned).unwrap_or_default();
+            let avoided = self.progress.get(key).map(Progress::avoided).unwrap_or_default();
             let facts = self
                 .cache
                 .machines
                 .get(key)
-                .map(|machine| facts_of(machine, &self.cache.family(key), true, Tenant::default(), shunned));
+                .map(|machine| facts_of(machine, &self.cache.family(key), true, Tenant::default(), avoided));
             self.scheduler.set_machine(key, facts, now);
         }
         self.scheduled = present;
@@ -138,7 +138,7 @@ impl Manager {
         let machine = self.cache.machines.get(key)?.clone();
         let (binding, mode, uid) = (machine.spec.binding.as_ref(), self.mode_of(&machine), &machine.metadata.uid);
         let link = machine.host().map(|host| &self.links[host_index(host)]);
-        let claim = machine.vm().map(|id| Claim {
+        let claim = machine.vm().map(|id| Claimant {
             id,
             management_cluster: self.cluster.into(),
             may_adopt: !machine.has_adopted(),
@@ -174,15 +174,15 @@ impl Manager {
                 let (claim, host) = (claim?, host_for(*task, &seen)?.to_owned());
                 let work = match task {
                     // Reading a console is slow, and the model's guests have nothing to say.
-                    Task::WatchBoot => Box::new(|_: &Operator<'_>| Ok(Outcome::Glimpsed(booted_well()))),
+                    Task::WatchBoot => Box::new(|_: &VmOps<'_>| Ok(Outcome::Sampled(booted_well()))),
                     _ => work_for(*task, &seen, &claim.id, binding, self.links[host_index(&host)].inventory()?)
-                        .unwrap_or_else(|| done(|operator| operator.create(&blueprint(false)))),
+                        .unwrap_or_else(|| done(|ops| ops.create(&blueprint(false)))),
                 };
                 progress.jobs.queue(*task, now);
                 let job = Job { task: *task, vm: claim.id.clone(), uid: uid.clone(), binding: binding.clone(), host };
                 self.jobs.push((job, claim, work));
             }
-            (Some(Step::Shun), Some(binding)) => progress.shun(&binding.host, now),
+            (Some(Step::AvoidHost), Some(binding)) => progress.shun(&binding.host, now),
             (Some(step), _) => drop(send(&mut self.cache, write_for(step, &machine))),
             (None, _) => {}
         }
@@ -195,8 +195,8 @@ impl Manager {
     /// `leads` is asked before each change.
     pub fn run(
         &mut self,
-        (job, claim, work): (Job, Claim, Work),
-        host: Option<&ModelHost>,
+        (job, claim, work): (Job, Claimant, Work),
+        host: Option<&FakeHost>,
         leads: &dyn Fn() -> bool,
         now: Instant,
     ) {
@@ -207,7 +207,7 @@ impl Manager {
         });
         let permit = || leads() && is_wanted;
         let outcome =
-            outcome_of(self.on_host(index, host, now, |host| work(&Operator { host, claim: &claim, permit: &permit })));
+            outcome_of(self.on_host(index, host, now, |host| work(&VmOps { host, claimant: &claim, permit: &permit })));
         if let Some(progress) =
             self.progress.get_mut(key).filter(|progress| progress.is_about(job.uid.as_deref(), job.vm.uuid))
         {
@@ -219,11 +219,11 @@ impl Manager {
     fn on_host<T>(
         &mut self,
         index: usize,
-        host: Option<&ModelHost>,
+        host: Option<&FakeHost>,
         now: Instant,
-        work: impl FnOnce(&ModelHost) -> JobResult<T>,
+        work: impl FnOnce(&FakeHost) -> JobResult<T>,
     ) -> JobResult<T> {
-        let error = capi_libvirt::hypervisor::HostError::Disconnected(String::new());
+        let error = capi_libvirt::testing::hypervisor::HostError::Disconnected(String::new());
         let host = host.filter(|_| self.links[index].inventory().is_some());
         let result = host.map_or(Err(JobError::Failed { step: "reaching the host", error }), work);
         self.survey(index, host.filter(|_| !result.as_ref().is_err_and(JobError::leaves_doubt)), now);
@@ -242,7 +242,7 @@ impl Manager {
         &mut self,
         tombstone: &LibvirtTombstone,
         step: &RemovalStep,
-        (index, host): (usize, Option<&ModelHost>),
+        (index, host): (usize, Option<&FakeHost>),
         leads: &dyn Fn() -> bool,
         now: Instant,
     ) {
@@ -252,11 +252,11 @@ impl Manager {
             self.removals[&claim.id.uuid].has_removed_moved_domain || Migrated::of(tombstone) == Some(Migrated::Gone);
         let belongings = Belongings { data_disks: tombstone.data_disks(), ..belongings() };
         let result = self.on_host(index, host, now, |host| {
-            let operator = Operator { host, claim: &claim, permit: leads };
+            let ops = VmOps { host, claimant: &claim, permit: leads };
             match (is_own_host, is_gone) {
-                (true, true) => operator.tear_down(&belongings, IfMigrated::Remove),
-                (true, false) => operator.tear_down(&belongings, IfMigrated::Refuse),
-                (false, _) => operator.tear_down_moved(&belongings, IfMigrated::Refuse),
+                (true, true) => ops.tear_down(&belongings, IfMigrated::Remove),
+                (true, false) => ops.tear_down(&belongings, IfMigrated::Refuse),
+                (false, _) => ops.tear_down_moved(&belongings, IfMigrated::Refuse),
             }
         });
         let error = result.err().filter(|error| !(is_own_host && *error == JobError::NotOurs));
@@ -264,14 +264,14 @@ impl Manager {
     }
 }
 
-fn booted_well() -> Box<Glimpse> {
-    static READER: LazyLock<capi_libvirt::guest::ConsoleReader> = LazyLock::new(|| {
-        let mut reader = capi_libvirt::guest::ConsoleReader::default();
+fn booted_well() -> Box<ConsoleSample> {
+    static READER: LazyLock<capi_libvirt::testing::guest::ConsoleReader> = LazyLock::new(|| {
+        let mut reader = capi_libvirt::testing::guest::ConsoleReader::default();
         reader.read(BOOTED);
         reader
     });
     let position = LogPosition::default();
-    Box::new(Glimpse { reader: READER.clone(), position, length: 1, has_more: false, agent_has_address: None })
+    Box::new(ConsoleSample { reader: READER.clone(), position, length: 1, has_more: false, agent_has_address: None })
 }
 
 fn write_for(step: &Step, machine: &LibvirtMachine) -> Write {
@@ -289,14 +289,39 @@ fn write_for(step: &Step, machine: &LibvirtMachine) -> Write {
             next.spec.binding = Some(Binding::clone(binding));
         }
         Step::Unbind => next.spec.binding = None,
-        Step::Commit => next.spec.provider_id = machine.vm().map(|vm| vm.provider_id()),
+        Step::SetProviderId => next.spec.provider_id = machine.vm().map(|vm| vm.provider_id()),
         Step::MarkAdopted => annotate(ADOPTED_ANNOTATION, machine.metadata.uid.as_deref()),
         Step::RecordMigration(migrated) => annotate(MIGRATED_ANNOTATION, migrated.map(Migrated::as_str)),
         Step::SkipRemediation(wanted) => return Write::SkipRemediation(machine.key(), *wanted),
-        Step::Bury => return Write::Bury(Arc::new(LibvirtTombstone::of(machine).unwrap())),
-        Step::ClaimAddresses | Step::OwnClaims | Step::Run(_) | Step::Shun => {
+        Step::WriteTombstone => return Write::Tombstone(Arc::new(LibvirtTombstone::of(machine).unwrap())),
+        Step::ClaimAddresses | Step::OwnClaims | Step::Run(_) | Step::AvoidHost => {
             unreachable!("{step:?} is no write to these objects")
         }
     }
     Write::Replace(Box::new(next))
+}
+
+fn blueprint(full_clone: bool) -> Blueprint {
+    let disk = |name: &str| DiskPlan { name: name.into(), pool: POOL.into(), size: Bytes::gib(2) };
+    Blueprint {
+        hardware: Hardware {
+            virtualization: Virtualization::Kvm,
+            architecture: Architecture::Amd64,
+            firmware: Firmware::Bios,
+            cpu: 1,
+            memory: Bytes::gib(1),
+            tpm: false,
+            nics: Vec::new(),
+            pci_addresses: Vec::new(),
+        },
+        image: VolumeRef { pool: POOL.into(), name: GOLDEN.into() },
+        full_clone,
+        root_disk: disk("root"),
+        data_disks: vec![disk("etcd")],
+        payload: Payload { seed: Sensitive(b"seed".to_vec()), ignition: None },
+    }
+}
+
+fn belongings() -> Belongings {
+    Belongings { bound_pools: [POOL.into()].into(), host_pools: [POOL.into()].into(), data_disks: vec!["etcd".into()] }
 }

@@ -4,16 +4,16 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use capi_libvirt::api::Object;
-use capi_libvirt::hypervisor::Hypervisor;
-use capi_libvirt::lifecycle::{RemovalStep, Step};
 use capi_libvirt::model::*;
+use capi_libvirt::testing::hypervisor::Hypervisor;
+use capi_libvirt::testing::lifecycle::{RemovalStep, Step};
 use uuid::Uuid;
 
 use super::administrator::Deeds;
 use super::api::{Api, Write};
 use super::manager::Manager;
 use super::{HOSTS, host_index};
-use crate::host::{Fault, ModelHost};
+use capi_libvirt::testing::hypervisor::fake::{FakeHost, Fault};
 
 pub const FOREIGN: Uuid = Uuid::max();
 /// Of 1Gi, on each host.
@@ -29,7 +29,7 @@ pub struct Plane {
 pub struct World {
     pub random: fastrand::Rng,
     pub now: Instant,
-    pub hosts: [ModelHost; HOSTS.len()],
+    pub hosts: [FakeHost; HOSTS.len()],
     pub is_reachable: [bool; HOSTS.len()],
     pub planes: [Plane; 2],
     /// The plane that the machines were last moved or restored to.
@@ -50,15 +50,16 @@ pub struct World {
 }
 
 pub fn foreign_domain() -> Domain {
-    let (state, size) = (DomainState { power: Power::Running, autostart: true, persistent: true }, (1, Bytes::gib(1)));
-    Domain { state, cpu: size.0, memory: size.1, defined_size: size, ..Domain::default() }
+    let state = DomainState { power: Power::Running, autostart: true, persistent: true };
+    let size = Shape { vcpus: 1, memory: Bytes::gib(1) };
+    Domain { state, cpu: size.vcpus, memory: size.memory, defined_size: size, ..Domain::default() }
 }
 
 impl World {
     pub fn new(seed: u64) -> Self {
         super::manager::UUIDS.set(1);
         let hosts = HOSTS.map(|name| {
-            let host = ModelHost::with_golden_image();
+            let host = FakeHost::with_golden_image();
             let mut state = host.0.lock();
             (state.uuid, state.memory) = (Uuid::from_u128(host_index(name) as u128), Bytes::gib(ROOM + 1));
             drop(state);
@@ -102,7 +103,7 @@ impl World {
     fn writing<T>(
         &mut self,
         plane: usize,
-        work: impl FnOnce(&mut Manager, &[ModelHost], super::manager::Send<'_>) -> T,
+        work: impl FnOnce(&mut Manager, &[FakeHost], super::manager::Send<'_>) -> T,
     ) -> T {
         let mut fault = self.strikes();
         let (Plane { api, manager, late }, writes, story) =
@@ -132,7 +133,7 @@ impl World {
                     drop(cache.machines.insert(machine.key(), api.machines[&machine.key()].clone()))
                 }
                 Write::Status(key, ..) => drop(cache.machines.insert(key.clone(), api.machines[&key].clone())),
-                Write::SkipRemediation(..) | Write::Bury(_) => drop(cache.apply(write)),
+                Write::SkipRemediation(..) | Write::Tombstone(_) => drop(cache.apply(write)),
                 Write::Unbury(_) => {}
             }
             true
@@ -209,7 +210,7 @@ impl World {
 
     pub fn running_copies(&self, uuid: Uuid) -> usize {
         let runs =
-            |host: &&ModelHost| host.0.lock().domains.get(&uuid).is_some_and(|it| it.state.power == Power::Running);
+            |host: &&FakeHost| host.0.lock().domains.get(&uuid).is_some_and(|it| it.state.power == Power::Running);
         self.hosts.iter().filter(runs).count() + usize::from(self.deeds.outside.contains(&uuid))
     }
 
@@ -247,7 +248,7 @@ impl World {
 
     /// A call is late by less than the time that a tombstone waits, and so by less than any time that passes here.
     pub fn pass_time(&mut self, time: Duration) {
-        self.hosts.iter().for_each(ModelHost::land_late_calls);
+        self.hosts.iter().for_each(FakeHost::land_late_calls);
         self.now += time;
     }
 

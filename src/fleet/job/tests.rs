@@ -1,17 +1,17 @@
 //! One VM's jobs, with a fault at each of their changes.
 
-use capi_libvirt::fleet::job::*;
-use capi_libvirt::hypervisor::Hypervisor;
-use capi_libvirt::model::*;
+use crate::fleet::job::*;
+use crate::hypervisor::Hypervisor;
+use crate::model::*;
 
-use crate::host::{Fault, GOLDEN, ModelHost, POOL};
+use crate::hypervisor::fake::{FakeHost, Fault, GOLDEN, POOL};
 
-fn claim(namespace: &str, management_cluster: &str) -> Claim {
+fn claim(namespace: &str, management_cluster: &str) -> Claimant {
     let id = VmId { uuid: uuid::Uuid::from_u128(7), machine: Key::new(namespace, "web") };
-    Claim { id, management_cluster: management_cluster.into(), may_adopt: false }
+    Claimant { id, management_cluster: management_cluster.into(), may_adopt: false }
 }
 
-pub fn blueprint(full_clone: bool) -> Blueprint {
+fn blueprint(full_clone: bool) -> Blueprint {
     let disk = |name: &str| DiskPlan { name: name.into(), pool: POOL.into(), size: Bytes::gib(2) };
     Blueprint {
         hardware: Hardware {
@@ -32,21 +32,21 @@ pub fn blueprint(full_clone: bool) -> Blueprint {
     }
 }
 
-fn operator<'a>(host: &'a ModelHost, claim: &'a Claim) -> Operator<'a> {
-    Operator { host, claim, permit: &|| true }
+fn ops<'a>(host: &'a FakeHost, claim: &'a Claimant) -> VmOps<'a> {
+    VmOps { host, claimant: claim, permit: &|| true }
 }
 
-pub fn belongings() -> Belongings {
+fn belongings() -> Belongings {
     Belongings { bound_pools: [POOL.into()].into(), host_pools: [POOL.into()].into(), data_disks: vec!["etcd".into()] }
 }
 
-fn tear_down(operator: &Operator<'_>) -> JobResult {
-    operator.tear_down(&belongings(), IfMigrated::Refuse).map(drop)
+fn tear_down(ops: &VmOps<'_>) -> JobResult {
+    ops.tear_down(&belongings(), IfMigrated::Refuse).map(drop)
 }
 
-fn running_vm(claim: &Claim) -> ModelHost {
-    let host = ModelHost::with_golden_image();
-    operator(&host, claim).create(&blueprint(false)).and_then(|()| operator(&host, claim).start(None)).unwrap();
+fn running_vm(claim: &Claimant) -> FakeHost {
+    let host = FakeHost::with_golden_image();
+    ops(&host, claim).create(&blueprint(false)).and_then(|()| ops(&host, claim).start(None)).unwrap();
     host
 }
 
@@ -57,23 +57,23 @@ fn a_fault_at_any_change_is_mended_by_repeating_the_job() {
         [(false, Fault::Refused), (false, Fault::TimedOut), (true, Fault::Refused), (true, Fault::TimedOut)]
     {
         for at in 0.. {
-            let host = ModelHost::with_golden_image();
+            let host = FakeHost::with_golden_image();
             host.create_pool(LOG_POOL, "").unwrap();
             host.0.lock().fault = Some((at, fault));
-            let operator = operator(&host, &claim);
+            let ops = ops(&host, &claim);
             let twice = |job: &dyn Fn() -> JobResult| {
                 let _ = job();
                 job().unwrap_or_else(|error| panic!("after {fault:?} at {at}: {error}"));
             };
 
-            twice(&|| operator.create(&blueprint(full_clone)));
+            twice(&|| ops.create(&blueprint(full_clone)));
             assert!(host.0.lock().booted.is_empty(), "a guest ran before its commit");
             assert_eq!(host.0.lock().volumes.len(), 4);
             assert_eq!(host.0.lock().volumes[&claim.id.volume_name(VolumeRole::Seed)].1, b"seed");
-            twice(&|| operator.start(None));
+            twice(&|| ops.start(None));
             let states: Vec<_> = host.domain_states().unwrap().into_values().collect();
             assert_eq!(states, [DomainState { power: Power::Running, autostart: true, persistent: true }]);
-            twice(&|| tear_down(&operator));
+            twice(&|| tear_down(&ops));
             assert!(host.0.lock().domains.is_empty());
             assert_eq!(host.volume_names(POOL).unwrap(), [GOLDEN]);
             if host.0.lock().changes <= at {
@@ -88,11 +88,11 @@ fn a_fault_at_any_change_is_mended_by_repeating_the_job() {
 fn no_change_is_begun_once_the_permit_is_withdrawn() {
     let claim = claim("a", "here");
     for allowed in 0..10 {
-        let host = ModelHost::with_golden_image();
+        let host = FakeHost::with_golden_image();
         host.create_pool(LOG_POOL, "").unwrap();
         let permit = || host.0.lock().changes < allowed;
         assert_eq!(
-            Operator { host: &host, claim: &claim, permit: &permit }.create(&blueprint(false)),
+            VmOps { host: &host, claimant: &claim, permit: &permit }.create(&blueprint(false)),
             Err(JobError::Withdrawn)
         );
         assert_eq!(host.0.lock().changes, allowed);
@@ -103,11 +103,11 @@ fn no_change_is_begun_once_the_permit_is_withdrawn() {
 fn anothers_domain_is_left_alone() {
     let host = running_vm(&claim("a", "here"));
     let before = host.0.lock().changes;
-    for intruder in [claim("b", "here"), claim("a", "elsewhere"), Claim { may_adopt: true, ..claim("b", "elsewhere") }]
+    for intruder in
+        [claim("b", "here"), claim("a", "elsewhere"), Claimant { may_adopt: true, ..claim("b", "elsewhere") }]
     {
-        let operator = operator(&host, &intruder);
-        for result in [operator.create(&blueprint(false)), operator.start(None), operator.adopt(), tear_down(&operator)]
-        {
+        let ops = ops(&host, &intruder);
+        for result in [ops.create(&blueprint(false)), ops.start(None), ops.adopt(), tear_down(&ops)] {
             assert_eq!(result, Err(JobError::NotOurs));
         }
     }
@@ -118,7 +118,7 @@ fn anothers_domain_is_left_alone() {
 fn a_copied_uuid_deletes_no_volumes_even_without_a_domain_to_say_whose_they_are() {
     let host = running_vm(&claim("a", "here"));
     host.0.lock().domains.clear();
-    tear_down(&operator(&host, &claim("b", "here"))).unwrap();
+    tear_down(&ops(&host, &claim("b", "here"))).unwrap();
     assert_eq!(host.0.lock().volumes.len(), 4);
 }
 
@@ -127,17 +127,17 @@ fn an_inactive_pool_is_not_an_empty_one() {
     let claim = claim("a", "here");
     let host = running_vm(&claim);
     host.0.lock().pool_inactive = true;
-    assert!(tear_down(&operator(&host, &claim)).is_err());
+    assert!(tear_down(&ops(&host, &claim)).is_err());
 }
 
 #[test]
 fn a_retried_creation_leaves_exactly_the_new_ignition_file() {
-    let (host, claim) = (ModelHost::with_golden_image(), claim("a", "here"));
+    let (host, claim) = (FakeHost::with_golden_image(), claim("a", "here"));
     for config in ["a longer configuration", "shorter"] {
         let mut blueprint = blueprint(false);
         blueprint.payload.ignition = Some(Sensitive(config.into()));
         host.0.lock().domains.clear();
-        operator(&host, &claim).create(&blueprint).unwrap();
+        ops(&host, &claim).create(&blueprint).unwrap();
         assert_eq!(host.0.lock().volumes[&claim.id.volume_name(VolumeRole::Ignition)].1, config.as_bytes());
     }
 }
@@ -146,12 +146,12 @@ fn a_retried_creation_leaves_exactly_the_new_ignition_file() {
 fn a_fault_in_the_logs_pool_fails_no_creation_and_no_deletion() {
     let claim = claim("a", "here");
     for has_log_pool in [false, true] {
-        let host = ModelHost::with_golden_image();
+        let host = FakeHost::with_golden_image();
         host.0.lock().logs = has_log_pool.then(Default::default);
-        operator(&host, &claim).create(&blueprint(false)).unwrap();
+        ops(&host, &claim).create(&blueprint(false)).unwrap();
         assert_eq!(host.domain(claim.id.uuid).unwrap().unwrap().console_log.is_some(), has_log_pool);
         host.0.lock().logs = None;
-        tear_down(&operator(&host, &claim)).unwrap();
+        tear_down(&ops(&host, &claim)).unwrap();
     }
 }
 
@@ -163,6 +163,6 @@ fn nothing_is_deleted_while_a_neighbours_files_are_unknown() {
     let state = DomainState { persistent: true, ..DomainState::default() };
     let sick = Domain { state, name: "sick".into(), unreadable: Some(Box::new(unreadable)), ..Domain::default() };
     host.0.lock().domains.insert(uuid::Uuid::max(), sick);
-    assert!(tear_down(&operator(&host, &claim)).unwrap_err().to_string().contains("the domain sick"));
+    assert!(tear_down(&ops(&host, &claim)).unwrap_err().to_string().contains("the domain sick"));
     assert_eq!(host.0.lock().volumes.len(), 4);
 }
