@@ -18,7 +18,7 @@ pub use demand::Demand;
 pub use explain::SURGE_ADVICE;
 pub use filter::{LEAST_FREE_SPACE, Obstacle, network_obstacle, pool_obstacle};
 pub use ledger::{Peer, Tally};
-pub use room::HostView;
+pub use room::{Amount, HostView, Resource};
 pub use scheduler::{Changes, MachineFacts, Request, Scheduler};
 pub use usage::Usage;
 

@@ -1,5 +1,6 @@
 //! How much of a host is left.
 
+use std::fmt;
 use std::sync::Arc;
 
 use super::{Demand, Usage};
@@ -16,7 +17,75 @@ pub struct HostView {
     pub usage: Usage,
 }
 
+/// How much of one resource a host offers, and how much of that is taken. Memory and storage are in bytes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Amount {
+    pub resource: Resource,
+    pub allocatable: u64,
+    pub allocated: u64,
+}
+
+/// Something that a host offers. It prints as its name in a LibvirtHost's status.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Resource {
+    Cpu,
+    Memory,
+    /// The pool that has this name in the host's spec.
+    Storage(String),
+    Device(String),
+}
+
+impl Resource {
+    /// Writes an amount of this resource as a Kubernetes quantity.
+    pub fn quantity(&self, amount: u64) -> String {
+        match self {
+            Self::Memory | Self::Storage(_) => Bytes(amount).to_string(),
+            Self::Cpu | Self::Device(_) => amount.to_string(),
+        }
+    }
+}
+
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cpu => write!(f, "cpu"),
+            Self::Memory => write!(f, "memory"),
+            Self::Storage(pool) => write!(f, "storage/{pool}"),
+            Self::Device(name) => write!(f, "devices/{name}"),
+        }
+    }
+}
+
 impl HostView {
+    /// Returns a row for each resource of the host, or no rows while it is not connected.
+    pub fn amounts(&self) -> Vec<Amount> {
+        let (Some(inventory), Some((cpu, memory))) = (self.link.inventory(), self.allocatable()) else {
+            return Vec::new();
+        };
+        let mut amounts = vec![
+            Amount { resource: Resource::Cpu, allocatable: cpu, allocated: self.usage.cpu },
+            Amount { resource: Resource::Memory, allocatable: memory.0, allocated: self.usage.memory.0 },
+        ];
+        for pool in self.host.spec.pools() {
+            let capacity = inventory.pool(&pool.pool).map(|facts| facts.capacity).unwrap_or_default();
+            amounts.push(Amount {
+                resource: Resource::Storage(pool.name.clone()),
+                allocatable: pool.allocatable(capacity).0,
+                allocated: self.usage.on_file_system_of(&pool.pool, inventory).0,
+            });
+        }
+        for device in &self.host.spec.devices {
+            let all = device.units.len();
+            let free = self.usage.free_units(device).count();
+            amounts.push(Amount {
+                resource: Resource::Device(device.name.clone()),
+                allocatable: all as u64,
+                allocated: (all - free) as u64,
+            });
+        }
+        amounts
+    }
+
     pub fn name(&self) -> &str {
         self.host.metadata.name.as_deref().unwrap_or_default()
     }

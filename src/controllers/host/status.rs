@@ -6,7 +6,7 @@ use crate::api::*;
 use crate::cache::Cache;
 use crate::controllers::write::with_ready;
 use crate::model::{Bytes, Inventory, LOG_POOL, Link, Sharing, Virtualization};
-use crate::placement::{HostView, LEAST_FREE_SPACE, Obstacle, network_obstacle, pool_obstacle};
+use crate::placement::{Amount, HostView, LEAST_FREE_SPACE, Obstacle, network_obstacle, pool_obstacle};
 
 /// `None` while it is too early to say anything new, as just after a restart.
 pub fn derive(
@@ -41,26 +41,13 @@ pub fn derive(
 }
 
 fn measure(status: &mut LibvirtHostStatus, cache: &Cache, view: &HostView, inventory: &Inventory) {
-    let (spec, usage) = (&view.host.spec, &view.usage);
-    let (cpu, memory) = view.allocatable().unwrap_or_default();
-    let mut rows = vec![
-        ("cpu".to_owned(), cpu.to_string(), usage.cpu.to_string()),
-        ("memory".to_owned(), memory.to_string(), usage.memory.to_string()),
-    ];
-    for pool in spec.pools() {
-        let capacity = inventory.pool(&pool.pool).map(|facts| facts.capacity).unwrap_or_default();
-        rows.push((
-            format!("storage/{}", pool.name),
-            pool.allocatable(capacity).to_string(),
-            usage.on_file_system_of(&pool.pool, inventory).to_string(),
-        ));
+    let spec = &view.host.spec;
+    status.allocatable.clear();
+    status.allocated.clear();
+    for Amount { resource, allocatable, allocated } in view.amounts() {
+        status.allocatable.insert(resource.to_string(), resource.quantity(allocatable));
+        status.allocated.insert(resource.to_string(), resource.quantity(allocated));
     }
-    for device in &spec.devices {
-        let (all, free) = (device.units.len(), usage.free_units(device).count());
-        rows.push((format!("devices/{}", device.name), all.to_string(), (all - free).to_string()));
-    }
-    (status.allocatable, status.allocated) =
-        rows.into_iter().map(|(name, all, used)| ((name.clone(), all), (name, used))).unzip();
     let facts = &inventory.facts;
     let sizes = spec
         .pools()
