@@ -90,6 +90,39 @@ impl From<LinkProblemKind> for Reason {
     }
 }
 
+/// Ways to read a [`Condition`], which is a type of k8s-openapi.
+#[doc(hidden)]
+pub trait ConditionExt {
+    /// Returns whether its status is `True`.
+    fn is_true(&self) -> bool;
+
+    /// Returns whether its status is `False`. It may also be `Unknown`.
+    fn is_false(&self) -> bool;
+
+    fn has_reason(&self, reason: Reason) -> bool;
+
+    /// Returns the message without the `<reason>: ` that [`Finding::not_ready`] puts before it.
+    fn message_without_reason(&self) -> &str;
+}
+
+impl ConditionExt for Condition {
+    fn is_true(&self) -> bool {
+        self.status == "True"
+    }
+
+    fn is_false(&self) -> bool {
+        self.status == "False"
+    }
+
+    fn has_reason(&self, reason: Reason) -> bool {
+        self.reason == reason.as_str()
+    }
+
+    fn message_without_reason(&self) -> &str {
+        self.message.strip_prefix(&format!("{}: ", self.reason)).unwrap_or(&self.message)
+    }
+}
+
 /// A condition without its type and its bookkeeping.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Finding {
@@ -159,5 +192,14 @@ mod tests {
         Finding::not_ready(Reason::Deleting, "soon").record(&mut conditions, READY, Some(1), at(3));
         assert_eq!((conditions.len(), conditions[0].last_transition_time.0), (1, at(3)));
         assert_eq!(conditions[0].message, "Deleting: soon");
+    }
+
+    #[test]
+    fn a_message_is_read_back_without_its_reason() {
+        for finding in [Finding::not_ready(Reason::Deleting, "pool a: full"), Finding::ready("pool a: full")] {
+            let mut conditions = Vec::new();
+            finding.record(&mut conditions, READY, None, Timestamp::UNIX_EPOCH);
+            assert_eq!(conditions[0].message_without_reason(), "pool a: full");
+        }
     }
 }

@@ -135,14 +135,15 @@ fn examine(scope: &Scope<'_>, machine: &LibvirtMachine) -> Option<(bool, Problem
     let (is_minor, fix) = match reason {
         Reason::WaitingForClusterInfrastructure | Reason::Provisioning if is_recent => return None,
         Reason::WaitingForClusterInfrastructure => (true, format!("{kubectl} get libvirtclusters,machines")),
-        Reason::WaitingForBootstrapData if condition.message.contains("Secret") => {
+        Reason::WaitingForBootstrapData if owner.is_some_and(|owner| names_bootstrap_secret(owner)) => {
             (is_recent, format!("{kubectl} get secrets,kubeadmconfigs"))
         }
         Reason::WaitingForBootstrapData => {
             (true, format!("workers wait for the control plane; otherwise: {kubectl} describe kubeadmconfigs"))
         }
         Reason::WaitingForImage => {
-            (!condition.message.contains("failed"), format!("kubectl describe libvirtimage {}", machine.spec.image))
+            let has_failed = scope.image_state_for(machine) == Some(ImageState::Failed);
+            (!has_failed, format!("kubectl describe libvirtimage {}", machine.spec.image))
         }
         Reason::WaitingForIPAddress => (false, widen_pool(&namespace)),
         Reason::InstanceTypeNotFound => {
@@ -155,7 +156,7 @@ fn examine(scope: &Scope<'_>, machine: &LibvirtMachine) -> Option<(bool, Problem
         }
         Reason::NoEligibleHost => (false, "mend one of those causes: kubectl get libvirthosts -o wide".to_owned()),
         Reason::QuotaExceeded => (false, format!("raise the limit, or scale down: {kubectl} edit libvirtquotas")),
-        Reason::Deleting if is_recent && condition.message.ends_with("removing the VM") => return None,
+        Reason::Deleting if is_recent && Remark::RemovingVm.is_in(&condition.message) => return None,
         Reason::DomainNotRunning | Reason::HostUnreachable
             if host.is_some_and(|host| host.spec.mode() == HostMode::Maintenance) =>
         {
@@ -201,6 +202,10 @@ fn examine(scope: &Scope<'_>, machine: &LibvirtMachine) -> Option<(bool, Problem
     };
     // A machine that cannot be made is a nearer cause than one whose guest is unwell.
     Some((condition.type_ != READY, Problem::of(subject, condition, fix).warning_if(is_minor)))
+}
+
+fn names_bootstrap_secret(owner: &capi::Machine) -> bool {
+    owner.spec.bootstrap.data_secret_name.as_ref().is_some_and(|name| !name.is_empty())
 }
 
 fn held(machine: &LibvirtMachine) -> Option<(bool, Problem)> {

@@ -171,7 +171,7 @@ fn notes(scope: &Scope<'_>, host: &LibvirtHost) -> Vec<Problem> {
 /// The message of a host that is Ready is empty unless something is amiss.
 fn warning(host: &LibvirtHost) -> Option<Problem> {
     let ready = host.ready().filter(|ready| ready.status == "True" && !ready.message.is_empty())?;
-    let (reason, fix) = if ready.message.contains("autostart") {
+    let (reason, fix) = if Remark::NoAutostart.is_in(&ready.message) {
         ("NoAutostart", "virsh pool-autostart, or virsh net-autostart, on the host".to_owned())
     } else {
         ("HostWarning", format!("mend what it names, on the host: virsh -c '{}'", host.spec.uri))
@@ -236,8 +236,7 @@ pub fn images(scope: &Scope<'_>) -> Vec<Problem> {
             volume.name
         );
         let holds_up = |machine: &LibvirtMachine| {
-            machine.spec.image == image.key().name
-                && machine.ready().is_some_and(|ready| ready.message.contains(&volume.name))
+            machine.spec.image == image.key().name && waits_for_staged_volume(scope, machine, &volume.name)
         };
         Some(
             Problem::fault(subject, Reason::ImageUnavailable, message, fix)
@@ -245,4 +244,14 @@ pub fn images(scope: &Scope<'_>) -> Vec<Problem> {
         )
     };
     images.filter_map(|image| problem(image)).collect()
+}
+
+/// Returns whether the lack of its image's volume keeps the machine from being placed, or from being built.
+fn waits_for_staged_volume(scope: &Scope<'_>, machine: &LibvirtMachine, volume: &str) -> bool {
+    let Some(ready) = machine.ready() else { return false };
+    if ready.has_reason(Reason::ProvisioningFailed) {
+        let needs_volume = machine.resolved().is_some_and(|resolved| resolved.image.volume_ref().name == volume);
+        return needs_volume && scope.image_state_for(machine) == Some(ImageState::Absent);
+    }
+    Remark::WithoutStagedImage(volume).is_in(&ready.message)
 }

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::output::{BAD, DOUBTFUL, GOOD, STRONG, styled};
 use super::snapshot::Snapshot;
 use super::{Management, Report};
-use crate::api::{Condition, Object, counted};
+use crate::api::{Condition, ConditionExt, ImageState, LibvirtMachine, Object, counted};
 use crate::model::Key;
 
 #[derive(Default, clap::Args)]
@@ -53,8 +53,7 @@ impl Problem {
     }
 
     fn of(subject: impl Into<String>, condition: &Condition, fix: impl Into<String>) -> Self {
-        let message = condition.message.strip_prefix(&format!("{}: ", condition.reason)).unwrap_or(&condition.message);
-        Self::fault(subject, &condition.reason, message, fix)
+        Self::fault(subject, &condition.reason, condition.message_without_reason(), fix)
     }
 
     fn warning_if(self, is_minor: bool) -> Self {
@@ -82,7 +81,15 @@ impl Scope<'_> {
         }
     }
 
-    fn machines(&self) -> impl Iterator<Item = &crate::api::LibvirtMachine> {
+    /// Returns what the machine's LibvirtImage reports of the machine's host.
+    fn image_state_for(&self, machine: &LibvirtMachine) -> Option<ImageState> {
+        let host = machine.host()?;
+        let image = self.snapshot.images.get(&Key::global(&machine.spec.image))?;
+        let on_host = image.status.as_ref()?.hosts.iter().find(|each| each.name == host)?;
+        Some(on_host.state)
+    }
+
+    fn machines(&self) -> impl Iterator<Item = &LibvirtMachine> {
         self.snapshot
             .machines
             .values()
