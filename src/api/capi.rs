@@ -1,6 +1,7 @@
 //! The few fields that we read of Cluster API's kinds. Anything else is dropped while parsing.
 
 use std::borrow::Cow;
+use std::ops::{Deref, DerefMut};
 
 use k8s_openapi::NamespaceResourceScope;
 use kube::Resource;
@@ -65,6 +66,7 @@ macro_rules! resource {
 
 resource!(Cluster, "cluster.x-k8s.io", "Cluster", "clusters");
 resource!(Machine, "cluster.x-k8s.io", "Machine", "machines");
+resource!(OwnerMachine, "cluster.x-k8s.io", "Machine", "machines");
 resource!(IpAddressClaim, "ipam.cluster.x-k8s.io", "IPAddressClaim", "ipaddressclaims");
 resource!(IpAddress, "ipam.cluster.x-k8s.io", "IPAddress", "ipaddresses");
 
@@ -81,8 +83,8 @@ views! {
     struct ClusterInitialization { infrastructure_provisioned: bool }
 
     struct Machine { metadata: ObjectMeta, spec: MachineSpec, status: MachineStatus }
-    struct MachineSpec { cluster_name: String, infrastructure_ref: Reference, bootstrap: Bootstrap, version: Option<String>, failure_domain: Option<String>, #[serde(rename = "providerID")] provider_id: Option<String> }
-    struct Bootstrap { config_ref: Reference, data_secret_name: Option<String> }
+    struct MachineSpec { cluster_name: String, infrastructure_ref: Reference, bootstrap: Bootstrap, version: Option<String>, failure_domain: Option<String> }
+    struct Bootstrap { data_secret_name: Option<String> }
     struct MachineStatus { node_ref: Option<Reference>, conditions: Vec<ConditionView> }
 
     struct IpAddressClaim { metadata: ObjectMeta, spec: IpAddressClaimSpec, status: IpAddressClaimStatus }
@@ -116,10 +118,6 @@ impl Machine {
         self.label(CONTROL_PLANE_LABEL).is_some()
     }
 
-    pub fn runs_kubeadm(&self) -> bool {
-        self.spec.bootstrap.config_ref.kind == "KubeadmConfig"
-    }
-
     pub fn zone(&self) -> Option<&str> {
         self.spec.failure_domain.as_deref().filter(|zone| !zone.is_empty())
     }
@@ -151,7 +149,110 @@ impl Machine {
     }
 }
 
-/// Whether Cluster API's pause applies to `object`.
+/// A Machine as the manager reads it: the [`Machine`] view, to which it dereferences, and some more facts.
+///
+/// Other programs write the views as struct literals, so a view cannot gain a field. New facts go here.
+#[doc(hidden)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "StoredMachine")]
+pub struct OwnerMachine {
+    pub machine: Machine,
+    /// Cluster API copies this from the LibvirtMachine once that is provisioned.
+    pub provider_id: Option<String>,
+    runs_kubeadm: bool,
+}
+
+impl OwnerMachine {
+    /// Returns whether its bootstrap data comes from a KubeadmConfig.
+    pub fn runs_kubeadm(&self) -> bool {
+        self.runs_kubeadm
+    }
+}
+
+impl Deref for OwnerMachine {
+    type Target = Machine;
+
+    fn deref(&self) -> &Machine {
+        &self.machine
+    }
+}
+
+impl DerefMut for OwnerMachine {
+    fn deref_mut(&mut self) -> &mut Machine {
+        &mut self.machine
+    }
+}
+
+/// The form in which the API server gives an [`OwnerMachine`].
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct StoredMachine {
+    metadata: ObjectMeta,
+    spec: StoredMachineSpec,
+    status: MachineStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct StoredMachineSpec {
+    #[serde(rename = "providerID")]
+    provider_id: Option<String>,
+    bootstrap: StoredBootstrap,
+    #[serde(flatten)]
+    rest: MachineSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct StoredBootstrap {
+    config_ref: Reference,
+    #[serde(flatten)]
+    rest: Bootstrap,
+}
+
+impl From<StoredMachine> for OwnerMachine {
+    fn from(stored: StoredMachine) -> Self {
+        let StoredMachineSpec { provider_id, bootstrap, rest } = stored.spec;
+        let spec = MachineSpec { bootstrap: bootstrap.rest, ..rest };
+        Self {
+            machine: Machine { metadata: stored.metadata, spec, status: stored.status },
+            provider_id,
+            runs_kubeadm: bootstrap.config_ref.kind == "KubeadmConfig",
+        }
+    }
+}
+
+/// Returns whether Cluster API's pause applies to `object`.
 pub fn is_paused(object: &impl Object, cluster: Option<&Cluster>) -> bool {
     object.is_annotated(PAUSED_ANNOTATION) || cluster.is_some_and(|cluster| cluster.spec.paused)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn an_owner_has_all_that_the_view_has_and_its_own_facts() {
+        let stored = json!({
+            "metadata": {"namespace": "team", "name": "web-0"},
+            "spec": {
+                "clusterName": "web",
+                "infrastructureRef": {"kind": "LibvirtMachine", "name": "web-0"},
+                "bootstrap": {"configRef": {"kind": "KubeadmConfig", "name": "web-0"}, "dataSecretName": "data"},
+                "version": "v1.34.3",
+                "failureDomain": "a",
+                "providerID": "libvirt://1",
+                "minReadySeconds": 5,
+            },
+            "status": {"nodeRef": {"name": "web-0"}, "conditions": [{"type": "Ready", "status": "True"}]},
+        });
+        let owner: OwnerMachine = from_value(stored.clone()).unwrap();
+        assert_eq!(owner.machine, from_value::<Machine>(stored).unwrap());
+        assert_eq!(owner.spec.bootstrap.data_secret_name.as_deref(), Some("data"));
+        assert_eq!(owner.provider_id.as_deref(), Some("libvirt://1"));
+        assert!(owner.runs_kubeadm());
+        assert_eq!(from_value::<OwnerMachine>(json!({"spec": {"bootstrap": {}}})).unwrap(), OwnerMachine::default());
+    }
 }

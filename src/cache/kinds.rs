@@ -9,7 +9,7 @@ use kube::api::ObjectMeta;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use crate::api::capi::{self, Cluster, IpAddress, IpAddressClaim, Machine};
+use crate::api::capi::{self, Cluster, IpAddress, IpAddressClaim, OwnerMachine};
 use crate::api::*;
 use crate::model::Key;
 
@@ -87,7 +87,7 @@ impl Cached for Cluster {
     }
 }
 
-impl Cached for Machine {
+impl Cached for OwnerMachine {
     fn trim(&mut self) {
         let skip = self
             .skips_remediation()

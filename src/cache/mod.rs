@@ -16,7 +16,7 @@ use kube::{Api, Client};
 pub use store::{Delta, Store};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::api::capi::{Cluster, IpAddress, IpAddressClaim, Machine};
+use crate::api::capi::{Cluster, IpAddress, IpAddressClaim, OwnerMachine};
 use crate::api::*;
 use crate::model::Key;
 
@@ -60,7 +60,7 @@ cache! {
     machines: LibvirtMachine,
     templates: LibvirtMachineTemplate,
     capi_clusters: Cluster,
-    capi_machines: Machine,
+    capi_machines: OwnerMachine,
     claims: IpAddressClaim,
     addresses: IpAddress,
     namespaces: Namespace,

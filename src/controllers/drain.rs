@@ -9,7 +9,7 @@ use anyhow::{Context as _, Result};
 use super::events::Note;
 use super::machine::family;
 use super::{Context, Reconciled};
-use crate::api::capi::Machine;
+use crate::api::capi::OwnerMachine;
 use crate::api::{HostMode, LibvirtMachine, Object};
 use crate::cache::IndexKey;
 use crate::lifecycle::drain::{cluster_obstacle, replacement_zones};
@@ -71,7 +71,7 @@ pub async fn reconcile(context: Arc<Context>, cluster: Key) -> Reconciled {
 async fn replace(
     context: &Context,
     machine: &LibvirtMachine,
-    all: &[Arc<Machine>],
+    all: &[Arc<OwnerMachine>],
     obstacle: Option<&'static str>,
 ) -> Result<Key> {
     let family = family(&context.cache, machine);

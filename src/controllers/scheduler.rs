@@ -183,7 +183,7 @@ pub fn facts_of(
     tenant: Tenant,
     avoided: Vec<String>,
 ) -> MachineFacts {
-    let peer = family.owner.as_deref().and_then(Peer::of);
+    let peer = family.owner.as_ref().and_then(|owner| Peer::of(owner));
     let is_settled = machine.spec.provider_id.is_some() || machine.is_deleting();
     let may_ask = !is_settled
         && machine.has_finalizer()

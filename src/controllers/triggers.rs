@@ -59,7 +59,7 @@ impl Context {
         let (cache, queues) = (&self.cache, &self.queues);
         match change {
             Change::LibvirtMachine(delta) => self.on_machine(&delta),
-            Change::Machine(delta) => {
+            Change::OwnerMachine(delta) => {
                 cache
                     .machines
                     .find(&IndexKey::Owner(key_of(&delta)))

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use crate::api::Object;
-use crate::api::capi::{Cluster, Machine};
+use crate::api::capi::{Cluster, Machine, OwnerMachine};
 
 const SMALLEST_SAFE_CONTROL_PLANE: usize = 3;
 
 /// What keeps the whole cluster from losing a machine now. `machines` are all of its Machines.
-pub fn cluster_obstacle(cluster: &Cluster, machines: &[Arc<Machine>]) -> Option<&'static str> {
+pub fn cluster_obstacle(cluster: &Cluster, machines: &[Arc<OwnerMachine>]) -> Option<&'static str> {
     let desired = cluster.status.control_plane.desired_replicas + cluster.status.workers.desired_replicas;
     if cluster.spec.paused {
         Some("its cluster is paused")
@@ -29,7 +29,7 @@ pub fn cluster_obstacle(cluster: &Cluster, machines: &[Arc<Machine>]) -> Option<
 /// The zones in which Cluster API may put the replacement, each of which must have room. `None` is the provider's choice.
 pub fn replacement_zones(
     cluster: &Cluster,
-    machines: &[Arc<Machine>],
+    machines: &[Arc<OwnerMachine>],
     leaving: &Machine,
 ) -> Result<Vec<Option<String>>, &'static str> {
     if !leaving.has_controller() {
@@ -63,7 +63,7 @@ mod tests {
     use super::*;
     use crate::api::capi::CONTROL_PLANE_LABEL;
 
-    fn control_plane(zones: &[&str]) -> (Cluster, Vec<Arc<Machine>>) {
+    fn control_plane(zones: &[&str]) -> (Cluster, Vec<Arc<OwnerMachine>>) {
         let owner =
             json!({"apiVersion": "v1", "kind": "KubeadmControlPlane", "name": "c", "uid": "u", "controller": true});
         let machine = |(index, zone): (usize, &&str)| {

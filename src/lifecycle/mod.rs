@@ -27,7 +27,7 @@ pub use removal::{Candidate, Removal, RemovalStep, SETTLE};
 pub use status::status;
 pub use whereabouts::{Elsewhere, OtherHost};
 
-use crate::api::capi::{self, Cluster, Machine};
+use crate::api::capi::{self, Cluster, OwnerMachine};
 use crate::api::{Binding, Finding, HostMode, LibvirtCluster, LibvirtMachine, Migrated, Reason, Verdict};
 use crate::model::{Claimant, Domain, Inventory, Link, Ownership};
 
@@ -38,7 +38,7 @@ const FLEETING: Duration = Duration::from_secs(1);
 /// The Cluster API objects around a machine. Any of them may be gone.
 #[derive(Clone, Debug, Default)]
 pub struct Family {
-    pub owner: Option<Arc<Machine>>,
+    pub owner: Option<Arc<OwnerMachine>>,
     pub cluster: Option<Arc<Cluster>>,
     pub infrastructure: Option<Arc<LibvirtCluster>>,
 }

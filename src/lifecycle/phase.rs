@@ -90,7 +90,7 @@ fn classify_provisioned<'a>(seen: &Observed<'a>) -> Provisioned<'a> {
 /// Autostart is set last, so without it the first start may have been cut short.
 pub(super) fn is_launching(seen: &Observed<'_>, domain: &Domain) -> bool {
     // A move or a restore drops the status. Cluster API copies the provider ID once a machine is provisioned.
-    let is_copied = seen.family.owner.as_ref().is_some_and(|owner| owner.spec.provider_id.is_some());
+    let is_copied = seen.family.owner.as_ref().is_some_and(|owner| owner.provider_id.is_some());
     let is_scrubbed = domain.owner.as_ref().is_some_and(|owner| owner.scrubbed);
     let has_launched = seen.machine.is_provisioned() || is_copied || is_scrubbed;
     domain.state.persistent && !domain.state.autostart && !domain.is_parked() && !has_launched

@@ -131,14 +131,20 @@ impl VmId {
             VolumeRole::Seed => format!("{prefix}seed.iso"),
             VolumeRole::Ignition => format!("{prefix}ignition.json"),
             VolumeRole::Console => format!("{prefix}console.log"),
-            VolumeRole::OlderConsole(number) => format!("{prefix}console.log.{number}"),
         }
+    }
+
+    /// Returns what a volume is to this VM, or `None` if it is not named as one of this VM's.
+    pub fn role_of<'a>(&self, volume: &'a str) -> Option<VolumeRole<'a>> {
+        role_of_ending(volume.strip_prefix(&self.volume_prefix())?)
     }
 
     /// The console's log, and then its older parts from the newest to the oldest.
     pub fn console_log_names(&self) -> Vec<String> {
-        let older = (0..OLDER_CONSOLE_LOGS).map(VolumeRole::OlderConsole);
-        std::iter::once(VolumeRole::Console).chain(older).map(|role| self.volume_name(role)).collect()
+        let newest = self.volume_name(VolumeRole::Console);
+        let mut names = vec![newest.clone()];
+        names.extend((0..OLDER_CONSOLE_LOGS).map(|number| format!("{newest}.{number}")));
+        names
     }
 
     /// 40 free bits: libvirt's usual 24 collide at a few thousand machines.
@@ -148,31 +154,34 @@ impl VmId {
     }
 }
 
-/// The UUID of the VM that a volume is named for.
+/// Returns the UUID of the VM that a volume is named for.
+///
+/// A name that only begins like ours, as a backup's or a clone's does, is named for none.
 pub fn volume_owner(volume: &str) -> Option<Uuid> {
-    parse_volume_name(volume).map(|(uuid, _)| uuid)
-}
-
-/// `None` for a name that only begins like ours, as a backup's or a clone's does.
-pub fn parse_volume_name(volume: &str) -> Option<(Uuid, VolumeRole<'_>)> {
     let (uuid, rest) = volume.strip_prefix("capi-")?.split_at_checked(36)?;
     let (hash, ending) = rest.strip_prefix('-')?.split_once('-')?;
-    if hash.len() != 16 || !hash.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+    let is_hash = hash.len() == 16 && hash.bytes().all(|byte| byte.is_ascii_hexdigit());
+    if !is_hash || role_of_ending(ending).is_none() {
         return None;
     }
-    let role = match ending {
-        "root.qcow2" => VolumeRole::Root,
-        "seed.iso" => VolumeRole::Seed,
-        "ignition.json" => VolumeRole::Ignition,
-        "console.log" => VolumeRole::Console,
-        _ => match ending.strip_prefix("console.log.") {
-            Some(number) => VolumeRole::OlderConsole(number.parse().ok()?),
-            None => {
-                VolumeRole::Data(ending.strip_prefix("data-")?.strip_suffix(".qcow2").filter(|it| !it.contains('.'))?)
-            }
-        },
-    };
-    Some((uuid.parse().ok()?, role))
+    uuid.parse().ok()
+}
+
+/// Reads the part of a volume's name that follows [`VmId::volume_prefix`].
+fn role_of_ending(ending: &str) -> Option<VolumeRole<'_>> {
+    match ending {
+        "root.qcow2" => return Some(VolumeRole::Root),
+        "seed.iso" => return Some(VolumeRole::Seed),
+        "ignition.json" => return Some(VolumeRole::Ignition),
+        "console.log" => return Some(VolumeRole::Console),
+        _ => {}
+    }
+    if let Some(digits) = ending.strip_prefix("console.log.") {
+        let is_number = digits.parse::<u8>().is_ok_and(|number| number.to_string() == digits);
+        return is_number.then_some(VolumeRole::Console);
+    }
+    let disk = ending.strip_prefix("data-")?.strip_suffix(".qcow2")?;
+    if disk.contains('.') { None } else { Some(VolumeRole::Data(disk)) }
 }
 
 /// How many older parts of a log virtlogd keeps, unless it is told otherwise.
@@ -184,9 +193,8 @@ pub enum VolumeRole<'a> {
     Data(&'a str),
     Seed,
     Ignition,
+    /// The console's log, or an older part of it. virtlogd adds a number to the name of a log that has reached 2 MiB.
     Console,
-    /// virtlogd renames a log that has reached 2 MiB. Number 0 is the newest.
-    OlderConsole(u8),
 }
 
 /// The last part of a path on a host.
@@ -250,6 +258,19 @@ mod tests {
             assert_eq!(volume_owner(&format!("{}{ending}", id.volume_prefix())), None);
         }
         assert_eq!(id.mac("eth0"), "52:57:84:c9:f4:80");
+    }
+
+    #[test]
+    fn a_volume_has_a_role_only_for_its_own_vm() {
+        let own = id("team-a", "web");
+        for role in [VolumeRole::Root, VolumeRole::Data("etcd"), VolumeRole::Seed, VolumeRole::Ignition] {
+            assert_eq!(own.role_of(&own.volume_name(role)), Some(role));
+            assert_eq!(id("team-b", "web").role_of(&own.volume_name(role)), None);
+        }
+        for name in own.console_log_names() {
+            assert_eq!(own.role_of(&name), Some(VolumeRole::Console));
+        }
+        assert_eq!(own.role_of(&format!("{}console.log.01", own.volume_prefix())), None);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
-use capi_libvirt::api::capi::{Cluster, Machine, SKIP_FOR_MAINTENANCE, SKIP_REMEDIATION_ANNOTATION};
+use capi_libvirt::api::capi::{Cluster, OwnerMachine, SKIP_FOR_MAINTENANCE, SKIP_REMEDIATION_ANNOTATION};
 use capi_libvirt::api::*;
 use capi_libvirt::model::Key;
 use capi_libvirt::testing::lifecycle::Family;
@@ -16,7 +16,7 @@ use super::HOSTS;
 #[derive(Clone, Default)]
 pub struct Api {
     pub machines: BTreeMap<Key, Arc<LibvirtMachine>>,
-    pub owners: BTreeMap<Key, Arc<Machine>>,
+    pub owners: BTreeMap<Key, Arc<OwnerMachine>>,
     pub tombstones: BTreeMap<uuid::Uuid, Arc<LibvirtTombstone>>,
     pub modes: [HostMode; HOSTS.len()],
     pub is_paused: bool,
@@ -53,10 +53,10 @@ impl Api {
 
     /// As a new object, whatever it was before.
     pub fn create(&mut self, mut machine: LibvirtMachine, uid: String) {
-        let mut owner = Machine::default();
+        let mut owner = OwnerMachine::default();
         owner.spec.bootstrap.data_secret_name = Some("bootstrap".into());
         // A copy's Machine is copied with it.
-        owner.spec.provider_id.clone_from(&machine.spec.provider_id);
+        owner.provider_id.clone_from(&machine.spec.provider_id);
         self.owners.insert(machine.key(), Arc::new(owner));
         (machine.metadata.uid, machine.status) = (Some(uid), None);
         self.store(machine);
@@ -82,7 +82,7 @@ impl Api {
         } else {
             // As Cluster API does.
             if let Some(owner) = self.owners.get_mut(&machine.key()).filter(|_| machine.is_provisioned()) {
-                Arc::make_mut(owner).spec.provider_id.clone_from(&machine.spec.provider_id);
+                Arc::make_mut(owner).provider_id.clone_from(&machine.spec.provider_id);
             }
             self.machines.insert(machine.key(), Arc::new(machine));
         }

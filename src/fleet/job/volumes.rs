@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{JobError, JobResult, VmOps};
-use crate::model::{Domain, VolumeRef, VolumeRole, file_name, folder_of, parse_volume_name};
+use crate::model::{Domain, VolumeRef, VolumeRole, file_name, folder_of};
 use crate::safeguard::Safeguard;
 
 const STEP: &str = "listing volumes";
@@ -28,7 +28,7 @@ impl Belongings {
 impl VmOps<'_> {
     /// `None` for a file that is not named as one of this VM's.
     pub(super) fn role_of<'n>(&self, name: &'n str) -> Option<VolumeRole<'n>> {
-        parse_volume_name(name).map(|(_, role)| role).filter(|role| self.claimant.id.volume_name(*role) == name)
+        self.claimant.id.role_of(name)
     }
 
     /// All that is the VM's, the root disk last. It fails if one of the domain's own files is out of reach.
