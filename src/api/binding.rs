@@ -69,6 +69,11 @@ impl Resolved {
         std::iter::once(&self.root_disk).chain(&self.data_disks)
     }
 
+    /// Returns the full size of all of its disks.
+    pub fn storage(&self) -> Bytes {
+        self.disks().map(|disk| disk.size).sum()
+    }
+
     pub fn pools(&self) -> BTreeSet<String> {
         self.disks().map(|disk| disk.pool.clone()).collect()
     }

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Condition, schema};
-use crate::model::{Bytes, Quantity};
+use crate::model::{Bytes, Quantity, Shape};
 
 /// What a machine of this type gets. An edit changes no existing machine.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -35,6 +35,10 @@ impl LibvirtInstanceTypeSpec {
 
     pub fn ram(&self) -> Bytes {
         self.memory.rounded_up_to_mib()
+    }
+
+    pub fn shape(&self) -> Shape {
+        Shape { vcpus: self.vcpus(), memory: self.ram() }
     }
 }
 

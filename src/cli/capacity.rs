@@ -1,218 +1,239 @@
 //! `capacity`: how full the fleet is, what still fits, and whether it survives the loss of any one host.
 
 use std::collections::BTreeMap;
+use std::ops::AddAssign;
 
 use anyhow::Result;
 use serde::Serialize;
 
-use super::output::{BAD, GOOD, bar, styled, table};
+use super::host_loss;
+use super::management::Management;
+use super::output::{BAD, GOOD, Report, bar, styled, table};
 use super::snapshot::Snapshot;
 use super::trial::Trial;
-use super::{Management, Report, host_loss};
 use crate::api::Object;
-use crate::model::{Bytes, Key};
+use crate::model::{Bytes, Key, Shape};
 use crate::placement::HostView;
 
-/// vCPUs, and bytes.
+/// The command's answer.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Capacity {
+    hosts: Vec<HostRow>,
+    zones: Vec<Room>,
+    total: Room,
+    clusters: Vec<ClusterRow>,
+    survives_any_host_loss: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct HostRow {
+    #[serde(flatten)]
+    room: Room,
+    zone: String,
+    state: String,
+    /// Why the fleet would not survive the loss of this host.
+    loss_problem: Option<String>,
+}
+
+#[derive(Default, Serialize)]
+struct ClusterRow {
+    name: String,
+    machines: usize,
+    waiting: usize,
+    allocated: Totals,
+}
+
+/// What a host, a zone or the whole fleet offers, and what is taken of that.
+#[derive(Clone, Default, Serialize)]
+struct Room {
+    name: String,
+    machines: usize,
+    allocatable: Totals,
+    allocated: Totals,
+    /// How many more machines of each instance type fit, if their disks do.
+    fits: BTreeMap<String, u64>,
+}
+
+impl Room {
+    fn named(name: &str) -> Self {
+        Self { name: name.to_owned(), ..Self::default() }
+    }
+
+    fn add(&mut self, more: &Self) {
+        self.machines += more.machines;
+        self.allocatable += more.allocatable;
+        self.allocated += more.allocated;
+        for (instance_type, count) in &more.fits {
+            *self.fits.entry(instance_type.clone()).or_default() += count;
+        }
+    }
+}
+
+/// Resources as the JSON output has them: vCPUs, and bytes of memory and of storage in all pools together.
 #[derive(Clone, Copy, Default, Serialize)]
-struct Resources {
+struct Totals {
     cpu: u64,
     memory: u64,
     storage: u64,
 }
 
-impl Resources {
-    fn add(&mut self, more: Self) {
-        *self = Self {
-            cpu: self.cpu.saturating_add(more.cpu),
-            memory: self.memory.saturating_add(more.memory),
-            storage: self.storage.saturating_add(more.storage),
-        };
+impl Totals {
+    fn new(shape: Shape, storage: Bytes) -> Self {
+        Self { cpu: shape.vcpus, memory: shape.memory.0, storage: storage.0 }
     }
 }
 
-#[derive(Clone, Default, Serialize)]
-struct Room {
-    name: String,
-    machines: usize,
-    allocatable: Resources,
-    allocated: Resources,
-    /// By instance type, and disks aside.
-    fits: BTreeMap<String, u64>,
-}
-
-impl Room {
-    fn add(&mut self, more: &Self) {
-        self.machines += more.machines;
-        self.allocatable.add(more.allocatable);
-        self.allocated.add(more.allocated);
-        more.fits.iter().for_each(|(name, count)| *self.fits.entry(name.clone()).or_default() += count);
+impl AddAssign for Totals {
+    fn add_assign(&mut self, more: Self) {
+        self.cpu = self.cpu.saturating_add(more.cpu);
+        self.memory = self.memory.saturating_add(more.memory);
+        self.storage = self.storage.saturating_add(more.storage);
     }
-
-    fn cells(&self) -> String {
-        let cell = |part: fn(Resources) -> u64, show: fn(u64) -> String| {
-            let (used, all) = (part(self.allocated), part(self.allocatable));
-            if all == 0 {
-                "-".to_owned()
-            } else {
-                format!("{} {}/{}", bar(used as f64 / all as f64), show(used), show(all))
-            }
-        };
-        let size = |bytes| Bytes(bytes).rounded();
-        format!(
-            "{}\t{}\t{}\t{}",
-            self.machines,
-            cell(|each| each.cpu, |count| count.to_string()),
-            cell(|each| each.memory, size),
-            cell(|each| each.storage, size)
-        )
-    }
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Host {
-    #[serde(flatten)]
-    room: Room,
-    zone: String,
-    state: String,
-    /// Why the fleet would not survive its loss.
-    loss_problem: Option<String>,
-}
-
-#[derive(Default, Serialize)]
-struct ClusterUse {
-    name: String,
-    machines: usize,
-    waiting: usize,
-    allocated: Resources,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Capacity {
-    hosts: Vec<Host>,
-    zones: Vec<Room>,
-    total: Room,
-    clusters: Vec<ClusterUse>,
-    survives_any_host_loss: bool,
 }
 
 pub async fn run(management: &Management) -> Result<Report> {
     let snapshot = Snapshot::take(management).await?;
     let mut trial = Trial::new(&snapshot);
-    let views: Vec<_> = trial.scheduler.hosts().cloned().collect();
-    let hosts: Vec<_> =
-        views.iter().map(|view| measure(&snapshot, view, host_loss::problem(&snapshot, &mut trial, view))).collect();
-    let (mut zones, mut total) = (BTreeMap::new(), Room { name: "total".into(), ..Room::default() });
-    for host in &hosts {
-        zones.entry(&host.zone).or_insert_with(|| Room { name: host.zone.clone(), ..Room::default() }).add(&host.room);
-        total.add(&host.room);
+    let views: Vec<HostView> = trial.hosts().cloned().collect();
+
+    let mut hosts = Vec::new();
+    let mut zones = BTreeMap::new();
+    let mut total = Room::named("total");
+    for view in &views {
+        let zone = view.host.spec.zone();
+        let room = room_of(&snapshot, view);
+        zones.entry(zone).or_insert_with(|| Room::named(zone)).add(&room);
+        total.add(&room);
+        let loss_problem = host_loss::problem(&snapshot, &mut trial, view);
+        hosts.push(HostRow { room, zone: zone.to_owned(), state: state_of(view), loss_problem });
     }
-    let mut clusters: BTreeMap<Key, ClusterUse> = BTreeMap::new();
-    for machine in snapshot
-        .machines
-        .values()
-        .filter(|machine| management.only_namespace.as_ref().is_none_or(|only| *only == machine.key().namespace))
-    {
-        let key = snapshot.cluster_of(machine).unwrap_or_else(|| machine.key().sibling("(none)"));
-        let row = clusters
-            .entry(key.clone())
-            .or_insert_with(|| ClusterUse { name: key.to_string(), ..ClusterUse::default() });
-        match machine.resolved() {
-            Some(bound) => {
-                row.machines += 1;
-                row.allocated.add(Resources {
-                    cpu: bound.cpu,
-                    memory: bound.memory.0,
-                    storage: bound.disks().map(|disk| disk.size).sum::<Bytes>().0,
-                });
-            }
-            None => row.waiting += 1,
-        }
-    }
-    let (zones, clusters) = (zones.into_values().collect(), clusters.into_values().collect());
     let capacity = Capacity {
         survives_any_host_loss: hosts.iter().all(|host| host.loss_problem.is_none()),
         hosts,
-        zones,
+        zones: zones.into_values().collect(),
         total,
-        clusters,
+        clusters: cluster_rows(&snapshot, management),
     };
     Ok(Report::new(render(&capacity), &capacity))
 }
 
-fn measure(snapshot: &Snapshot, view: &HostView, loss_problem: Option<String>) -> Host {
-    let (spec, usage) = (&view.host.spec, &view.usage);
-    let (cpu, memory) = view.allocatable().unwrap_or_default();
-    // Two names may lead to one pool.
-    let pools: BTreeMap<_, _> = spec
-        .pools()
-        .iter()
-        .filter_map(|pool| Some((&pool.pool, pool.allocatable(view.link.inventory()?.pool(&pool.pool)?.capacity))))
-        .collect();
-    let room = Room {
+fn room_of(snapshot: &Snapshot, view: &HostView) -> Room {
+    // Two names may lead to one pool, which must count once.
+    let mut pools = BTreeMap::new();
+    for pool in view.host.spec.pools() {
+        if let Some(space) = view.summary().and_then(|summary| summary.pool_space(&pool.pool)) {
+            pools.insert(&pool.pool, pool.allocatable(space.capacity));
+        }
+    }
+    let mut fits = BTreeMap::new();
+    for (key, instance_type) in &snapshot.instance_types {
+        fits.insert(key.name.clone(), view.room_for(&key.name, &instance_type.spec));
+    }
+    let taken = &view.usage.taken;
+    Room {
         name: view.name().to_owned(),
-        machines: usage.machines,
-        allocatable: Resources { cpu, memory: memory.0, storage: pools.into_values().sum::<Bytes>().0 },
-        allocated: Resources {
-            cpu: usage.cpu,
-            memory: usage.memory.0,
-            storage: usage.storage.values().copied().sum::<Bytes>().0,
-        },
-        fits: snapshot
-            .instance_types
-            .iter()
-            .map(|(key, size)| (key.name.clone(), view.room_for(&key.name, &size.spec)))
-            .collect(),
-    };
-    let state = if view.link.inventory().is_none() && spec.is_active() {
-        "Unreachable".to_owned()
-    } else {
-        format!("{:?}", spec.mode())
-    };
-    Host { room, zone: spec.zone().to_owned(), state, loss_problem }
+        machines: view.usage.machines,
+        allocatable: Totals::new(view.allocatable(), pools.into_values().sum()),
+        allocated: Totals::new(taken.shape, taken.total_storage()),
+        fits,
+    }
+}
+
+fn state_of(view: &HostView) -> String {
+    let spec = &view.host.spec;
+    if view.summary().is_none() && spec.is_active() { "Unreachable".to_owned() } else { format!("{:?}", spec.mode()) }
+}
+
+fn cluster_rows(snapshot: &Snapshot, management: &Management) -> Vec<ClusterRow> {
+    let mut rows: BTreeMap<Key, ClusterRow> = BTreeMap::new();
+    for machine in snapshot.machines.values() {
+        if !management.is_asked_about(&machine.key().namespace) {
+            continue;
+        }
+        let cluster = snapshot.cluster_of(machine).unwrap_or_else(|| machine.key().sibling("(none)"));
+        let name = cluster.to_string();
+        let row = rows.entry(cluster).or_insert(ClusterRow { name, ..ClusterRow::default() });
+        match machine.resolved() {
+            Some(resolved) => {
+                row.machines += 1;
+                row.allocated += Totals::new(resolved.shape(), resolved.storage());
+            }
+            None => row.waiting += 1,
+        }
+    }
+    rows.into_values().collect()
 }
 
 fn render(capacity: &Capacity) -> String {
     if capacity.hosts.is_empty() {
         return "No LibvirtHost is registered. Add one with `capi-libvirt host add`.".into();
     }
-    const BARS: &str = "MACHINES\tVCPUS\tMEMORY\tSTORAGE";
-    let hosts = capacity
+    let zones: Vec<&Room> = capacity.zones.iter().chain([&capacity.total]).collect();
+    let host_rows = capacity
         .hosts
         .iter()
-        .map(|host| format!("{}\t{}\t{}\t{}", host.room.name, host.zone, host.state, host.room.cells()));
-    let zones = || capacity.zones.iter().chain([&capacity.total]);
-    let across = |cell: &dyn Fn(&Room) -> String| zones().map(cell).collect::<Vec<_>>().join("\t");
-    let fits = capacity
-        .total
-        .fits
-        .keys()
-        .map(|name| format!("{name}\t{}", across(&|zone| zone.fits.get(name).unwrap_or(&0).to_string())));
-    let clusters = capacity.clusters.iter().map(|ClusterUse { name, machines, waiting, allocated }| {
-        format!(
-            "{name}\t{machines}\t{waiting}\t{}\t{}\t{}",
-            allocated.cpu,
-            Bytes(allocated.memory).rounded(),
-            Bytes(allocated.storage).rounded()
-        )
-    });
-    let losses = capacity
-        .hosts
-        .iter()
-        .filter_map(|host| Some(format!("  without {}, {}\n", host.room.name, host.loss_problem.as_ref()?)));
-    let verdict = if capacity.survives_any_host_loss {
+        .map(|host| format!("{}\t{}\t{}\t{}", host.room.name, host.zone, host.state, cells(&host.room)));
+    let zone_rows = zones.iter().map(|zone| format!("{}\t{}", zone.name, cells(zone)));
+    let sections = [
+        table(&format!("HOST\tZONE\tSTATE\t{ROOM_COLUMNS}"), host_rows),
+        table(&format!("ZONE\t{ROOM_COLUMNS}"), zone_rows),
+        fits_table(&capacity.total, &zones),
+        table("CLUSTER\tMACHINES\tWAITING\tVCPUS\tMEMORY\tSTORAGE", capacity.clusters.iter().map(cluster_cells)),
+        survival(capacity),
+    ];
+    sections.join("\n")
+}
+
+const ROOM_COLUMNS: &str = "MACHINES\tVCPUS\tMEMORY\tSTORAGE";
+
+/// Returns the cells under [`ROOM_COLUMNS`].
+fn cells(room: &Room) -> String {
+    let cpu = gauge(room.allocated.cpu, room.allocatable.cpu, |count| count.to_string());
+    let memory = gauge(room.allocated.memory, room.allocatable.memory, size);
+    let storage = gauge(room.allocated.storage, room.allocatable.storage, size);
+    format!("{}\t{cpu}\t{memory}\t{storage}", room.machines)
+}
+
+fn gauge(used: u64, all: u64, show: fn(u64) -> String) -> String {
+    if all == 0 {
+        return "-".to_owned();
+    }
+    format!("{} {}/{}", bar(used as f64 / all as f64), show(used), show(all))
+}
+
+fn size(bytes: u64) -> String {
+    Bytes(bytes).rounded()
+}
+
+/// Makes a table with a row for each instance type and a column for each of `zones`.
+fn fits_table(total: &Room, zones: &[&Room]) -> String {
+    let names: Vec<_> = zones.iter().map(|zone| zone.name.as_str()).collect();
+    let mut rows = Vec::new();
+    for instance_type in total.fits.keys() {
+        let counts: Vec<_> = zones.iter().map(|zone| zone.fits.get(instance_type).unwrap_or(&0).to_string()).collect();
+        rows.push(format!("{instance_type}\t{}", counts.join("\t")));
+    }
+    table(&format!("STILL FITS\t{}", names.join("\t")), rows)
+}
+
+fn cluster_cells(row: &ClusterRow) -> String {
+    let ClusterRow { name, machines, waiting, allocated } = row;
+    format!("{name}\t{machines}\t{waiting}\t{}\t{}\t{}", allocated.cpu, size(allocated.memory), size(allocated.storage))
+}
+
+fn survival(capacity: &Capacity) -> String {
+    let mut text = if capacity.survives_any_host_loss {
         styled(GOOD, "The fleet survives the loss of any one host.")
     } else {
         styled(BAD, "The fleet does not survive the loss of every host:")
     };
-    let sections = [
-        table(&format!("HOST\tZONE\tSTATE\t{BARS}"), hosts),
-        table(&format!("ZONE\t{BARS}"), zones().map(|zone| format!("{}\t{}", zone.name, zone.cells()))),
-        table(&format!("STILL FITS\t{}", across(&|zone| zone.name.clone())), fits),
-        table("CLUSTER\tMACHINES\tWAITING\tVCPUS\tMEMORY\tSTORAGE", clusters),
-        format!("{verdict}\n{}", losses.collect::<String>()),
-    ];
-    sections.join("\n")
+    text.push('\n');
+    for host in &capacity.hosts {
+        if let Some(problem) = &host.loss_problem {
+            text += &format!("  without {}, {problem}\n", host.room.name);
+        }
+    }
+    text
 }

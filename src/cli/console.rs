@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 
-use super::output::{Format, print};
-use super::{Management, Report};
+use super::management::Management;
+use super::output::{Format, Report, print};
 use crate::api::capi::Machine;
 use crate::api::{LibvirtHost, LibvirtMachine};
 use crate::fleet::logs::LogReader;
@@ -14,7 +14,7 @@ use crate::guest::redact::{printable, without_secrets};
 use crate::hypervisor::{HostError, Hypervisor};
 use crate::model::{Key, LOG_POOL, LogPosition, VmId, VolumeRef, VolumeRole};
 
-/// The end of a longer log is what matters.
+/// Only this much of the end of a log is shown.
 const MOST_BYTES: u64 = 4 << 20;
 
 #[derive(clap::Args)]
@@ -31,19 +31,10 @@ pub struct Options {
 
 pub async fn run(management: &Management, options: &Options, format: Format) -> Result<Report> {
     ensure!(!options.follow || format == Format::Table, "--follow has no JSON form");
-    let key = management.key(&options.machine);
-    let machine: LibvirtMachine = match management.find(&key).await? {
-        Some(machine) => machine,
-        None => {
-            let owner = management
-                .find::<Machine>(&key)
-                .await?
-                .with_context(|| format!("there is no Machine or LibvirtMachine {key}"))?;
-            management.get(&key.sibling(&owner.spec.infrastructure_ref.name)).await?
-        }
+    let machine = find_machine(management, &management.key(&options.machine)).await?;
+    let (Some(vm), Some(bound)) = (machine.vm(), machine.resolved()) else {
+        bail!("the machine has no VM yet; `capi-libvirt doctor` says why");
     };
-    let (vm, bound) =
-        machine.vm().zip(machine.resolved()).context("the machine has no VM yet; `capi-libvirt doctor` says why")?;
     let host: LibvirtHost = management.get(&Key::global(machine.host().unwrap_or_default())).await?;
     let host = management.reach(&host).await?;
     let log = find_log(&*host, &vm, &bound.root_disk.pool)?;
@@ -55,8 +46,7 @@ pub async fn run(management: &Management, options: &Options, format: Format) -> 
     loop {
         let piece = reader.read_after(&position)?;
         position = piece.end;
-        let news = piece.bytes;
-        pending.extend(&news);
+        pending.extend(&piece.bytes);
         pending.drain(..pending.len().saturating_sub(MOST_BYTES as usize));
         if piece.has_more {
             continue;
@@ -65,9 +55,9 @@ pub async fn run(management: &Management, options: &Options, format: Format) -> 
             let text = shown(&pending);
             return Ok(Report::new(&text, json!({"machine": vm.machine.to_string(), "console": text})));
         }
-        // Whole lines while the guest writes, since half of a token is not recognized.
-        let whole = pending.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
-        let ready: Vec<_> = pending.drain(..if news.is_empty() { pending.len() } else { whole }).collect();
+        // Only whole lines are shown while the guest writes, since half of a token is not recognized.
+        let length = if piece.bytes.is_empty() { pending.len() } else { length_of_whole_lines(&pending) };
+        let ready: Vec<_> = pending.drain(..length).collect();
         if !print(&shown(&ready))? {
             return Ok(Report::new("", ()));
         }
@@ -75,7 +65,24 @@ pub async fn run(management: &Management, options: &Options, format: Format) -> 
     }
 }
 
-/// By its name too, since the log can outlive the domain. The first release kept it beside the root disk.
+/// Finds the LibvirtMachine of that name, or else that of the Machine of that name.
+async fn find_machine(management: &Management, key: &Key) -> Result<LibvirtMachine> {
+    if let Some(machine) = management.find(key).await? {
+        return Ok(machine);
+    }
+    let Some(owner) = management.find::<Machine>(key).await? else {
+        bail!("there is no Machine or LibvirtMachine {key}");
+    };
+    management.get(&key.sibling(&owner.spec.infrastructure_ref.name)).await
+}
+
+fn length_of_whole_lines(bytes: &[u8]) -> usize {
+    bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1)
+}
+
+/// Finds the log through the domain, or else by its name, since it can outlive the domain.
+///
+/// The first release kept it beside the root disk, in `root_pool`.
 fn find_log(host: &dyn Hypervisor, vm: &VmId, root_pool: &str) -> Result<VolumeRef> {
     let name = vm.volume_name(VolumeRole::Console);
     let domain = host.domain(vm.uuid)?.filter(|domain| domain.is_for(&vm.machine) && domain.unreadable.is_none());
@@ -90,5 +97,5 @@ fn find_log(host: &dyn Hypervisor, vm: &VmId, root_pool: &str) -> Result<VolumeR
             return Ok(log);
         }
     }
-    anyhow::bail!("the host has no console log of this machine")
+    bail!("the host has no console log of this machine")
 }

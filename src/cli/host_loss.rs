@@ -1,48 +1,65 @@
 //! Whether the fleet survives the loss of one host.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use super::snapshot::Snapshot;
-use super::trial::{Trial, down};
+use super::trial::Trial;
 use crate::api::capi::Machine;
 use crate::api::{LibvirtMachine, Object};
 use crate::model::Key;
-use crate::placement::HostView;
+use crate::placement::{HostState, HostView};
 
-type Owned<'a> = (&'a Arc<LibvirtMachine>, &'a Arc<Machine>);
+/// A machine that would be lost with the host.
+struct Lost<'a> {
+    machine: &'a LibvirtMachine,
+    owner: &'a Machine,
+}
 
-/// Leaves `trial` as it found it.
+/// The zones of a control plane's machines, by its cluster.
+type ControlPlaneZones = BTreeMap<Key, Vec<String>>;
+
+/// Returns why the fleet would not survive the loss of this host. It leaves `trial` as it found it.
 pub fn problem(snapshot: &Snapshot, trial: &mut Trial<'_>, view: &HostView) -> Option<String> {
-    let staying = snapshot.machines_on(view.name()).filter(|machine| !machine.is_deleting());
-    let mut lost: Vec<_> = staying.filter_map(|machine| Some((machine, snapshot.owner_of(machine)?))).collect();
-    lost.sort_by_key(|(_, owner)| !owner.is_control_plane());
-    trial.set_link(&view.host, down());
-    lost.iter().for_each(|(machine, _)| trial.remove(&machine.key()));
+    let mut lost = Vec::new();
+    for machine in snapshot.machines_on(view.name()) {
+        if let Some(owner) = snapshot.owner_of(machine)
+            && !machine.is_deleting()
+        {
+            lost.push(Lost { machine, owner });
+        }
+    }
+    lost.sort_by_key(|each| !each.owner.is_control_plane());
+
+    trial.set_host(&view.host, HostState::Unreachable);
+    for each in &lost {
+        trial.remove(&each.machine.key());
+    }
     let outcome = surviving_zones(snapshot, &lost, view.name()).and_then(|zones| replace(trial, &lost, zones));
-    lost.iter().for_each(|(machine, _)| trial.restore(machine));
-    trial.set_link(&view.host, view.link.clone());
+    for each in &lost {
+        trial.restore(each.machine);
+    }
+    trial.set_host(&view.host, view.state.clone());
     outcome.err()
 }
 
-/// For each control plane that loses a machine, the zones of those that are left.
-fn surviving_zones(snapshot: &Snapshot, lost: &[Owned<'_>], host: &str) -> Result<BTreeMap<Key, Vec<String>>, String> {
+/// Returns what is left of each control plane that loses a machine. It fails if one loses its quorum.
+fn surviving_zones(snapshot: &Snapshot, lost: &[Lost<'_>], host: &str) -> Result<ControlPlaneZones, String> {
     let mut zones = BTreeMap::new();
-    for cluster in lost.iter().filter(|(_, owner)| owner.is_control_plane()).map(|(_, owner)| owner.cluster()) {
-        let is_member = |machine: &&Arc<LibvirtMachine>| {
-            snapshot.owner_of(machine).is_some_and(|owner| owner.is_control_plane() && owner.cluster() == cluster)
-        };
-        let neighbours =
-            snapshot.machines.range(cluster.sibling("")..).take_while(|(key, _)| key.namespace == cluster.namespace);
-        let members = neighbours.map(|(_, machine)| machine).filter(is_member);
-        let members: Vec<_> = members.filter_map(|machine| machine.host().zip(machine.resolved())).collect();
-        let left: Vec<_> =
-            members.iter().filter(|(own, _)| *own != host).map(|(_, bound)| bound.zone.clone()).collect();
-        if left.len() * 2 <= members.len() {
+    for each in lost.iter().filter(|each| each.owner.is_control_plane()) {
+        let cluster = each.owner.cluster();
+        let mut members = 0;
+        let mut left = Vec::new();
+        for machine in snapshot.control_plane_of(&cluster) {
+            let Some(resolved) = machine.resolved() else { continue };
+            members += 1;
+            if machine.host() != Some(host) {
+                left.push(resolved.zone.clone());
+            }
+        }
+        if left.len() * 2 <= members {
+            let left = left.len();
             return Err(format!(
-                "the control plane of {cluster} keeps {} of {} machines, which is no quorum",
-                left.len(),
-                members.len()
+                "the control plane of {cluster} keeps {left} of {members} machines, which is no quorum"
             ));
         }
         zones.insert(cluster, left);
@@ -51,17 +68,19 @@ fn surviving_zones(snapshot: &Snapshot, lost: &[Owned<'_>], host: &str) -> Resul
 }
 
 /// Places the machines again as Cluster API would have them replaced.
-fn replace(trial: &mut Trial<'_>, lost: &[Owned<'_>], mut zones: BTreeMap<Key, Vec<String>>) -> Result<(), String> {
-    for (machine, owner) in lost {
-        let mut successor = Machine::clone(owner);
-        if let Some(taken) = zones.get_mut(&owner.cluster()).filter(|_| owner.is_control_plane()) {
-            successor.spec.failure_domain =
-                trial.next_zone(&owner.cluster(), &taken.iter().map(String::as_str).collect::<Vec<_>>());
+fn replace(trial: &mut Trial<'_>, lost: &[Lost<'_>], mut zones: ControlPlaneZones) -> Result<(), String> {
+    for &Lost { machine, owner } in lost {
+        let mut successor = owner.clone();
+        if owner.is_control_plane()
+            && let Some(taken) = zones.get_mut(&owner.cluster())
+        {
+            let names: Vec<_> = taken.iter().map(String::as_str).collect();
+            successor.spec.failure_domain = trial.next_zone(&owner.cluster(), &names);
             taken.extend(successor.spec.failure_domain.clone());
         }
-        trial
-            .place(&machine.key(), &machine.spec, &successor)
-            .map_err(|refusal| format!("{} finds no room: {refusal}", machine.key()))?;
+        if let Err(refusal) = trial.place(&machine.key(), &machine.spec, &successor) {
+            return Err(format!("{} finds no room: {refusal}", machine.key()));
+        }
     }
     Ok(())
 }

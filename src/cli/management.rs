@@ -4,12 +4,13 @@ use std::fmt::Debug;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 
+use super::output::print_stderr;
 use crate::api::request::{Server, with_deadline};
 use crate::api::{LibvirtHost, Object, PROVIDER_NAMESPACE};
 use crate::hypervisor::{Connector, Credentials, Endpoint, Hypervisor, Libvirt};
@@ -34,11 +35,13 @@ pub struct Target {
     pub provider_namespace: String,
 }
 
+/// A connection to the management cluster.
 pub struct Management {
     pub client: Client,
+    /// The namespace of `-n`, or else of the context.
     pub namespace: String,
-    /// Only if `-n` was given.
-    pub only_namespace: Option<String>,
+    /// The namespace of `-n`, if that was given.
+    only_namespace: Option<String>,
     pub provider_namespace: String,
 }
 
@@ -46,7 +49,7 @@ pub fn is_not_found(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 404)
 }
 
-/// The API server's own sentence, without kube's dump of the whole answer after it.
+/// Makes a request. An error has `what` and the API server's own sentence, without kube's dump of the whole answer.
 pub async fn request<T>(what: &str, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
     with_deadline(request).await.map_err(|error| match error.downcast_ref() {
         Some(kube::Error::Api(status)) if status.code != 404 => anyhow!("{what}: {}", status.message),
@@ -68,11 +71,16 @@ impl Management {
         })
     }
 
+    /// Returns whether the command is about this namespace, as it is about all of them without `-n`.
+    pub fn is_asked_about(&self, namespace: &str) -> bool {
+        self.only_namespace.as_deref().is_none_or(|only| only == namespace)
+    }
+
     pub fn key(&self, name: &str) -> Key {
         Key::new(&self.namespace, name)
     }
 
-    /// An empty namespace is all of them, or none for a cluster-scoped kind.
+    /// Returns the API of a kind. An empty namespace is all of them, or none for a cluster-scoped kind.
     pub fn api(&self, kind: &ApiResource, namespace: &str) -> Api<DynamicObject> {
         match namespace {
             "" => Api::all_with(self.client.clone(), kind),
@@ -80,13 +88,16 @@ impl Management {
         }
     }
 
+    /// Lists objects page by page, without parsing them.
     pub async fn list_raw(
         &self,
         kind: &ApiResource,
         namespace: &str,
         mut params: ListParams,
     ) -> Result<Vec<DynamicObject>> {
-        let (api, what, mut all) = (self.api(kind, namespace), format!("listing {}", kind.plural), Vec::new());
+        let api = self.api(kind, namespace);
+        let what = format!("listing {}", kind.plural);
+        let mut all = Vec::new();
         params.limit = Some(PAGE);
         loop {
             let page = request(&what, api.list(&params)).await?;
@@ -98,31 +109,30 @@ impl Management {
         }
     }
 
+    /// Lists a kind in all namespaces. An object that cannot be parsed is named and left out.
     pub async fn list<K: Resource<DynamicType = ()> + DeserializeOwned>(&self) -> Result<Vec<Arc<K>>> {
         let kind = ApiResource::erase::<K>(&());
-        let objects = self.list_raw(&kind, "", ListParams::default()).await;
-        let objects = objects.map_err(|error| {
-            if is_not_found(&error) {
-                anyhow!("the cluster has no kind {}; run `capi-libvirt doctor`", kind.kind)
-            } else {
-                error
+        let objects = match self.list_raw(&kind, "", ListParams::default()).await {
+            Ok(objects) => objects,
+            Err(error) if is_not_found(&error) => {
+                bail!("the cluster has no kind {}; run `capi-libvirt doctor`", kind.kind)
             }
-        })?;
-        let read = |object: DynamicObject| {
-            let key = Key::new(
-                object.metadata.namespace.clone().unwrap_or_default(),
-                object.metadata.name.clone().unwrap_or_default(),
-            );
-            object
-                .try_parse()
-                .map_err(|error| super::output::print_stderr(format!("ignoring {} {key}: {error}", kind.kind)))
-                .ok()
+            Err(error) => return Err(error),
         };
-        Ok(objects.into_iter().filter_map(read).map(Arc::new).collect())
+        let mut parsed = Vec::new();
+        for object in objects {
+            let key = object.key();
+            match object.try_parse() {
+                Ok(object) => parsed.push(Arc::new(object)),
+                Err(error) => print_stderr(format!("ignoring {} {key}: {error}", kind.kind)),
+            }
+        }
+        Ok(parsed)
     }
 
     pub async fn find<K: Resource<DynamicType = ()> + DeserializeOwned + Debug>(&self, key: &Key) -> Result<Option<K>> {
-        let (kind, what) = (ApiResource::erase::<K>(&()), format!("reading {} {key}", K::kind(&())));
+        let kind = ApiResource::erase::<K>(&());
+        let what = format!("reading {} {key}", kind.kind);
         match request(&what, self.api(&kind, &key.namespace).get(&key.name)).await {
             // The parser's error could quote a Secret.
             Ok(object) => object.try_parse().map(Some).map_err(|_| anyhow!("{what}: it cannot be parsed")),
@@ -135,7 +145,7 @@ impl Management {
         self.find(key).await?.with_context(|| format!("there is no {} {key}", K::kind(&())))
     }
 
-    /// From this machine, with the manager's credentials.
+    /// Connects to a host from this machine, with the manager's credentials.
     pub async fn reach(&self, host: &LibvirtHost) -> Result<Arc<dyn Hypervisor>> {
         let mut credentials: Option<Credentials> = None;
         if let Some(reference) = &host.spec.credentials_ref {
@@ -143,13 +153,13 @@ impl Management {
             credentials =
                 Some(secret.data.into_iter().flatten().map(|(key, value)| (key, Sensitive(value.0))).collect());
         }
-        open(&host.spec.uri, credentials.as_ref())
+        connect_to_host(&host.spec.uri, credentials.as_ref())
             .await
             .with_context(|| format!("reaching LibvirtHost {} from here", host.key()))
     }
 }
 
-pub async fn open(uri: &str, credentials: Option<&Credentials>) -> Result<Arc<dyn Hypervisor>> {
+pub async fn connect_to_host(uri: &str, credentials: Option<&Credentials>) -> Result<Arc<dyn Hypervisor>> {
     let endpoint = Endpoint::new(uri, credentials).map_err(|problem| anyhow!(problem.message))?;
     let opening = tokio::task::spawn_blocking(move || Libvirt.connect(&endpoint, None));
     opening.await?.map_err(|problem| anyhow!(problem.message))

@@ -3,10 +3,13 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::Report;
+use super::output::Report;
 use crate::api::crd;
 
-/// The same objects as `config/default`, which a test compares.
+/// The name of the manager's Deployment and of its ServiceAccount.
+pub const MANAGER_NAME: &str = "capi-libvirt-controller-manager";
+
+/// These hold the same objects as `config/default`, which a test compares.
 const FILES: [&str; 8] = [
     include_str!("../../config/manager/namespace.yaml"),
     include_str!("../../config/rbac/service-account.yaml"),
@@ -25,6 +28,7 @@ pub struct Options {
     image: Option<String>,
 }
 
+/// Returns every object of the install.
 pub fn objects() -> Result<Vec<Value>> {
     let mut objects = crd::all();
     for file in FILES {
@@ -38,7 +42,11 @@ pub fn objects() -> Result<Vec<Value>> {
 
 pub fn run(options: &Options) -> Result<Report> {
     let mut objects = objects()?;
-    let images = objects.iter_mut().filter_map(|object| object.pointer_mut("/spec/template/spec/containers/0/image"));
-    images.zip(&options.image).for_each(|(image, wanted)| *image = json!(wanted));
+    if let Some(wanted) = &options.image
+        && let Some(image) =
+            objects.iter_mut().find_map(|each| each.pointer_mut("/spec/template/spec/containers/0/image"))
+    {
+        *image = json!(wanted);
+    }
     Report::of_objects(objects)
 }

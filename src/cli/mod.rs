@@ -19,11 +19,12 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Subcommand;
-use management::{Management, Target};
-use output::{Format, Report};
 
-/// A command could not do its work. 1 is for one that did, and whose answer is no.
-const TROUBLE: u8 = 2;
+use self::management::{Management, Target};
+use self::output::{Format, Report};
+
+/// The exit code of a command that could not do its work. One that did, and whose answer is no, exits with 1.
+const EXIT_ERROR: u8 = 2;
 
 #[derive(clap::Args)]
 pub struct Common {
@@ -63,12 +64,13 @@ pub async fn run(command: Command, common: &Common) -> ExitCode {
         Ok(false) => ExitCode::FAILURE,
         Err(error) => {
             output::print_stderr(format!("capi-libvirt: {error:#}"));
-            ExitCode::from(TROUBLE)
+            ExitCode::from(EXIT_ERROR)
         }
     }
 }
 
 async fn dispatch(command: Command, common: &Common) -> Result<Report> {
+    // This connects only for the commands that await it.
     let management = Management::connect(&common.target);
     match command {
         Command::Host(command) => host::run(command, &common.target).await,

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anstyle::{AnsiColor, Style};
 use anyhow::{Result, bail};
+use k8s_openapi::jiff::SignedDuration;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tabwriter::TabWriter;
@@ -25,6 +26,7 @@ pub enum Format {
 pub struct Report {
     pub text: String,
     pub json: Value,
+    /// The answer is yes, so the exit code is 0.
     pub is_good: bool,
 }
 
@@ -33,14 +35,13 @@ impl Report {
         Self { text: text.into(), json: json!(json), is_good: true }
     }
 
-    /// For `kubectl apply -f -`.
+    /// Makes a report that `kubectl apply -f -` can read.
     pub fn of_objects(objects: Vec<Value>) -> Result<Self> {
-        Ok(Self::new(
-            serde_saphyr::to_string_multiple(&objects)?,
-            json!({"apiVersion": "v1", "kind": "List", "items": objects}),
-        ))
+        let yaml = serde_saphyr::to_string_multiple(&objects)?;
+        Ok(Self::new(yaml, json!({"apiVersion": "v1", "kind": "List", "items": objects})))
     }
 
+    /// Prints the report, and returns whether it is good.
     pub fn print(self, format: Format) -> Result<bool> {
         let text = if format == Format::Json { format!("{:#}", self.json) } else { self.text };
         if !text.is_empty() {
@@ -50,16 +51,17 @@ impl Report {
     }
 }
 
-/// Whether anyone still reads: `head` closing the pipe is no error.
+/// Prints text, and returns whether anyone still reads. It is no error for `head` to close the pipe.
 pub fn print(text: &str) -> Result<bool> {
     let mut stdout = anstream::stdout();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Ok(()) => Ok(true),
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
-        other => Ok(other.map(|()| true)?),
+        Err(error) => Err(error.into()),
     }
 }
 
-/// To standard error, so that standard output stays the answer alone.
+/// Prints a line to standard error, so that standard output stays the answer alone.
 pub fn print_stderr(text: impl Display) {
     let _ = writeln!(anstream::stderr(), "{text}");
 }
@@ -68,16 +70,17 @@ pub fn styled(style: Style, text: impl Display) -> String {
     format!("{style}{text}{style:#}")
 }
 
-/// Cells are separated by tabs.
+/// Aligns a header and rows whose cells are separated by tabs.
 pub fn table(header: &str, rows: impl IntoIterator<Item = String>) -> String {
     let mut writer = TabWriter::new(Vec::new()).padding(3).ansi(true);
     let lines: Vec<_> = std::iter::once(header.to_owned()).chain(rows).collect();
-    let aligned =
-        writeln!(writer, "{}", lines.join("\n")).ok().and_then(|()| writer.into_inner().ok()).unwrap_or_default();
+    // Writing to memory does not fail.
+    let _ = writeln!(writer, "{}", lines.join("\n"));
+    let aligned = writer.into_inner().unwrap_or_default();
     String::from_utf8_lossy(&aligned).lines().map(|line| format!("{}\n", line.trim_end())).collect()
 }
 
-/// `instead` tells a script how to say yes.
+/// Asks a question, and fails unless the answer is yes. `instead` tells a script how to say yes.
 pub fn confirm(question: &str, instead: &str) -> Result<()> {
     let _ = write!(io::stderr(), "{question} [y/N] ");
     let mut answer = String::new();
@@ -92,44 +95,60 @@ pub fn confirm(question: &str, instead: &str) -> Result<()> {
     }
 }
 
-/// Looks until `look` gives `Ok`, or gives its last `Err` after `patience`. Meanwhile it shows what is awaited.
-pub async fn wait<T>(
-    patience: Duration,
-    look: impl AsyncFn() -> Result<Result<T, String>>,
-) -> Result<Result<T, String>> {
-    let (began, is_terminal, mut last) = (Instant::now(), io::stderr().is_terminal(), String::new());
-    loop {
-        let seen = look().await;
-        if is_terminal {
+/// Shows what a command waits for: on a terminal as one line with a bar, and elsewhere as a line for each change.
+pub struct Progress {
+    began: Instant,
+    timeout: Duration,
+    is_terminal: bool,
+    last_state: String,
+}
+
+impl Progress {
+    pub fn start(timeout: Duration) -> Self {
+        Self { began: Instant::now(), timeout, is_terminal: io::stderr().is_terminal(), last_state: String::new() }
+    }
+
+    pub fn is_out_of_time(&self) -> bool {
+        self.began.elapsed() >= self.timeout
+    }
+
+    /// Erases the terminal's line. It must come before the next [`Self::show`], and before any other output.
+    pub fn clear(&self) {
+        if self.is_terminal {
             let _ = write!(io::stderr(), "\r\x1b[K");
         }
-        match seen {
-            Ok(Err(state)) if began.elapsed() < patience => {
-                if is_terminal {
-                    let share = began.elapsed().as_secs_f64() / patience.as_secs_f64();
-                    let _ = write!(anstream::stderr(), "{} {:>4}s {state:.60}", bar(share), began.elapsed().as_secs());
-                } else if state != last {
-                    print_stderr(format!("waiting: {state}"));
-                }
-                last = state;
-            }
-            ended => return ended,
+    }
+
+    pub fn show(&mut self, state: &str) {
+        if self.is_terminal {
+            let elapsed = self.began.elapsed();
+            let share = elapsed.as_secs_f64() / self.timeout.as_secs_f64();
+            let _ = write!(anstream::stderr(), "{} {:>4}s {state:.60}", bar(share), elapsed.as_secs());
+        } else if state != self.last_state {
+            print_stderr(format!("waiting: {state}"));
         }
-        tokio::time::sleep(Duration::from_millis(250)).await;
+        self.last_state = state.to_owned();
     }
 }
 
+/// Draws a bar that is filled to `share`, which is from 0 to 1.
 pub fn bar(share: f64) -> String {
     const WIDTH: usize = 10;
     let filled = ((share * WIDTH as f64).ceil() as usize).min(WIDTH);
-    let style =
-        [(0.9, BAD), (0.75, DOUBTFUL)].into_iter().find(|(from, _)| share >= *from).map_or(GOOD, |(_, style)| style);
+    let style = if share >= 0.9 {
+        BAD
+    } else if share >= 0.75 {
+        DOUBTFUL
+    } else {
+        GOOD
+    };
     format!("[{}{}]", styled(style, "#".repeat(filled)), ".".repeat(WIDTH - filled))
 }
 
-/// For `--timeout`: `90`, `90s`, `5m` or `1h`.
-pub fn duration(text: &str) -> Result<Duration, String> {
-    let spelled = if text.bytes().all(|byte| byte.is_ascii_digit()) { format!("{text}s") } else { text.to_owned() };
-    let signed = spelled.parse::<k8s_openapi::jiff::SignedDuration>().ok();
-    signed.and_then(|signed| signed.try_into().ok()).ok_or_else(|| "give a time such as 90s or 5m".to_owned())
+/// Reads the value of `--timeout`, such as `90`, `90s`, `5m` or `1h`.
+pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    const ADVICE: &str = "give a time such as 90s or 5m";
+    let with_unit = if text.bytes().all(|byte| byte.is_ascii_digit()) { format!("{text}s") } else { text.to_owned() };
+    let signed: SignedDuration = with_unit.parse().map_err(|_| ADVICE)?;
+    signed.try_into().map_err(|_| ADVICE)
 }

@@ -8,13 +8,18 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::Resource;
 use serde::de::DeserializeOwned;
 
-use super::Management;
+use super::management::Management;
 use crate::api::capi::{CLUSTER_NAME_LABEL, Cluster, Machine};
-use crate::api::*;
+use crate::api::{
+    LibvirtCluster, LibvirtHost, LibvirtImage, LibvirtInstanceType, LibvirtMachine, LibvirtQuota, LibvirtTombstone,
+    Object, Tenant,
+};
 use crate::model::Key;
 
+/// All objects of one kind.
 pub type Objects<K> = BTreeMap<Key, Arc<K>>;
 
+/// The objects of the management cluster at one moment.
 #[derive(Clone, Default)]
 pub struct Snapshot {
     pub hosts: Objects<LibvirtHost>,
@@ -29,74 +34,74 @@ pub struct Snapshot {
     pub namespaces: Objects<Namespace>,
 }
 
-pub async fn load<K: Resource<DynamicType = ()> + DeserializeOwned>(from: &Management) -> Result<Objects<K>> {
-    Ok(from.list::<K>().await?.into_iter().map(|object| (object.key(), object)).collect())
+async fn load<K>(management: &Management, objects: &mut Objects<K>) -> Result<()>
+where
+    K: Resource<DynamicType = ()> + DeserializeOwned,
+{
+    for object in management.list::<K>().await? {
+        objects.insert(object.key(), object);
+    }
+    Ok(())
 }
 
 impl Snapshot {
-    pub async fn take(from: &Management) -> Result<Self> {
-        let (
-            hosts,
-            images,
-            instance_types,
-            quotas,
-            tombstones,
-            clusters,
-            machines,
-            capi_clusters,
-            capi_machines,
-            namespaces,
-        ) = tokio::try_join!(
-            load(from),
-            load(from),
-            load(from),
-            load(from),
-            load(from),
-            load(from),
-            load(from),
-            load(from),
-            load(from),
-            load(from)
+    pub async fn take(management: &Management) -> Result<Self> {
+        let mut snapshot = Self::default();
+        tokio::try_join!(
+            load(management, &mut snapshot.hosts),
+            load(management, &mut snapshot.images),
+            load(management, &mut snapshot.instance_types),
+            load(management, &mut snapshot.quotas),
+            load(management, &mut snapshot.tombstones),
+            load(management, &mut snapshot.clusters),
+            load(management, &mut snapshot.machines),
+            load(management, &mut snapshot.capi_clusters),
+            load(management, &mut snapshot.capi_machines),
+            load(management, &mut snapshot.namespaces),
         )?;
-        Ok(Self {
-            hosts,
-            images,
-            instance_types,
-            quotas,
-            tombstones,
-            clusters,
-            machines,
-            capi_clusters,
-            capi_machines,
-            namespaces,
-        })
+        Ok(snapshot)
     }
 
-    pub fn owner_of(&self, machine: &LibvirtMachine) -> Option<&Arc<Machine>> {
-        self.capi_machines.get(&machine.capi_owner("Machine")?)
+    pub fn owner_of(&self, machine: &LibvirtMachine) -> Option<&Machine> {
+        self.capi_machines.get(&machine.capi_owner("Machine")?).map(Arc::as_ref)
     }
 
+    /// Returns the Cluster that a machine belongs to, if its Machine or its label still says.
     pub fn cluster_of(&self, machine: &LibvirtMachine) -> Option<Key> {
-        let labelled = || machine.label(CLUSTER_NAME_LABEL).map(|name| machine.key().sibling(name));
-        self.owner_of(machine).map(|owner| owner.cluster()).or_else(labelled)
+        match self.owner_of(machine) {
+            Some(owner) => Some(owner.cluster()),
+            None => machine.label(CLUSTER_NAME_LABEL).map(|name| machine.key().sibling(name)),
+        }
     }
 
-    /// Of the Cluster of that name.
-    pub fn infrastructure(&self, cluster: &Key) -> Option<&Arc<LibvirtCluster>> {
-        self.clusters.get(&self.capi_clusters.get(cluster)?.libvirt_cluster()?)
+    /// Returns the LibvirtCluster of the Cluster of that name.
+    pub fn infrastructure(&self, cluster: &Key) -> Option<&LibvirtCluster> {
+        let key = self.capi_clusters.get(cluster)?.libvirt_cluster()?;
+        self.clusters.get(&key).map(Arc::as_ref)
     }
 
-    pub fn machines_on<'a>(&'a self, host: &'a str) -> impl Iterator<Item = &'a Arc<LibvirtMachine>> {
-        self.machines.values().filter(move |machine| machine.host() == Some(host))
+    pub fn host(&self, name: &str) -> Option<&LibvirtHost> {
+        self.hosts.get(&Key::global(name)).map(Arc::as_ref)
     }
 
-    /// A namespace that does not exist yet has only the label that Kubernetes gives it.
+    pub fn machines_on<'a>(&'a self, host: &'a str) -> impl Iterator<Item = &'a LibvirtMachine> {
+        self.machines.values().map(Arc::as_ref).filter(move |machine| machine.host() == Some(host))
+    }
+
+    /// Returns the control-plane machines of the Cluster of that name.
+    pub fn control_plane_of<'a>(&'a self, cluster: &'a Key) -> impl Iterator<Item = &'a LibvirtMachine> {
+        let is_member = move |owner: &Machine| owner.is_control_plane() && owner.cluster() == *cluster;
+        self.machines
+            .range(cluster.sibling("")..)
+            .take_while(move |(key, _)| key.namespace == cluster.namespace)
+            .map(|(_, machine)| machine.as_ref())
+            .filter(move |machine| self.owner_of(machine).is_some_and(is_member))
+    }
+
+    /// Returns the namespace with its labels. One that does not exist yet has only the label that Kubernetes gives it.
     pub fn tenant(&self, namespace: &str) -> Tenant {
-        let mut labels = self
-            .namespaces
-            .get(&Key::global(namespace))
-            .and_then(|object| object.metadata.labels.clone())
-            .unwrap_or_default();
+        let object = self.namespaces.get(&Key::global(namespace));
+        let mut labels = object.and_then(|object| object.metadata.labels.clone()).unwrap_or_default();
         labels.insert("kubernetes.io/metadata.name".into(), namespace.into());
         Tenant { namespace: namespace.to_owned(), labels: Some(labels) }
     }

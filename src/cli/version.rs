@@ -1,4 +1,4 @@
-//! `version`.
+//! `version`: the versions of this program, of the manager, of Kubernetes and of each host's libvirt.
 
 use std::collections::BTreeMap;
 
@@ -6,12 +6,11 @@ use anyhow::Result;
 use k8s_openapi::api::apps::v1::Deployment;
 use serde::Serialize;
 
-use super::output::{print_stderr, table};
-use super::{Management, Report, Target};
+use super::management::{Management, Target, request};
+use super::manifests::MANAGER_NAME;
+use super::output::{Report, print_stderr, table};
 use crate::api::{LibvirtHost, Object};
 use crate::model::Key;
-
-pub const MANAGER_NAME: &str = "capi-libvirt-controller-manager";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -20,6 +19,7 @@ pub struct Options {
     client: bool,
 }
 
+/// The command's answer.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Versions {
@@ -34,34 +34,47 @@ impl Versions {
         Self { version: concat!("v", env!("CARGO_PKG_VERSION")), ..Self::default() }
     }
 
+    /// Fails only if the cluster cannot be reached. What may not be read is left out.
     pub async fn of(management: &Management) -> Result<Self> {
-        let kubernetes = super::management::request("reaching the cluster", management.client.apiserver_version())
-            .await?
-            .git_version;
-        let deployment =
-            management.find::<Deployment>(&Key::new(&management.provider_namespace, MANAGER_NAME)).await.ok().flatten();
-        let hosts = management.list::<LibvirtHost>().await.unwrap_or_default();
-        Ok(Self {
-            manager_image: deployment
-                .and_then(|deployment| deployment.spec?.template.spec?.containers.first()?.image.clone()),
-            kubernetes: Some(kubernetes),
-            libvirt: hosts
-                .iter()
-                .filter_map(|host| Some((host.key().name, host.status.as_ref()?.libvirt_version.clone()?)))
-                .collect(),
-            ..Self::own()
-        })
+        let server = request("reaching the cluster", management.client.apiserver_version()).await?;
+        let mut versions = Self { kubernetes: Some(server.git_version), ..Self::own() };
+        versions.manager_image = manager_image(management).await;
+        for host in management.list::<LibvirtHost>().await.unwrap_or_default() {
+            if let Some(version) = host.status.as_ref().and_then(|status| status.libvirt_version.clone()) {
+                versions.libvirt.insert(host.key().name, version);
+            }
+        }
+        Ok(versions)
     }
 }
 
+async fn manager_image(management: &Management) -> Option<String> {
+    let key = Key::new(&management.provider_namespace, MANAGER_NAME);
+    let deployment: Deployment = management.get(&key).await.ok()?;
+    deployment.spec?.template.spec?.containers.first()?.image.clone()
+}
+
 pub async fn run(target: &Target, options: &Options) -> Result<Report> {
-    let installed = async { Versions::of(&Management::connect(target).await?).await };
-    let found =
-        if options.client { None } else { installed.await.map_err(|error| print_stderr(format!("{error:#}"))).ok() };
-    let versions = found.unwrap_or_else(Versions::own);
-    let rows = [("manager", &versions.manager_image), ("Kubernetes", &versions.kubernetes)]
-        .into_iter()
-        .filter_map(|(name, version)| Some(format!("{name}\t{}", version.as_ref()?)));
-    let hosts = versions.libvirt.iter().map(|(host, version)| format!("libvirt on {host}\t{version}"));
-    Ok(Report::new(table(&format!("capi-libvirt\t{}", versions.version), rows.chain(hosts)), &versions))
+    let mut versions = Versions::own();
+    if !options.client {
+        match installed(target).await {
+            Ok(all) => versions = all,
+            Err(error) => print_stderr(format!("{error:#}")),
+        }
+    }
+    let mut rows = Vec::new();
+    if let Some(image) = &versions.manager_image {
+        rows.push(format!("manager\t{image}"));
+    }
+    if let Some(version) = &versions.kubernetes {
+        rows.push(format!("Kubernetes\t{version}"));
+    }
+    for (host, version) in &versions.libvirt {
+        rows.push(format!("libvirt on {host}\t{version}"));
+    }
+    Ok(Report::new(table(&format!("capi-libvirt\t{}", versions.version), rows), &versions))
+}
+
+async fn installed(target: &Target) -> Result<Versions> {
+    Versions::of(&Management::connect(target).await?).await
 }

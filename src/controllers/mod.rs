@@ -158,7 +158,7 @@ pub async fn run(
         workloads,
     });
 
-    context.metrics.take_census_of(&context);
+    context.metrics.report_state_of(&context);
 
     let mut tasks = JoinSet::new();
     tasks.spawn(events::send(context.clone()));

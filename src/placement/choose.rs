@@ -6,115 +6,108 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::explain::{Obstacles, SURGE_ADVICE, described, not_found};
-use super::filter::{Eligible, Filtered, Obstacle, eligible};
+use super::catalog::Catalog;
+use super::demand::Demand;
+use super::devices::pick_devices;
+use super::explain::{Obstacles, Refusal, join_refusals, not_found};
+use super::filter::Eligible;
 use super::image::WantedImage;
-use super::{Catalog, Demand, HostView, Tally};
-use crate::api::*;
+use super::obstacle::Obstacle;
+use super::tally::Tally;
+use super::view::HostView;
+use crate::api::{
+    Binding, BoundDisk, BoundImage, BoundInterface, Finding, Interface, LibvirtHostSpec, LibvirtImageSpec,
+    LibvirtInstanceTypeSpec, Reason, Resolved,
+};
 use crate::model::Bytes;
 
-pub enum Choice {
+/// The outcome of a [`Search`].
+pub(super) enum Choice {
     Bind(Arc<Binding>),
     Refuse(Finding),
     /// A host that is still loading could change the answer.
     Undecided,
 }
 
-pub struct Search<'a> {
+/// A search of all hosts for one machine. It changes nothing.
+pub(super) struct Search<'a> {
     pub catalog: &'a Catalog,
     pub hosts: &'a BTreeMap<String, HostView>,
     pub demand: &'a Demand,
     /// What the namespace takes without this machine.
     pub tally: Tally,
-    /// A binding to check: only its host and its type are tried.
-    pub claim: Option<&'a Binding>,
-    /// Hosts to use only when no other will do.
+    /// A binding to check. If there is one, only its host and its instance type are tried.
+    pub existing: Option<&'a Binding>,
+    /// The hosts to use only when no other will do.
     pub avoided: &'a [String],
     pub new_uuid: fn() -> Uuid,
 }
 
+/// How good a host is for a machine. The least is the best, and each field counts for more than the next.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    is_avoided: bool,
+    keeps_failing: bool,
+    rivals: usize,
+    machines_that_fit: Reverse<u64>,
+    free_memory: Reverse<Bytes>,
+    /// The host's place among the candidates, which are in the order of their names.
+    index: usize,
+}
+
 impl<'a> Search<'a> {
     pub fn run(&self) -> Choice {
-        self.try_types().unwrap_or_else(Choice::Refuse)
-    }
-
-    fn try_types(&self) -> Result<Choice, Finding> {
-        let (catalog, spec) = (self.catalog, &self.demand.spec);
-        let mut image = WantedImage::new(self.checked_image()?, &catalog.management_cluster, self.hosts);
-        let quotas = catalog.quotas.get(&self.demand.tenant.namespace).map_or(&[][..], Vec::as_slice);
+        let mut image = match self.check_names() {
+            Ok(spec) => WantedImage::new(spec, &self.catalog.management_cluster, self.hosts),
+            Err(finding) => return Choice::Refuse(finding),
+        };
+        let quotas = self.catalog.quotas_of(&self.demand.tenant.namespace);
 
         let mut refusals = Vec::new();
-        for type_name in
-            spec.instance_types().filter(|name| self.claim.is_none_or(|claim| claim.instance_type == **name))
-        {
-            let Some(size) = catalog.instance_types.get(type_name).map(|found| &found.spec) else {
-                refusals.push((Reason::InstanceTypeNotFound, format!("there is no LibvirtInstanceType {type_name}")));
+        for type_name in self.demand.spec.instance_types() {
+            if self.existing.is_some_and(|binding| binding.instance_type != *type_name) {
+                continue;
+            }
+            let Some(instance_type) = self.catalog.instance_types.get(type_name) else {
+                refusals.push(Refusal::unknown_type(type_name));
                 continue;
             };
-            let best = self.best(&mut image, type_name, size);
-            let root_size = best.as_ref().map_or(spec.root_disk.size_for(Bytes(0)), |host| host.root_size(self.demand));
-            let storage = root_size + spec.data_disks.iter().map(|disk| disk.size.rounded_up_to_mib()).sum();
-            let more = Tally::of(
-                1,
-                size.vcpus(),
-                size.ram(),
-                storage,
-                size.devices.iter().map(|device| (&device.name, device.units())),
-            );
-            match (self.tally.exceeded(&more, quotas), best) {
-                (Some(limit), _) => {
-                    refusals.push((Reason::QuotaExceeded, format!("{} {limit}", described(type_name, size))))
-                }
-                (None, Ok(host)) => return Ok(Choice::Bind(Arc::new(self.bind(&host, image.spec, type_name, size)))),
-                (None, Err(obstacles)) if obstacles.find(|each| each == Obstacle::Loading).is_some() => {
-                    return Ok(Choice::Undecided);
-                }
-                (None, Err(obstacles)) => refusals.push(refusal(&obstacles, type_name, size)),
+            let size = &instance_type.spec;
+            let best = self.best_host(&mut image, type_name, size);
+            let wanted = self.tally_of_machine(size, best.as_ref().ok());
+            if let Some(limit) = self.tally.limit_passed_by(&wanted, quotas) {
+                refusals.push(Refusal::over_quota(type_name, size, &limit));
+                continue;
+            }
+            match best {
+                Ok(host) => return Choice::Bind(Arc::new(self.bind(&host, image.spec, type_name, size))),
+                Err(obstacles) if obstacles.is_undecided() => return Choice::Undecided,
+                Err(obstacles) => refusals.push(Refusal::no_host(type_name, size, &obstacles)),
             }
         }
-        // The reason is the one that is nearest to letting the machine in.
-        let nearest_first = [
-            Reason::InvalidConfiguration,
-            Reason::InstanceTypeUnavailable,
-            Reason::QuotaExceeded,
-            Reason::NoEligibleHost,
-        ];
-        let reason = nearest_first.into_iter().find(|reason| refusals.iter().any(|(each, _)| each == reason));
-        let mut sentences: Vec<_> = refusals.into_iter().map(|(_, sentence)| sentence).collect();
-        sentences.dedup();
-        if matches!(reason, Some(Reason::InstanceTypeUnavailable | Reason::QuotaExceeded)) && self.is_surge() {
-            sentences.push(SURGE_ADVICE.to_owned());
-        }
-        Err(Finding::not_ready(reason.unwrap_or(Reason::InstanceTypeNotFound), sentences.join("; ")))
+        Choice::Refuse(join_refusals(refusals, || self.is_surge()))
     }
 
-    /// A rollout has made this machine, and removes no old one until it runs.
-    fn is_surge(&self) -> bool {
-        let Some(own) = self.demand.peer.filter(|own| !own.outgoing) else { return false };
-        let mut peers = self.hosts.values().flat_map(|view| &view.usage.peers).filter(|peer| peer.group == own.group);
-        peers.clone().any(|peer| peer.outgoing) && !peers.any(|peer| peer.is_deleting)
-    }
-
-    /// Checks the names that the machine uses.
-    fn checked_image(&self) -> Result<&'a LibvirtImageSpec, Finding> {
-        let (catalog, spec) = (self.catalog, &self.demand.spec);
+    /// Checks that the instance type and the image exist and suit the machine, and returns the image.
+    fn check_names(&self) -> Result<&'a LibvirtImageSpec, Finding> {
+        let catalog = self.catalog;
+        let spec = &self.demand.spec;
         if !catalog.instance_types.contains_key(&spec.instance_type) {
-            return Err(not_found(
-                Reason::InstanceTypeNotFound,
-                "LibvirtInstanceType",
-                &spec.instance_type,
-                catalog.instance_types.keys(),
-            ));
+            let known = catalog.instance_types.keys();
+            return Err(not_found(Reason::InstanceTypeNotFound, "LibvirtInstanceType", &spec.instance_type, known));
         }
-        if let Some(claim) = self.claim.filter(|claim| spec.instance_types().all(|name| *name != claim.instance_type)) {
+        if let Some(Binding { instance_type, .. }) = self.existing
+            && spec.instance_types().all(|name| name != instance_type)
+        {
             let message =
-                format!("spec.binding.instanceType {} is not one of the machine's instance types", claim.instance_type);
+                format!("spec.binding.instanceType {instance_type} is not one of the machine's instance types");
             return Err(Finding::not_ready(Reason::InvalidConfiguration, message));
         }
         let Some(image) = catalog.images.get(&spec.image) else {
             return Err(not_found(Reason::ImageNotFound, "LibvirtImage", &spec.image, catalog.images.keys()));
         };
-        if let (Some(has), Some(wants)) = (&image.spec.kubernetes_version, &self.demand.kubernetes_version)
+        if let Some(has) = &image.spec.kubernetes_version
+            && let Some(wants) = &self.demand.kubernetes_version
             && has.trim_start_matches('v') != wants.trim_start_matches('v')
         {
             let message = format!(
@@ -126,38 +119,72 @@ impl<'a> Search<'a> {
         Ok(&image.spec)
     }
 
-    /// Ranking a host is cheap and checking it is not, so they are checked best first until one passes.
-    fn best(
+    /// Ranking a host is cheap and checking it is not, so the hosts are checked best first until one passes.
+    fn best_host(
         &self,
         image: &mut WantedImage<'a>,
         type_name: &str,
         size: &'a LibvirtInstanceTypeSpec,
     ) -> Result<Eligible<'a>, Obstacles<'a>> {
-        let is_allowed = |view: &&HostView| self.claim.is_none_or(|claim| claim.host == view.name());
-        let views: Vec<_> = self.hosts.values().filter(is_allowed).collect();
-        let mut obstacles = Obstacles::default();
-        (views.len()..self.hosts.len()).for_each(|_| obstacles.add(Obstacle::OtherHost));
-        let rank = |(index, view): (usize, &&HostView)| {
-            let (is_shunned, free) = (self.avoided.iter().any(|name| name == view.name()), view.free());
-            Reverse((
-                is_shunned,
-                view.keeps_failing(),
-                view.rivals_of(self.demand),
-                Reverse((view.room_in(free, size), free.1)),
-                index,
-            ))
+        let candidates: Vec<&HostView> = match self.existing {
+            Some(binding) => self.hosts.values().filter(|view| view.name() == binding.host).collect(),
+            None => self.hosts.values().collect(),
         };
-        let mut ranked: BinaryHeap<_> = views.iter().enumerate().map(rank).collect();
-        while let Some(view) = ranked.pop().and_then(|Reverse((.., index))| views.get(index)) {
-            let host = eligible(view, self.demand, image);
-            match host.and_then(|host| host.takes(self.demand, type_name, size).map(|()| host)) {
-                Ok(host) => return Ok(host),
-                Err(obstacle) => obstacles.add(obstacle),
+        let mut obstacles = Obstacles::default();
+        obstacles.add(Obstacle::OtherHost, self.hosts.len() - candidates.len());
+
+        let mut ranks: BinaryHeap<_> =
+            candidates.iter().enumerate().map(|(index, view)| Reverse(self.rank(index, view, size))).collect();
+        while let Some(Reverse(rank)) = ranks.pop() {
+            match Eligible::check(candidates[rank.index], self.demand, image) {
+                Ok(host) => match host.check_room(type_name, size) {
+                    Ok(()) => return Ok(host),
+                    Err(obstacle) => obstacles.add(obstacle, 1),
+                },
+                Err(obstacle) => obstacles.add(obstacle, 1),
             }
         }
         Err(obstacles)
     }
 
+    fn rank(&self, index: usize, view: &HostView, size: &LibvirtInstanceTypeSpec) -> Rank {
+        let free = view.free();
+        Rank {
+            is_avoided: self.avoided.iter().any(|name| name == view.name()),
+            keeps_failing: view.keeps_failing(),
+            rivals: view.rivals_of(self.demand),
+            machines_that_fit: Reverse(view.count_fitting(free, size)),
+            free_memory: Reverse(free.memory),
+            index,
+        }
+    }
+
+    /// Returns what the machine would count as against a quota. Its root disk may depend on the host's image.
+    fn tally_of_machine(&self, size: &LibvirtInstanceTypeSpec, host: Option<&Eligible<'_>>) -> Tally {
+        let spec = &self.demand.spec;
+        let root_disk = match host {
+            Some(host) => host.root_size,
+            None => spec.root_disk.size_for(Bytes(0)),
+        };
+        let data_disks: Bytes = spec.data_disks.iter().map(|disk| disk.size.rounded_up_to_mib()).sum();
+        let mut tally = Tally::new(1, size.shape(), root_disk + data_disks);
+        for device in &size.devices {
+            tally.add_devices(&device.name, device.units());
+        }
+        tally
+    }
+
+    /// Returns whether a rollout has made this machine, and removes no old one until it runs.
+    fn is_surge(&self) -> bool {
+        let Some(own) = self.demand.peer else { return false };
+        if own.outgoing {
+            return false;
+        }
+        let group = || self.hosts.values().flat_map(|view| &view.usage.peers).filter(|peer| peer.group == own.group);
+        group().any(|peer| peer.outgoing) && !group().any(|peer| peer.is_deleting)
+    }
+
+    /// Writes down what each of the machine's names stands for on the host.
     fn bind(
         &self,
         host: &Eligible<'a>,
@@ -165,27 +192,14 @@ impl<'a> Search<'a> {
         type_name: &str,
         size: &LibvirtInstanceTypeSpec,
     ) -> Binding {
-        let (spec, settings) = (&self.demand.spec, &host.view.host.spec);
-        let disk = |name: &str, alias: &str, size: Bytes| BoundDisk {
-            name: name.to_owned(),
-            pool: settings.pool(alias).map(|pool| pool.pool.clone()).unwrap_or_default(),
-            size: size.rounded_up_to_mib(),
-        };
-        let interface = |wanted: &Interface| {
-            let network = settings.network(wanted.network())?;
-            Some(BoundInterface {
-                name: wanted.name.clone(),
-                bridge: network.bridge.clone(),
-                network: network.network.clone(),
-                vlan: network.vlan,
-                addressing: wanted.addressing.or(&network.addressing),
-            })
-        };
-        let claimed_devices =
-            self.claim.and_then(|claim| claim.resolved.as_ref()).map_or(&[][..], |resolved| &resolved.devices);
+        let machine = &self.demand.spec;
+        let host_spec = &host.view.host.spec;
+        let existing = self.existing.and_then(|binding| binding.resolved.as_ref());
+        let preferred_devices = existing.map(|resolved| resolved.devices.as_slice()).unwrap_or_default();
+        let data_disks = machine.data_disks.iter().map(|disk| bind_disk(host_spec, &disk.name, disk.pool(), disk.size));
         let resolved = Resolved {
-            host_uuid: host.inventory.facts.uuid,
-            zone: settings.zone().to_owned(),
+            host_uuid: host.summary.uuid,
+            zone: host_spec.zone().to_owned(),
             cpu: size.vcpus(),
             memory: size.ram(),
             image: BoundImage {
@@ -194,54 +208,39 @@ impl<'a> Search<'a> {
                 architecture: image.architecture.unwrap_or_default(),
                 firmware: image.firmware(),
             },
-            root_disk: disk("root", spec.root_disk.pool(), host.root_size(self.demand)),
-            data_disks: spec.data_disks.iter().map(|each| disk(&each.name, each.pool(), each.size)).collect(),
-            interfaces: spec.interfaces().iter().filter_map(interface).collect(),
-            devices: pick_devices(host.view, size, claimed_devices).unwrap_or_default(),
+            root_disk: bind_disk(host_spec, "root", machine.root_disk.pool(), host.root_size),
+            data_disks: data_disks.collect(),
+            interfaces: machine.interfaces().iter().filter_map(|wanted| bind_interface(host_spec, wanted)).collect(),
+            devices: pick_devices(host.view, size, preferred_devices).unwrap_or_default(),
+        };
+        let uuid = match self.existing {
+            Some(binding) => binding.uuid,
+            None => (self.new_uuid)(),
         };
         Binding {
             host: host.view.name().to_owned(),
-            uuid: self.claim.map_or_else(self.new_uuid, |claim| claim.uuid),
+            uuid,
             instance_type: type_name.to_owned(),
             resolved: Some(resolved),
         }
     }
 }
 
-fn refusal(obstacles: &Obstacles<'_>, type_name: &str, size: &LibvirtInstanceTypeSpec) -> (Reason, String) {
-    if obstacles.find(Obstacle::is_lack_of_room).is_some() {
-        (Reason::InstanceTypeUnavailable, obstacles.sentence(type_name, size))
-    } else if let Some(Obstacle::RootTooSmall(image)) =
-        obstacles.find(|obstacle| matches!(obstacle, Obstacle::RootTooSmall(_)))
-    {
-        (
-            Reason::InvalidConfiguration,
-            format!("rootDisk.size is smaller than the image, which is {}", image.rounded_up_to_mib()),
-        )
-    } else {
-        (Reason::NoEligibleHost, obstacles.sentence(type_name, size))
+fn bind_disk(host: &LibvirtHostSpec, name: &str, pool_name: &str, size: Bytes) -> BoundDisk {
+    BoundDisk {
+        name: name.to_owned(),
+        pool: host.pool(pool_name).map(|pool| pool.pool.clone()).unwrap_or_default(),
+        size: size.rounded_up_to_mib(),
     }
 }
 
-/// Free units for each device of the type, those in `preferred` first. No address is given twice, even if two devices list it.
-pub fn pick_devices<'a>(
-    view: &HostView,
-    size: &'a LibvirtInstanceTypeSpec,
-    preferred: &[BoundDevice],
-) -> Filtered<'a, Vec<BoundDevice>> {
-    let mut picked: Vec<BoundDevice> = Vec::new();
-    for wanted in &size.devices {
-        let free = view.device(&wanted.name).into_iter().flat_map(|device| view.usage.free_units(device));
-        let lowercase = |unit: &DeviceUnit| unit.pci_addresses.iter().map(|address| address.to_lowercase()).collect();
-        let mut units: Vec<_> =
-            free.map(|unit| BoundDevice { name: wanted.name.clone(), pci_addresses: lowercase(unit) }).collect();
-        units.sort_by_key(|unit| !preferred.contains(unit));
-        for _ in 0..wanted.units() {
-            let is_unpicked = |unit: &&BoundDevice| {
-                picked.iter().flat_map(|each| &each.pci_addresses).all(|address| !unit.pci_addresses.contains(address))
-            };
-            picked.push(units.iter().find(is_unpicked).ok_or(Obstacle::ShortOfDevice(&wanted.name))?.clone());
-        }
-    }
-    Ok(picked)
+fn bind_interface(host: &LibvirtHostSpec, wanted: &Interface) -> Option<BoundInterface> {
+    let network = host.network(wanted.network())?;
+    Some(BoundInterface {
+        name: wanted.name.clone(),
+        bridge: network.bridge.clone(),
+        network: network.network.clone(),
+        vlan: network.vlan,
+        addressing: wanted.addressing.or(&network.addressing),
+    })
 }

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::HostView;
+use super::view::HostView;
 use crate::api::{ImageSource, LibvirtImageSpec};
 use crate::model::{Bytes, VolumeRef};
 
-/// It remembers its answers: a copy's name costs two hashes, its size a look at every host, and most hosts share both.
+/// The image of one search, with what has been worked out about it so far.
+///
+/// A copy's name costs two hashes and its size a look at every host, and both are the same for most hosts.
 pub(super) struct WantedImage<'a> {
     pub spec: &'a LibvirtImageSpec,
     management_cluster: &'a str,
@@ -21,28 +23,30 @@ impl<'a> WantedImage<'a> {
         Self { spec, management_cluster, hosts, names: Vec::new(), sizes: BTreeMap::new(), lengths: BTreeMap::new() }
     }
 
+    /// Returns the volume in `pool` that holds the image of `source`, or will hold it.
     pub fn volume(&mut self, source: &'a ImageSource, pool: &str) -> VolumeRef {
-        let known = self.names.iter().find(|(each, _)| std::ptr::eq(*each, source)).map(|(_, name)| name.clone());
-        let name = known.unwrap_or_else(|| {
-            let name = self.spec.volume_name(source, self.management_cluster);
-            self.names.push((source, name.clone()));
-            name
-        });
+        if let Some((_, name)) = self.names.iter().find(|(known, _)| std::ptr::eq(*known, source)) {
+            return VolumeRef { pool: pool.to_owned(), name: name.clone() };
+        }
+        let name = self.spec.volume_name(source, self.management_cluster);
+        self.names.push((source, name.clone()));
         VolumeRef { pool: pool.to_owned(), name }
     }
 
-    /// The room that the copy takes on a host that has it.
+    /// Returns the room that the copy takes on any host that has it.
     pub fn length_elsewhere(&mut self, copy: &'a str) -> Option<Bytes> {
         *self.lengths.entry(copy).or_insert_with(|| {
-            self.hosts.values().find_map(|view| view.link.inventory()?.copy_lengths.get(copy).copied())
+            let mut summaries = self.hosts.values().filter_map(HostView::summary);
+            summaries.find_map(|summary| summary.copy_lengths.get(copy).copied())
         })
     }
 
-    /// A copy has the same name and size on every host, so one download tells the size for all.
+    /// Returns the size that a guest sees. A copy has one name and size on every host, so one download tells it.
     pub fn size_elsewhere(&mut self, copy: &'a str) -> Option<Bytes> {
         *self.sizes.entry(copy).or_insert_with(|| {
-            let images = self.hosts.values().filter_map(|view| view.link.inventory()).flat_map(|host| &host.images);
-            images.filter(|(volume, _)| volume.name == copy).find_map(|(_, image)| Some(image.as_ref()?.size))
+            let images = self.hosts.values().filter_map(HostView::summary).flat_map(|summary| &summary.images);
+            let found = images.filter(|(volume, _)| volume.name == copy).find_map(|(_, image)| image.as_ref());
+            found.map(|image| image.size)
         })
     }
 }

@@ -1,156 +1,155 @@
-//! Who holds room where: bindings, and reservations whose write has not settled.
+//! Who holds room on which host. It has the bindings, and also the grants that are not written yet.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::ops::AddAssign;
 use std::sync::Arc;
 
-use crate::api::{Binding, LibvirtQuota, Resolved};
-use crate::model::{Bytes, Key};
+use super::peer::Peer;
+use super::resources::Resources;
+use super::tally::Tally;
+use crate::api::Binding;
+use crate::model::Key;
 
-/// A machine's place in a control plane or a MachineDeployment. Names are hashed, to compare quickly.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Peer {
-    pub group: u64,
-    pub revision: u64,
-    /// Deleting, or due to be replaced by a rollout.
-    pub outgoing: bool,
-    pub is_deleting: bool,
+/// Something that holds room, on one host or on several.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Holder {
+    /// The namespace is the one whose quota the room counts against, and is empty if there is none.
+    pub key: Key,
+    pub kind: HolderKind,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum HolderKind {
+    Machine,
+    /// A machine that Cluster API has yet to make, in the place of one that goes.
+    Successor,
+    /// A machine's move to another host. It counts against no quota, since the machine itself does.
+    Migration,
+    /// A disk that is no part of any machine's binding.
+    #[allow(dead_code, reason = "no controller makes volumes of their own")]
+    Volume,
+}
+
+impl Holder {
+    pub(super) fn machine(key: &Key) -> Self {
+        Self { key: key.clone(), kind: HolderKind::Machine }
+    }
+
+    /// Names a successor after the binding whose room it is given.
+    pub(super) fn successor(namespace: &str, binding: &Binding) -> Self {
+        Self { key: Key::new(namespace, binding.uuid.to_string()), kind: HolderKind::Successor }
+    }
+
+    pub(super) fn is_machine(&self, key: &Key) -> bool {
+        self.kind == HolderKind::Machine && self.key == *key
+    }
+}
+
+/// The room that one holder has on one host.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Holding {
+pub(super) enum Holding {
+    /// The room of a whole VM. A holder has at most one of these.
+    Bound(BoundRoom),
+    /// Any other room, which only the scheduler can give.
+    Reserved(Box<Resources>),
+}
+
+/// The room that a binding describes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct BoundRoom {
     pub binding: Arc<Binding>,
     pub peer: Option<Peer>,
-    /// False for room kept for a rollout's next machine.
-    pub is_machine: bool,
-    /// This scheduler gave the room, so the binding is no mere claim.
+    /// This scheduler gave the room, so the binding is more than a tenant's word.
     pub is_granted: bool,
 }
 
+impl BoundRoom {
+    pub fn granted(binding: Arc<Binding>) -> Self {
+        Self { binding, peer: None, is_granted: true }
+    }
+
+    /// Makes an entry that takes no room, and keeps the binding's domain from taking any.
+    pub fn empty(binding: &Binding) -> Self {
+        Self::granted(Arc::new(Binding { resolved: None, ..binding.clone() }))
+    }
+
+    pub fn host(&self) -> &str {
+        &self.binding.host
+    }
+}
+
 impl Holding {
-    /// Room for a machine that does not exist yet.
-    pub fn kept(binding: Arc<Binding>) -> Self {
-        Self { binding, peer: None, is_machine: false, is_granted: true }
-    }
-
-    /// Takes no room, and keeps the binding's domain from taking any.
-    pub fn weightless(binding: &Binding) -> Self {
-        Self::kept(Arc::new(Binding { resolved: None, ..binding.clone() }))
-    }
-}
-
-/// What a namespace takes, by the names that a LibvirtQuota uses.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Tally(BTreeMap<String, u128>);
-
-impl Tally {
-    pub fn of(
-        machines: u64,
-        cpu: u64,
-        memory: Bytes,
-        storage: Bytes,
-        devices: impl Iterator<Item = (impl AsRef<str>, usize)>,
-    ) -> Self {
-        let amounts = [("cpu", cpu), ("memory", memory.0), ("storage", storage.0), ("machines", machines)];
-        let taken = amounts.into_iter().filter(|(_, amount)| *amount > 0);
-        let mut tally = Self(taken.map(|(name, amount)| (name.to_owned(), amount.into())).collect());
-        for (name, count) in devices.filter(|(_, count)| *count > 0) {
-            *tally.0.entry(format!("devices/{}", name.as_ref())).or_default() += count as u128;
+    pub fn bound(&self) -> Option<&BoundRoom> {
+        match self {
+            Self::Bound(room) => Some(room),
+            Self::Reserved(_) => None,
         }
-        tally
     }
 
-    fn of_binding(resolved: &Resolved) -> Self {
-        let devices = resolved.devices.iter().map(|device| (&device.name, 1));
-        Self::of(1, resolved.cpu, resolved.memory, resolved.disks().map(|disk| disk.size).sum(), devices)
-    }
-
-    pub fn get(&self, resource: &str) -> u64 {
-        self.0.get(resource).map_or(0, |amount| u64::try_from(*amount).unwrap_or(u64::MAX))
-    }
-
-    pub fn text(resource: &str, amount: u64) -> String {
-        if matches!(resource, "memory" | "storage") { Bytes(amount).to_string() } else { amount.to_string() }
-    }
-
-    /// The resources of which this is more than `quota` allows.
-    pub fn over<'a>(&self, quota: &'a LibvirtQuota) -> Vec<&'a str> {
-        let passed = quota.spec.hard.iter().filter(|(resource, limit)| self.get(resource) > limit.floor());
-        passed.map(|(resource, _)| &**resource).collect()
-    }
-
-    /// The first limit that `more` would pass, in words.
-    pub fn exceeded(&self, more: &Self, quotas: &[Arc<LibvirtQuota>]) -> Option<String> {
-        let mut limits = quotas
-            .iter()
-            .flat_map(|quota| quota.spec.hard.iter().map(move |(resource, limit)| (quota, resource, limit.floor())));
-        let (quota, resource, limit) = limits.find(|(_, resource, limit)| {
-            more.get(resource) > 0 && self.get(resource).saturating_add(more.get(resource)) > *limit
-        })?;
-        let name = quota.metadata.name.as_deref().unwrap_or_default();
-        Some(format!("would pass LibvirtQuota {name}'s limit on {resource} ({})", Self::text(resource, limit)))
-    }
-}
-
-impl AddAssign<&Self> for Tally {
-    fn add_assign(&mut self, more: &Self) {
-        for (resource, amount) in &more.0 {
-            *self.0.entry(resource.clone()).or_default() += amount;
+    /// Returns what this counts as against its holder's quota.
+    fn tally(&self, holder: &Holder) -> Tally {
+        if holder.kind == HolderKind::Migration {
+            return Tally::default();
+        }
+        match self {
+            Self::Bound(room) => room.binding.resolved.as_ref().map(Tally::of_binding).unwrap_or_default(),
+            Self::Reserved(resources) => Tally::new(0, resources.shape, resources.total_storage()),
         }
     }
 }
 
+/// Every [`Holding`], keyed by its holder and its host.
 #[derive(Default)]
-pub struct Ledger {
-    host_of: BTreeMap<Key, String>,
-    by_host: HashMap<String, BTreeMap<Key, Holding>>,
+pub(super) struct Ledger {
+    by_host: HashMap<String, BTreeMap<Holder, Holding>>,
+    /// The keys of `by_host` the other way round, so that a holder's or a namespace's hosts are one range.
+    by_holder: BTreeSet<(Holder, String)>,
     by_namespace: HashMap<String, Tally>,
 }
 
 impl Ledger {
-    pub fn get(&self, key: &Key) -> Option<&Holding> {
-        self.by_host.get(self.host_of.get(key)?)?.get(key)
+    /// Returns the room that `holder` has through a binding, on whichever host.
+    pub fn bound_room(&self, holder: &Holder) -> Option<&BoundRoom> {
+        let from_first = self.by_holder.range((holder.clone(), String::new())..);
+        let mut own = from_first.take_while(|(other, _)| other == holder);
+        own.find_map(|(_, host)| self.by_host.get(host)?.get(holder)?.bound())
     }
 
-    pub fn on(&self, host: &str) -> Option<&BTreeMap<Key, Holding>> {
-        self.by_host.get(host)
+    pub fn on(&self, host: &str) -> impl Iterator<Item = (&Holder, &Holding)> {
+        self.by_host.get(host).into_iter().flatten()
     }
 
+    /// Returns the hosts on which the namespace holds any room.
     pub fn hosts_of(&self, namespace: &str) -> BTreeSet<String> {
-        let from_first = self.host_of.range(Key::new(namespace, "")..);
-        from_first.take_while(|(key, _)| key.namespace == namespace).map(|(_, host)| host.clone()).collect()
+        let first = Holder::machine(&Key::new(namespace, ""));
+        let from_first = self.by_holder.range((first, String::new())..);
+        let own = from_first.take_while(|(holder, _)| holder.key.namespace == namespace);
+        own.map(|(_, host)| host.clone()).collect()
     }
 
     pub fn tally(&self, namespace: &str) -> Tally {
         self.by_namespace.get(namespace).cloned().unwrap_or_default()
     }
 
-    /// `key` must hold nothing yet.
-    pub fn insert(&mut self, key: &Key, holding: Holding) {
-        self.count(key, &holding, u128::saturating_add);
-        self.host_of.insert(key.clone(), holding.binding.host.clone());
-        self.by_host.entry(holding.binding.host.clone()).or_default().insert(key.clone(), holding);
+    /// Records a holding, in the place of any that the holder had on that host.
+    pub fn insert(&mut self, holder: &Holder, host: &str, holding: Holding) {
+        self.remove(holder, host);
+        *self.by_namespace.entry(holder.key.namespace.clone()).or_default() += &holding.tally(holder);
+        self.by_holder.insert((holder.clone(), host.to_owned()));
+        self.by_host.entry(host.to_owned()).or_default().insert(holder.clone(), holding);
     }
 
-    pub fn remove(&mut self, key: &Key) -> Option<Holding> {
-        let host = self.host_of.remove(key)?;
-        let on_host = self.by_host.get_mut(&host)?;
-        let holding = on_host.remove(key)?;
+    pub fn remove(&mut self, holder: &Holder, host: &str) {
+        let Some(on_host) = self.by_host.get_mut(host) else { return };
+        let Some(holding) = on_host.remove(holder) else { return };
         if on_host.is_empty() {
-            self.by_host.remove(&host);
+            self.by_host.remove(host);
         }
-        self.count(key, &holding, u128::saturating_sub);
-        Some(holding)
-    }
-
-    fn count(&mut self, key: &Key, holding: &Holding, apply: fn(u128, u128) -> u128) {
-        let tally = self.by_namespace.entry(key.namespace.clone()).or_default();
-        for (resource, amount) in holding.binding.resolved.iter().flat_map(|resolved| Tally::of_binding(resolved).0) {
-            let total = tally.0.entry(resource).or_default();
-            *total = apply(*total, amount);
-        }
-        if tally.get("machines") == 0 {
-            self.by_namespace.remove(&key.namespace);
+        self.by_holder.remove(&(holder.clone(), host.to_owned()));
+        if let Some(tally) = self.by_namespace.get_mut(&holder.key.namespace) {
+            *tally -= &holding.tally(holder);
+            if tally.is_empty() {
+                self.by_namespace.remove(&holder.key.namespace);
+            }
         }
     }
 }

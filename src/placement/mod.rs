@@ -1,56 +1,45 @@
-//! Who goes where: filter, score, explain, and the ledger behind them. No I/O.
+//! Decides which host each machine goes on, and explains why a machine fits nowhere. It does no I/O.
+//!
+//! The [`Scheduler`] knows each host by a [`HostSummary`]. It searches them (`choose`), rules out those that will not
+//! do (`filter`), and records the room that it grants (`ledger`).
 
+mod amount;
+mod catalog;
 mod choose;
 mod demand;
+mod devices;
 mod explain;
 mod filter;
+mod holds;
+mod hosts;
 mod image;
 mod ledger;
-mod room;
+mod obstacle;
+mod peer;
+mod reported;
+mod request;
+mod resources;
+mod rights;
 mod scheduler;
+mod summary;
+mod tally;
 mod usage;
+mod view;
 pub mod zones;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
+pub use amount::{Amount, Resource};
+pub use catalog::Catalog;
 pub use demand::Demand;
-pub use explain::SURGE_ADVICE;
-pub use filter::{LEAST_FREE_SPACE, Obstacle, network_obstacle, pool_obstacle};
-pub use ledger::{Peer, Tally};
-pub use room::{Amount, HostView, Resource};
-pub use scheduler::{Changes, MachineFacts, Request, Scheduler};
-pub use usage::Usage;
-
-use crate::api::{LibvirtImage, LibvirtInstanceType, LibvirtQuota, Object};
-
-/// What the administrator has defined, hosts aside.
-#[derive(Clone, Debug, Default)]
-pub struct Catalog {
-    pub management_cluster: String,
-    pub instance_types: BTreeMap<String, Arc<LibvirtInstanceType>>,
-    pub images: BTreeMap<String, Arc<LibvirtImage>>,
-    /// By namespace.
-    pub quotas: BTreeMap<String, Vec<Arc<LibvirtQuota>>>,
-}
-
-impl Catalog {
-    pub fn new(
-        management_cluster: &str,
-        instance_types: Vec<Arc<LibvirtInstanceType>>,
-        images: Vec<Arc<LibvirtImage>>,
-        quotas: Vec<Arc<LibvirtQuota>>,
-    ) -> Self {
-        let mut catalog = Self {
-            management_cluster: management_cluster.to_owned(),
-            instance_types: instance_types.into_iter().map(|each| (each.key().name, each)).collect(),
-            images: images.into_iter().map(|each| (each.key().name, each)).collect(),
-            quotas: BTreeMap::new(),
-        };
-        quotas.into_iter().for_each(|quota| catalog.quotas.entry(quota.key().namespace).or_default().push(quota));
-        catalog
-    }
-}
+pub use ledger::{Holder, HolderKind};
+pub use obstacle::{Obstacle, Part};
+pub use peer::Peer;
+pub use reported::{is_connected, reported_amount};
+pub use request::{MachineFacts, Request};
+pub use resources::Resources;
+pub use scheduler::{Changes, Scheduler};
+pub use summary::{HostState, HostSummary, LEAST_FREE_SPACE, NetworkState, PoolState};
+pub use tally::Tally;
+pub use view::HostView;
 
 #[cfg(test)]
 mod tests;

@@ -1,10 +1,12 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, from_value, json};
 use uuid::Uuid;
 
 use super::*;
-use crate::api::{Binding, LibvirtHost, Reason, Tenant, Verdict};
+use crate::api::{Binding, LibvirtHost, LibvirtImage, LibvirtInstanceType, LibvirtQuota, Reason, Tenant, Verdict};
 use crate::model::*;
 
 fn merged(mut base: Value, extra: Value) -> Value {
@@ -95,7 +97,9 @@ impl World {
         };
         let mut world = Self { scheduler: Scheduler::default(), catalog, now: Instant::now() };
         world.scheduler.set_catalog(world.catalog.clone());
-        hosts.iter().for_each(|(name, memory)| world.host(name, json!({}), inventory(name, *memory)));
+        for (name, memory) in hosts {
+            world.host(name, json!({}), inventory(name, *memory));
+        }
         world
     }
 
@@ -219,7 +223,8 @@ fn foreign_domains_count_while_they_run_or_autostart() {
         (Power::Off, true, false),
         (Power::Off, false, true),
     ] {
-        let (mut world, mut host) = (World::new(&[]), inventory("a", 8));
+        let mut world = World::new(&[]);
+        let mut host = inventory("a", 8);
         host.domains.insert(Uuid::nil(), foreign_domain(7, power, autostart));
         world.host("a", json!({}), host);
         assert_eq!(matches!(world.set("m", wants(json!({}))).verdict("m"), Some(Verdict::Granted(_))), fits);
@@ -303,7 +308,9 @@ fn a_binding_written_by_hand_passes_the_checks_of_a_placement() {
 #[test]
 fn after_a_restart_a_half_made_machine_keeps_the_room_that_its_own_domain_fills() {
     let binding = World::new(&[("a", 2)]).set("m", wants(json!({}))).binding("m");
-    let (mut world, mut host, mut own) = (World::new(&[]), inventory("a", 2), foreign_domain(2, Power::Paused, false));
+    let mut world = World::new(&[]);
+    let mut host = inventory("a", 2);
+    let mut own = foreign_domain(2, Power::Paused, false);
     Arc::make_mut(&mut own).owner = Some(Owner::new(key("m"), ""));
     host.domains.insert(binding.uuid, own);
     world.host("a", json!({}), host);
@@ -337,7 +344,8 @@ fn one_libvirt_host_under_two_names_offers_its_room_once() {
 
 #[test]
 fn a_device_goes_to_one_machine_at_a_time() {
-    let (mut world, mut host) = (World::new(&[]), inventory("a", 64));
+    let mut world = World::new(&[]);
+    let mut host = inventory("a", 64);
     let units = ["0000:65:00.0", "0000:B3:00.0"].map(|address| json!({"pciAddresses": [address]}));
     let mut theirs = foreign_domain(1, Power::Running, false);
     Arc::make_mut(&mut theirs).pci_addresses = vec!["0000:65:00.0".into()];
@@ -369,7 +377,8 @@ fn no_history_overfills_a_host_or_leaves_a_machine_waiting_beside_room() {
     for seed in 0..200 {
         let mut random = fastrand::Rng::with_seed(seed);
         let sizes = [("a", random.u64(0..24)), ("b", random.u64(0..24)), ("c", random.u64(0..24))];
-        let (mut world, mut alive) = (World::new(&sizes), BTreeMap::new());
+        let mut world = World::new(&sizes);
+        let mut alive = BTreeMap::new();
         for _ in 0..40 {
             let name = format!("m{}", random.u8(..16));
             if alive.remove(&name).is_some() {
@@ -422,7 +431,7 @@ fn a_binding_that_placement_would_never_give_takes_only_the_room_of_its_domain()
         let mut taken = |inventory| {
             world.host("a", host.clone(), inventory);
             world.verdict("m");
-            world.scheduler.host("a").unwrap().usage.memory
+            world.scheduler.host("a").unwrap().usage.taken.shape.memory
         };
         assert_eq!(taken(inventory("a", 8)), Bytes::gib(counted_gib), "{host}");
         let mut own = foreign_domain(1, Power::Off, false);
@@ -434,8 +443,9 @@ fn a_binding_that_placement_would_never_give_takes_only_the_room_of_its_domain()
 #[test]
 fn no_history_of_forged_sizes_and_dropped_objects_takes_a_namespace_past_its_quota() {
     for seed in 0..200 {
-        let (mut random, mut host, mut world) =
-            (fastrand::Rng::with_seed(seed), inventory("a", 64), World::new(&[("a", 64)]));
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut host = inventory("a", 64);
+        let mut world = World::new(&[("a", 64)]);
         world.quota(json!({"memory": "6Gi"}));
         let mut placed: Vec<(String, Binding)> = Vec::new();
         for step in 0..20 {
@@ -482,4 +492,74 @@ fn a_host_is_passed_over_if_its_pool_cannot_hold_the_image_that_another_host_has
     small.copy_lengths.insert(copy.name, Bytes::gib(10));
     world.host("small", json!({}), small);
     assert_eq!(world.set("m", None).set("n", wants(json!({}))).binding("n").host, "small");
+}
+
+#[test]
+fn a_migration_holds_room_on_a_second_host_and_no_more_quota() {
+    let mut world = World::new(&[("a", 2)]);
+    let binding = world.set("m", wants(json!({}))).binding("m");
+    world.host("b", json!({}), inventory("b", 2));
+    let mut resources = Resources::default();
+    resources.add_bound(binding.resolved.as_ref().unwrap());
+    let migration = Holder { key: key("m"), kind: HolderKind::Migration };
+    world.scheduler.set_reservation(&migration, "b", Some(resources));
+    assert!(world.set("n", wants(json!({}))).refusal("n").ends_with("2 short of memory"));
+    assert_eq!(world.scheduler.tally("team").get("memory"), Bytes::gib(2).0);
+    assert_eq!(world.scheduler.host("b").unwrap().usage.machines, 0);
+
+    world.scheduler.set_reservation(&migration, "b", None);
+    assert_eq!(world.binding("n").host, "b");
+}
+
+#[test]
+fn a_volume_holds_storage_on_each_of_its_hosts_and_counts_against_its_quota() {
+    let mut world = World::new(&[("a", 8), ("b", 8)]);
+    let volume = Holder { key: key("data"), kind: HolderKind::Volume };
+    let resources = Resources { storage: [("default".into(), Bytes::gib(990))].into(), ..Resources::default() };
+    for host in ["a", "b"] {
+        world.scheduler.set_reservation(&volume, host, Some(resources.clone()));
+    }
+    assert!(world.set("m", wants(json!({}))).refusal("m").ends_with("2 short of storage in pool default"));
+    assert_eq!(world.scheduler.tally("team").get("storage"), Bytes::gib(1980).0);
+
+    world.scheduler.set_reservation(&volume, "b", None);
+    assert_eq!(world.binding("m").host, "b");
+    assert_eq!(world.scheduler.tally("team").get("storage"), Bytes::gib(1010).0);
+}
+
+#[test]
+fn a_host_that_is_known_by_its_status_is_placed_on_by_the_same_rules() {
+    let units = ["0000:65:00.0", "0000:B3:00.0"].map(|address| json!({"pciAddresses": [address]}));
+    let spec = json!({
+        "uri": "",
+        "storagePools": [{"name": "default", "pool": "default"}, {"name": "nfs", "pool": "nfs"}],
+        "networks": [{"name": "default", "network": "default"}, {"name": "tagged", "network": "default", "vlan": 7}],
+        "devices": [{"name": "l4", "units": units}],
+    });
+    let ready = json!({"type": "Ready", "status": "True", "reason": "Ready", "message": "", "lastTransitionTime": "2030-01-01T00:00:00Z"});
+    let status = json!({
+        "architectures": ["amd64"],
+        "capacity": {"cpu": "8", "memory": "9Gi", "storage/default": "100Gi", "storage/nfs": "100Gi"},
+        "allocated": {"cpu": "1", "memory": "7Gi", "storage/default": "70Gi", "devices/l4": "1"},
+        "storagePools": [{"name": "default", "state": "Active", "free": "96Gi"}, {"name": "nfs", "state": "Shared"}],
+        "networks": [{"name": "default", "state": "Active"}, {"name": "tagged", "state": "Unsupported"}],
+        "conditions": [ready],
+    });
+    let host: Arc<LibvirtHost> =
+        from_value(json!({"metadata": {"name": "a"}, "spec": spec, "status": status})).unwrap();
+    let mut world = World::new(&[]);
+    let state = HostState::of_status(&host, &world.catalog, &Resources::default());
+    world.scheduler.set_reported_host(host, state);
+
+    for (machine, wanted) in [
+        (json!({}), "1 short of memory"),
+        (json!({"instanceType": "gpu", "rootDisk": {"size": "31Gi"}}), "1 short of storage in pool default"),
+        (json!({"rootDisk": {"storagePool": "nfs"}}), "1 with pool nfs shared with another host"),
+        (json!({"interfaces": [{"name": "eth0", "network": "tagged"}]}), "1 unable to tag a VLAN on network tagged"),
+    ] {
+        let message = world.set("m", wants(machine)).refusal("m");
+        assert!(message.contains(wanted), "{message:?} lacks {wanted:?}");
+    }
+    let binding = world.set("m", wants(json!({"instanceType": "gpu"}))).binding("m");
+    assert_eq!(binding.resolved.as_ref().unwrap().devices[0].pci_addresses, ["0000:b3:00.0"]);
 }

@@ -1,18 +1,23 @@
 //! `doctor`: checks from the bottom up, so that the first fault is the root cause of those after it.
 
 mod clusters;
-mod fleet;
+mod hosts;
+mod images;
 mod install;
+mod machines;
+mod problem;
+mod scope;
+mod waits;
 
 use anyhow::{Result, ensure};
-use serde::Serialize;
 use serde_json::json;
 
-use super::output::{BAD, DOUBTFUL, GOOD, STRONG, styled};
+use self::problem::{Problem, Severity};
+use self::scope::Scope;
+use super::management::Management;
+use super::output::{BAD, DOUBTFUL, GOOD, Report, STRONG, styled};
 use super::snapshot::Snapshot;
-use super::{Management, Report};
-use crate::api::{Condition, ConditionExt, ImageState, LibvirtMachine, Object, counted};
-use crate::model::Key;
+use crate::api::counted;
 
 #[derive(Default, clap::Args)]
 pub struct Options {
@@ -20,130 +25,80 @@ pub struct Options {
     cluster: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Severity {
-    Fault,
-    Warning,
+/// What the checks so far have found.
+#[derive(Default)]
+struct Findings {
+    problems: Vec<Problem>,
+    /// The names of the checks that found nothing.
+    passed: Vec<&'static str>,
 }
 
-#[derive(Clone, Debug, Serialize)]
-struct Problem {
-    severity: Severity,
-    subject: String,
-    reason: String,
-    message: String,
-    fix: String,
-}
-
-impl Problem {
-    fn fault(
-        subject: impl Into<String>,
-        reason: impl ToString,
-        message: impl Into<String>,
-        fix: impl Into<String>,
-    ) -> Self {
-        Self {
-            severity: Severity::Fault,
-            subject: subject.into(),
-            reason: reason.to_string(),
-            message: message.into(),
-            fix: fix.into(),
+impl Findings {
+    fn add(&mut self, check: &'static str, problems: Vec<Problem>) {
+        if problems.is_empty() {
+            self.passed.push(check);
         }
+        self.problems.extend(problems);
     }
 
-    fn of(subject: impl Into<String>, condition: &Condition, fix: impl Into<String>) -> Self {
-        Self::fault(subject, &condition.reason, condition.message_without_reason(), fix)
-    }
-
-    fn warning_if(self, is_minor: bool) -> Self {
-        if is_minor { Self { severity: Severity::Warning, ..self } } else { self }
-    }
-
-    fn warning(self) -> Self {
-        self.warning_if(true)
-    }
-}
-
-/// The part of a [`Snapshot`] that was asked about.
-struct Scope<'a> {
-    snapshot: &'a Snapshot,
-    cluster: Option<Key>,
-    management: &'a Management,
-}
-
-impl Scope<'_> {
-    /// `cluster` is the one that an object in `namespace` belongs to.
-    fn covers(&self, namespace: &str, cluster: Option<Key>) -> bool {
-        match &self.cluster {
-            Some(_) => cluster == self.cluster,
-            None => self.management.only_namespace.as_deref().is_none_or(|only| only == namespace),
-        }
-    }
-
-    /// Returns what the machine's LibvirtImage reports of the machine's host.
-    fn image_state_for(&self, machine: &LibvirtMachine) -> Option<ImageState> {
-        let host = machine.host()?;
-        let image = self.snapshot.images.get(&Key::global(&machine.spec.image))?;
-        let on_host = image.status.as_ref()?.hosts.iter().find(|each| each.name == host)?;
-        Some(on_host.state)
-    }
-
-    fn machines(&self) -> impl Iterator<Item = &LibvirtMachine> {
-        self.snapshot
-            .machines
-            .values()
-            .filter(|machine| self.covers(&machine.key().namespace, self.snapshot.cluster_of(machine)))
-            .map(|machine| &**machine)
+    fn faults(&self) -> usize {
+        self.problems.iter().filter(|problem| problem.is_fault()).count()
     }
 }
 
 pub async fn run(management: &Management, options: &Options) -> Result<Report> {
-    let mut checks = vec![("install", install::kinds(management).await?)];
-    if checks[0].1.iter().all(|problem| problem.severity != Severity::Fault) {
-        let (rights, leader, snapshot) =
-            tokio::join!(install::rights(management), install::leader(management), Snapshot::take(management));
-        let (snapshot, cluster) = (snapshot?, options.cluster.as_deref().map(|name| management.key(name)));
-        if let Some(key) = &cluster {
-            ensure!(snapshot.capi_clusters.contains_key(key), "there is no Cluster {key}");
-        }
-        let scope = Scope { snapshot: &snapshot, cluster, management };
-        // A manager that may not hold the Lease is no leader, so rights come first.
-        checks.extend([
-            ("RBAC", rights?),
-            ("leader", leader?),
-            ("hosts", fleet::hosts(&scope)),
-            ("images", fleet::images(&scope)),
-        ]);
-        checks.extend([
-            ("clusters", clusters::infrastructure(&scope)),
-            ("machines", clusters::machines(&scope)),
-            ("endpoints", clusters::endpoints(&scope)),
-        ]);
+    let mut findings = Findings::default();
+    findings.add("install", install::kinds(management).await?);
+    // Without the kinds there are no objects to look at.
+    if findings.faults() == 0 {
+        check_objects(management, options, &mut findings).await?;
     }
-    let passed: Vec<_> = checks.iter().filter(|(_, problems)| problems.is_empty()).map(|(name, _)| *name).collect();
-    let mut problems: Vec<_> = checks.into_iter().flat_map(|(_, problems)| problems).collect();
-    problems.sort_by_key(|problem| problem.severity);
-    let faults = problems.iter().filter(|problem| problem.severity == Severity::Fault).count();
-    let json = json!({"healthy": faults == 0, "findings": problems, "passed": passed});
-    Ok(Report { is_good: faults == 0, ..Report::new(render(&problems, &passed, faults), json) })
+    findings.problems.sort_by_key(|problem| problem.severity);
+    let is_healthy = findings.faults() == 0;
+    let json = json!({"healthy": is_healthy, "findings": findings.problems, "passed": findings.passed});
+    Ok(Report { text: render(&findings), json, is_good: is_healthy })
 }
 
-fn render(problems: &[Problem], passed: &[&str], faults: usize) -> String {
-    let entry = |Problem { severity, subject, reason, message, fix }: &Problem| {
-        let label = if *severity == Severity::Fault { styled(BAD, "FAULT") } else { styled(DOUBTFUL, "WARNING") };
-        format!(
-            "{label} {}: {subject}\n  {message}\n  {} {}\n\n",
-            styled(STRONG, reason),
-            styled(STRONG, "fix:"),
-            fix.replace('\n', "\n       ")
-        )
-    };
-    let verdict = match faults {
+async fn check_objects(management: &Management, options: &Options, findings: &mut Findings) -> Result<()> {
+    let (rights, leader, snapshot) =
+        tokio::join!(install::rights(management), install::leader(management), Snapshot::take(management));
+    let snapshot = snapshot?;
+    let cluster = options.cluster.as_deref().map(|name| management.key(name));
+    if let Some(key) = &cluster {
+        ensure!(snapshot.capi_clusters.contains_key(key), "there is no Cluster {key}");
+    }
+    let scope = Scope { snapshot: &snapshot, cluster, management };
+    // A manager that may not hold the Lease is no leader, so rights come first.
+    findings.add("RBAC", rights?);
+    findings.add("leader", leader?);
+    findings.add("hosts", hosts::check(&scope));
+    findings.add("images", images::check(&scope));
+    findings.add("clusters", clusters::check(&scope));
+    findings.add("machines", machines::check(&scope));
+    findings.add("endpoints", clusters::check_endpoints(&scope));
+    Ok(())
+}
+
+fn render(findings: &Findings) -> String {
+    let mut text: String = findings.problems.iter().map(render_problem).collect();
+    if !findings.passed.is_empty() {
+        text += &format!("Fine: {}.\n", findings.passed.join(", "));
+    }
+    let verdict = match findings.faults() {
         0 => styled(GOOD, "No fault was found."),
         1 => styled(BAD, "1 fault."),
-        _ => styled(BAD, format!("{}. Mend the first: the others may follow from it.", counted(faults, "fault"))),
+        faults => styled(BAD, format!("{}. Mend the first: the others may follow from it.", counted(faults, "fault"))),
     };
-    let passed = if passed.is_empty() { String::new() } else { format!("Fine: {}.\n", passed.join(", ")) };
-    format!("{}{passed}{verdict}", problems.iter().map(entry).collect::<String>())
+    text + &verdict
+}
+
+fn render_problem(problem: &Problem) -> String {
+    let Problem { severity, subject, reason, message, fix } = problem;
+    let label = match severity {
+        Severity::Fault => styled(BAD, "FAULT"),
+        Severity::Warning => styled(DOUBTFUL, "WARNING"),
+    };
+    let reason = styled(STRONG, reason);
+    let fix = format!("{} {}", styled(STRONG, "fix:"), fix.replace('\n', "\n       "));
+    format!("{label} {reason}: {subject}\n  {message}\n  {fix}\n\n")
 }

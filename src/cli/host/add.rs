@@ -1,22 +1,28 @@
 //! `host add`: from a URI to a LibvirtHost that the manager has reached.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ApiResource, ObjectMeta, Patch, PatchParams};
-use serde_json::json;
+use serde_json::{Value, json};
 use url::Url;
+use uuid::Uuid;
 
-use super::{UUID_ADVICE, await_condition, credentials, discovery};
+use super::condition::{Outcome, wait_for};
+use super::{credentials, discovery};
 use crate::api::request::pruned;
-use crate::api::*;
-use crate::cli::management::{open, request};
-use crate::cli::output::duration;
-use crate::cli::{Management, Report, Target};
+use crate::api::{Condition, ConditionExt, LibvirtHost, LibvirtHostSpec, Object, READY, Reason, SecretRef};
+use crate::cli::management::{Management, Target, connect_to_host, request};
+use crate::cli::output::{Report, parse_duration};
 use crate::hypervisor::Credentials;
 use crate::model::Key;
+
+/// Two boards can report one UUID, and libvirt makes up another at each start for a board that reports none.
+pub const UUID_ADVICE: &str = "set host_uuid_source = \"machine-id\" in its /etc/libvirt/libvirtd.conf, \
+    or in virtqemud.conf if it runs that daemon, and restart the daemon";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -34,7 +40,7 @@ pub struct Options {
     #[arg(long)]
     dry_run: bool,
     /// How long to wait for the manager
-    #[arg(long, default_value = "60s", value_parser = duration)]
+    #[arg(long, default_value = "60s", value_parser = parse_duration)]
     timeout: Duration,
     #[command(flatten)]
     credentials: credentials::Options,
@@ -42,110 +48,136 @@ pub struct Options {
 
 pub async fn run(options: &Options, target: &Target) -> Result<Report> {
     let uri = Url::parse(&options.uri).context("the URI must look like qemu+ssh://user@host/system")?;
-    let address = uri.host_str().unwrap_or_default();
-    let from_uri = if address.parse::<std::net::IpAddr>().is_ok() {
-        address
-    } else {
-        address.split('.').next().unwrap_or_default()
-    };
-    let name = options.name.clone().unwrap_or_else(|| discovery::sanitize_name(from_uri));
+    let name = options.name.clone().unwrap_or_else(|| name_from(&uri));
     ensure!(!name.is_empty(), "the URI has no host to take a name from: give --name");
     let credentials = credentials::gather(&uri, &options.credentials)?;
-    let host = open(&options.uri, credentials.as_ref()).await?;
+    let host = connect_to_host(&options.uri, credentials.as_ref()).await?;
+
     let management = if options.dry_run { None } else { Some(Management::connect(target).await?) };
     let mut is_known = false;
     if let Some(management) = &management {
-        is_known = refuse_clashes(management, &name, options, host.facts()?.uuid, credentials.is_some()).await?;
+        let uuid = host.facts()?.uuid;
+        let hosts = management.list::<LibvirtHost>().await?;
+        for other in &hosts {
+            refuse_clash(other, &name, &options.uri, uuid)?;
+        }
+        let existing = hosts.iter().find(|other| other.key().name == name);
+        if credentials.is_some() {
+            refuse_to_overwrite_secret(management, &name, existing.map(|host| &host.spec)).await?;
+        }
+        is_known = existing.is_some();
     }
+
     let spec = LibvirtHostSpec {
         uri: options.uri.clone(),
         credentials_ref: credentials.as_ref().map(|_| SecretRef { name: name.clone() }),
         zone: options.zone.clone(),
         ..discovery::discover(&*host, &options.offers, is_known)?
     };
-    let mut object = pruned(LibvirtHost::new(&name, spec));
-    object["spec"].as_object_mut().into_iter().for_each(|spec| spec.retain(|_, field| *field != json!({})));
-    let secret =
-        credentials.map(|credentials| pruned(secret(&Key::new(&target.provider_namespace, &name), credentials)));
-    let Some(management) = management else { return Report::of_objects(secret.into_iter().chain([object]).collect()) };
-
+    let object = host_manifest(&name, spec);
+    let secret = credentials.map(|credentials| secret_manifest(&target.provider_namespace, &name, credentials));
+    let Some(management) = management else {
+        return Report::of_objects(secret.into_iter().chain([object]).collect());
+    };
     // A merge leaves alone whatever no flag spoke of.
-    let object = if is_known { Patch::Merge(object) } else { Patch::Apply(object) };
-    let secret =
-        secret.map(|secret| (ApiResource::erase::<Secret>(&()), &*target.provider_namespace, Patch::Apply(secret)));
-    let patches: Vec<_> = secret.into_iter().chain([(ApiResource::erase::<LibvirtHost>(&()), "", object)]).collect();
-    // First as a trial, so that a refused host leaves no key behind.
-    for dry_run in [true, false] {
-        for (kind, namespace, patch) in &patches {
-            let params = PatchParams {
-                dry_run,
-                force: matches!(patch, Patch::Apply(_)),
-                ..PatchParams::apply("capi-libvirt-host-add")
-            };
-            request(
-                &format!("applying {} {name}", kind.kind),
-                management.api(kind, namespace).patch(&name, &params, patch),
-            )
-            .await?;
-        }
-    }
+    let patch = if is_known { Patch::Merge(object) } else { Patch::Apply(object) };
+    apply(&management, &name, secret.map(Patch::Apply), patch).await?;
     report(&management, &name, options.timeout).await
 }
 
-async fn report(management: &Management, name: &str, patience: Duration) -> Result<Report> {
-    // What a second `host add` has just mended may still be reported, so only this is taken at its word.
-    let is_hopeless = |ready: &Condition| ready.reason == Reason::DuplicateHost.as_str();
-    let outcome = await_condition(management, name, READY, patience, is_hopeless).await?;
-    let text = match &outcome {
-        Ok(warnings) if warnings.is_empty() => format!("LibvirtHost {name} is ready"),
-        Ok(warnings) => format!("LibvirtHost {name} is ready, but {warnings}"),
-        Err(state) => {
-            format!("LibvirtHost {name} is registered and answers from here, but the manager cannot use it: {state}")
-        }
-    };
-    let is_good = outcome.is_ok();
-    let json = json!({"host": name, "ready": is_good, "message": outcome.unwrap_or_else(|state| state)});
-    Ok(Report { is_good, ..Report::new(text, json) })
+/// Takes a name from the URI's IP address, or from the first label of its DNS name.
+fn name_from(uri: &Url) -> String {
+    let address = uri.host_str().unwrap_or_default();
+    if address.parse::<IpAddr>().is_ok() {
+        return discovery::sanitize_name(address);
+    }
+    discovery::sanitize_name(address.split('.').next().unwrap_or_default())
 }
 
-/// Whether this host is registered under this name already.
-async fn refuse_clashes(
-    management: &Management,
-    name: &str,
-    options: &Options,
-    uuid: uuid::Uuid,
-    has_secret: bool,
-) -> Result<bool> {
-    let hosts = management.list::<LibvirtHost>().await?;
-    for other in &hosts {
-        let (other_name, is_same) =
-            (other.key().name, other.status.as_ref().and_then(|status| status.host_uuid) == Some(uuid));
-        ensure!(
-            other_name == name || !is_same,
-            "this host is registered already, as LibvirtHost {other_name}. If that is another host with the same UUID, then on this one {UUID_ADVICE}"
-        );
-        ensure!(
-            other_name != name || is_same || other.spec.uri == options.uri,
-            "LibvirtHost {name} exists, and is another host: give --name. If it is this host, and its UUID changes when libvirt restarts, {UUID_ADVICE}"
+/// Fails if `other` is the new host under another name, or another host under the new one's name.
+fn refuse_clash(other: &LibvirtHost, name: &str, uri: &str, uuid: Uuid) -> Result<()> {
+    let other_name = other.key().name;
+    let has_same_uuid = other.status.as_ref().is_some_and(|status| status.host_uuid == Some(uuid));
+    if other_name != name && has_same_uuid {
+        bail!(
+            "this host is registered already, as LibvirtHost {other_name}. \
+             If that is another host with the same UUID, then on this one {UUID_ADVICE}"
         );
     }
-    let is_its_own = hosts.iter().any(|other| {
-        other.key().name == name && other.spec.credentials_ref.as_ref().is_some_and(|own| own.name == name)
-    });
-    let key = Key::new(&management.provider_namespace, name);
-    let existing = if has_secret && !is_its_own { management.find::<Secret>(&key).await? } else { None };
-    ensure!(existing.is_none(), "Secret {key} exists, and would be overwritten: delete it, or give --name");
-    Ok(hosts.iter().any(|other| other.key().name == name))
+    if other_name == name && !has_same_uuid && other.spec.uri != uri {
+        bail!(
+            "LibvirtHost {name} exists, and is another host: give --name. \
+             If it is this host, and its UUID changes when libvirt restarts, {UUID_ADVICE}"
+        );
+    }
+    Ok(())
 }
 
-fn secret(key: &Key, credentials: Credentials) -> Secret {
-    Secret {
+/// Fails if a Secret has the host's name, unless the `existing` LibvirtHost already uses it.
+async fn refuse_to_overwrite_secret(
+    management: &Management,
+    name: &str,
+    existing: Option<&LibvirtHostSpec>,
+) -> Result<()> {
+    let reference = existing.and_then(|spec| spec.credentials_ref.as_ref());
+    if reference.is_some_and(|reference| reference.name == name) {
+        return Ok(());
+    }
+    let key = Key::new(&management.provider_namespace, name);
+    let secret: Option<Secret> = management.find(&key).await?;
+    ensure!(secret.is_none(), "Secret {key} exists, and would be overwritten: delete it, or give --name");
+    Ok(())
+}
+
+fn host_manifest(name: &str, spec: LibvirtHostSpec) -> Value {
+    let mut object = pruned(LibvirtHost::new(name, spec));
+    if let Some(spec) = object["spec"].as_object_mut() {
+        spec.retain(|_, field| *field != json!({}));
+    }
+    object
+}
+
+fn secret_manifest(namespace: &str, name: &str, credentials: Credentials) -> Value {
+    pruned(Secret {
         metadata: ObjectMeta {
-            name: Some(key.name.clone()),
-            namespace: Some(key.namespace.clone()),
+            name: Some(name.to_owned()),
+            namespace: Some(namespace.to_owned()),
             ..ObjectMeta::default()
         },
         data: Some(credentials.into_iter().map(|(key, value)| (key, ByteString(value.0))).collect()),
         ..Secret::default()
+    })
+}
+
+/// Writes the Secret and then the LibvirtHost. Both are tried first, so that a refused host leaves no key behind.
+async fn apply(management: &Management, name: &str, secret: Option<Patch<Value>>, host: Patch<Value>) -> Result<()> {
+    let secrets = management.api(&ApiResource::erase::<Secret>(&()), &management.provider_namespace);
+    let hosts = management.api(&ApiResource::erase::<LibvirtHost>(&()), "");
+    for dry_run in [true, false] {
+        if let Some(secret) = &secret {
+            let params = patch_params(secret, dry_run);
+            request(&format!("applying Secret {name}"), secrets.patch(name, &params, secret)).await?;
+        }
+        let params = patch_params(&host, dry_run);
+        request(&format!("applying LibvirtHost {name}"), hosts.patch(name, &params, &host)).await?;
     }
+    Ok(())
+}
+
+fn patch_params(patch: &Patch<Value>, dry_run: bool) -> PatchParams {
+    PatchParams { dry_run, force: matches!(patch, Patch::Apply(_)), ..PatchParams::apply("capi-libvirt-host-add") }
+}
+
+async fn report(management: &Management, name: &str, timeout: Duration) -> Result<Report> {
+    // What a second `host add` has just mended may still be reported, so only this is taken at its word.
+    let is_hopeless = |ready: &Condition| ready.has_reason(Reason::DuplicateHost);
+    let Outcome { is_met, message } = wait_for(management, name, READY, timeout, is_hopeless).await?;
+    let text = if !is_met {
+        format!("LibvirtHost {name} is registered and answers from here, but the manager cannot use it: {message}")
+    } else if message.is_empty() {
+        format!("LibvirtHost {name} is ready")
+    } else {
+        format!("LibvirtHost {name} is ready, but {message}")
+    };
+    Ok(Report { text, json: json!({"host": name, "ready": is_met, "message": message}), is_good: is_met })
 }

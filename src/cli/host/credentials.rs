@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use url::Url;
 
 use crate::cli::output::{confirm, print_stderr};
@@ -43,14 +43,17 @@ fn read(flag: &str, path: Option<&Path>) -> Result<Sensitive> {
     fs::read(path).map(Sensitive).with_context(|| format!("--{flag} {}", path.display()))
 }
 
-/// `None` for a transport that takes none.
+/// Returns the data of the host's Secret, or `None` for a transport that needs none.
 pub fn gather(uri: &Url, options: &Options) -> Result<Option<Credentials>> {
     let entries = match (uri.scheme(), uri.host_str().filter(|host| !host.is_empty())) {
         ("qemu+ssh" | "qemu+libssh", Some(host)) => {
             let key = read("ssh-key", options.ssh_key.as_deref())?;
             let known_hosts = match &options.known_hosts {
                 Some(path) => read("known-hosts", Some(path))?,
-                None => Sensitive(scan(host.trim_matches(['[', ']']), uri.port().unwrap_or(22), options)?.into_bytes()),
+                None => {
+                    let line = trusted_line(host.trim_matches(['[', ']']), uri.port().unwrap_or(22), options)?;
+                    Sensitive(line.into_bytes())
+                }
             };
             vec![("ssh-privatekey", key), ("known_hosts", known_hosts)]
         }
@@ -69,31 +72,53 @@ fn output_of(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
-/// The one `known_hosts` line that the operator has vouched for. Keys that were not compared are not pinned.
-fn scan(host: &str, port: u16, options: &Options) -> Result<String> {
+/// An SSH key that a host offers.
+struct HostKey {
+    /// The key as a line of `known_hosts`.
+    line: String,
+    fingerprint: String,
+}
+
+impl HostKey {
+    fn algorithm(&self) -> &str {
+        self.line.split(' ').nth(1).unwrap_or_default()
+    }
+}
+
+/// Returns the keys that the host offers, with the best first.
+fn scan(host: &str, port: u16) -> Result<Vec<HostKey>> {
     let offered = output_of(Command::new("ssh-keyscan").args(["-T", "10", "-p", &port.to_string(), "--", host]))?;
     let mut keys = Vec::new();
     for line in offered.lines().filter(|line| !line.starts_with('#')) {
         let mut file = tempfile::NamedTempFile::new()?;
         writeln!(file, "{line}")?;
         let described = output_of(Command::new("ssh-keygen").arg("-lf").arg(file.path()))?;
-        keys.extend(described.split(' ').nth(1).map(|fingerprint| (line, fingerprint.to_owned())));
+        if let Some(fingerprint) = described.split(' ').nth(1) {
+            keys.push(HostKey { line: line.to_owned(), fingerprint: fingerprint.to_owned() });
+        }
     }
-    keys.sort_by_key(|(line, _)| (!line.contains(" ssh-ed25519 "), *line));
-    let Some((line, fingerprint)) = keys.first() else {
+    keys.sort_by_key(|key| (key.algorithm() != "ssh-ed25519", key.line.clone()));
+    Ok(keys)
+}
+
+/// Returns the one `known_hosts` line that the operator has vouched for. Keys that were not compared are not pinned.
+fn trusted_line(host: &str, port: u16, options: &Options) -> Result<String> {
+    let keys = scan(host, port)?;
+    let Some(best) = keys.first() else {
         bail!("{host} offers no SSH host key on port {port}; is sshd running and reachable from here?")
     };
     if let Some(wanted) = &options.host_key {
-        let found = keys.iter().find(|(_, fingerprint)| fingerprint == wanted.trim());
-        ensure!(found.is_some(), "{host} has no key with the fingerprint of --host-key; it offers {fingerprint}");
-        return Ok(found.map(|(line, _)| format!("{line}\n")).unwrap_or_default());
+        let Some(key) = keys.iter().find(|key| key.fingerprint == wanted.trim()) else {
+            bail!("{host} has no key with the fingerprint of --host-key; it offers {}", best.fingerprint)
+        };
+        return Ok(format!("{}\n", key.line));
     }
-    print_stderr(format!("{host} offers the {} host key {fingerprint}", line.split(' ').nth(1).unwrap_or_default()));
+    print_stderr(format!("{host} offers the {} host key {}", best.algorithm(), best.fingerprint));
     if !options.yes {
         print_stderr(
             "Compare it with what the host itself prints: for key in /etc/ssh/*.pub; do ssh-keygen -lf $key; done",
         );
         confirm("Trust it?", "give --host-key, --known-hosts or --yes")?;
     }
-    Ok(format!("{line}\n"))
+    Ok(format!("{}\n", best.line))
 }

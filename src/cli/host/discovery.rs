@@ -27,26 +27,32 @@ pub struct Options {
     emulated: bool,
 }
 
-/// A name that Kubernetes and our schema take.
+/// Turns any name into one that Kubernetes and our schema accept.
 pub fn sanitize_name(name: &str) -> String {
     let plain: String = name.to_lowercase().chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
     shorten(plain.trim_matches('-'), 63)
 }
 
-/// The first is `default`, which templates use; the others keep their names.
-fn aliases<'a>(names: impl Iterator<Item = &'a String>) -> Vec<String> {
+/// Returns the names that tenants use. The first is `default`, which templates use, and the others keep their own.
+fn aliases(names: &[String]) -> Vec<String> {
     let mut uses: BTreeMap<String, usize> = BTreeMap::new();
-    let alias = |(index, name): (usize, &String)| {
-        let plain = Some(sanitize_name(name)).filter(|plain| index > 0 && !plain.is_empty()).unwrap_or(DEFAULT.into());
-        match uses.entry(plain.clone()).and_modify(|count| *count += 1).or_insert(1) {
-            1 => plain,
-            count => format!("{}-{count}", shorten(&plain, 59)),
+    let mut aliases = Vec::new();
+    for name in names {
+        let mut alias = sanitize_name(name);
+        if aliases.is_empty() || alias.is_empty() {
+            alias = DEFAULT.to_owned();
         }
-    };
-    names.enumerate().map(alias).collect()
+        let count = uses.entry(alias.clone()).or_default();
+        *count += 1;
+        if *count > 1 {
+            alias = format!("{}-{count}", shorten(&alias, 59));
+        }
+        aliases.push(alias);
+    }
+    aliases
 }
 
-/// Of a host that `is_known`, only what a flag speaks of is given.
+/// Looks at a host and returns what it offers. Of one that `is_known`, it returns only what a flag speaks of.
 pub fn discover(host: &dyn Hypervisor, options: &Options, is_known: bool) -> Result<LibvirtHostSpec> {
     let facts = host.facts()?;
     let has_kvm = facts.guests.iter().any(|(offered, _)| *offered == Virtualization::Kvm);
@@ -95,11 +101,8 @@ fn pools(host: &dyn Hypervisor, options: &Options) -> Result<Vec<HostPool>> {
     }
     let pools = offers::pools(&options.pool, &found)?;
     print_stderr(format!("pools: {}", pools.join(", ")));
-    Ok(aliases(pools.iter())
-        .into_iter()
-        .zip(pools)
-        .map(|(name, pool)| HostPool { name, pool, ..HostPool::default() })
-        .collect())
+    let named = aliases(&pools).into_iter().zip(pools);
+    Ok(named.map(|(name, pool)| HostPool { name, pool, ..HostPool::default() }).collect())
 }
 
 fn networks(host: &dyn Hypervisor, options: &Options) -> Result<Vec<HostNetwork>> {
@@ -109,11 +112,18 @@ fn networks(host: &dyn Hypervisor, options: &Options) -> Result<Vec<HostNetwork>
         names.extend(offers::networks(&options.network, &found)?);
     }
     print_stderr(format!("networks: {}", names.join(", ")));
-    let network = |(index, (name, own)): (usize, (String, String))| {
-        let (bridge, network) = if index < options.bridge.len() { (Some(own), None) } else { (None, Some(own)) };
-        HostNetwork { name, bridge, network, ..HostNetwork::default() }
-    };
-    Ok(aliases(names.iter()).into_iter().zip(names).enumerate().map(network).collect())
+    let mut networks = Vec::new();
+    for (alias, name) in aliases(&names).into_iter().zip(names) {
+        let mut network = HostNetwork { name: alias, ..HostNetwork::default() };
+        // The bridges come first.
+        if networks.len() < options.bridge.len() {
+            network.bridge = Some(name);
+        } else {
+            network.network = Some(name);
+        }
+        networks.push(network);
+    }
+    Ok(networks)
 }
 
 #[cfg(test)]
@@ -123,6 +133,6 @@ mod tests {
     #[test]
     fn libvirts_names_become_distinct_aliases() {
         let names = ["br0", "Fast_SSD", "fast ssd", "default", "数据"].map(str::to_owned);
-        assert_eq!(aliases(names.iter()), ["default", "fast-ssd", "fast-ssd-2", "default-2", "default-3"]);
+        assert_eq!(aliases(&names), ["default", "fast-ssd", "fast-ssd-2", "default-2", "default-3"]);
     }
 }

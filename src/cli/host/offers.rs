@@ -11,6 +11,7 @@ use crate::model::{LOG_POOL, Network, Pool, PoolKind};
 const VIRSH: &str = "sudo virsh -c qemu:///system";
 const USUAL_FOLDER: &str = "/var/lib/libvirt/images";
 
+/// Returns the `wanted` pools if there are any, and otherwise those of the `found` ones that are meant for disks.
 pub fn pools(wanted: &[String], found: &BTreeMap<String, Pool>) -> Result<Vec<String>> {
     if wanted.iter().any(|name| name == LOG_POOL) {
         bail!("--pool {LOG_POOL}: that pool holds the provider's console logs, and takes no disks");
@@ -39,7 +40,7 @@ pub fn pools(wanted: &[String], found: &BTreeMap<String, Pool>) -> Result<Vec<St
     Ok(std::iter::once(*first).chain(others).cloned().collect())
 }
 
-/// The pools that are meant for disks, active or not, and the likeliest first.
+/// Returns the pools that are meant for disks, active or not, with the likeliest first.
 fn usual_pools(found: &BTreeMap<String, Pool>) -> Vec<&String> {
     // A session's usual folder ends as the system's does.
     let is_usual = |name: &str, pool: &Pool| name == DEFAULT || Path::new(&pool.path).ends_with("libvirt/images");
@@ -54,6 +55,7 @@ fn is_personal(pool: &Pool) -> bool {
     ["/home", "/var/home", "/root"].iter().any(|folder| Path::new(&pool.path).starts_with(folder))
 }
 
+/// Returns the `wanted` networks if there are any, and otherwise all active ones, with `default` first.
 pub fn networks(wanted: &[String], found: &BTreeMap<String, Network>) -> Result<Vec<String>> {
     let mut usable: Vec<_> = found.iter().filter(|(_, network)| network.active).map(|(name, _)| name).collect();
     if !wanted.is_empty() {

@@ -1,90 +1,97 @@
-//! The objects as they would be after the merge: those in the files, and else those in the cluster.
+//! The objects as they would be after the merge: those in the files, and otherwise those in the cluster.
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use kube::Resource;
 use kube::api::{ApiResource, GroupVersionKind};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::json::{key_of, parse, text};
 use crate::api::Object;
-use crate::cli::Management;
-use crate::cli::management::{is_not_found, request};
+use crate::cli::management::{Management, is_not_found, request};
 use crate::cli::snapshot::{Objects, Snapshot};
 use crate::model::Key;
 
+/// The objects in the files, with the management cluster behind them.
 pub struct Desired<'a> {
     pub management: &'a Management,
     pub files: Vec<Value>,
 }
 
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-pub fn key_of(object: &Value) -> Key {
-    Key::new(text(&object["metadata"]["namespace"]), text(&object["metadata"]["name"]))
-}
-
-pub fn parse<T: DeserializeOwned>(value: &Value, of: &Value) -> Result<T> {
-    serde_path_to_error::deserialize(value).map_err(|error| anyhow!("{} {}: {error}", text(&of["kind"]), key_of(of)))
-}
-
 impl Desired<'_> {
+    /// Returns the files' objects of one kind.
     pub fn of_kind<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Value> {
         self.files.iter().filter(move |object| object["kind"] == kind)
     }
 
+    /// Reads an object as the cluster has it now.
     pub async fn live(&self, api_version: &str, kind: &str, key: &Key) -> Result<Option<Value>> {
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-        let api =
-            self.management.api(&ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)), &key.namespace);
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+        let api = self.management.api(&resource, &key.namespace);
         match request(&format!("reading {kind} {key}"), api.get(&key.name)).await {
+            Ok(object) => Ok(Some(json!(object))),
             Err(error) if is_not_found(&error) => Ok(None),
-            other => Ok(Some(json!(other?))),
+            Err(error) => Err(error),
         }
     }
 
+    /// Returns an object as it would be after the merge.
     pub async fn get(&self, api_version: &str, kind: &str, key: &Key) -> Result<Value> {
         if let Some(object) = self.of_kind(kind).filter(|object| key_of(object) == *key).last() {
             return Ok(object.clone());
         }
-        self.live(api_version, kind, key)
-            .await?
-            .with_context(|| format!("{kind} {key} is neither in the files nor in the cluster"))
+        let live = self.live(api_version, kind, key).await?;
+        live.with_context(|| format!("{kind} {key} is neither in the files nor in the cluster"))
     }
 
-    /// Gives notes on what had to be assumed.
+    /// Does as [`Self::get`], for a kind that has a Rust type.
+    pub async fn get_kind<K: Resource<DynamicType = ()>>(&self, key: &Key) -> Result<Value> {
+        self.get(&K::api_version(&()), &K::kind(&()), key).await
+    }
+
+    /// Puts the files' objects into the snapshot, and returns notes on what had to be assumed.
     pub fn lay_over(&self, snapshot: &mut Snapshot) -> Result<Vec<String>> {
-        let hosts = self.replace(&mut snapshot.hosts, |new, old| new.status.clone_from(&old.status))?;
-        let images = self.replace(&mut snapshot.images, |new, old| new.status.clone_from(&old.status))?;
-        self.replace(&mut snapshot.instance_types, |_, _| ())?;
-        self.replace(&mut snapshot.quotas, |_, _| ())?;
-        self.replace(&mut snapshot.clusters, |_, _| ())?;
-        self.replace(&mut snapshot.capi_clusters, |_, _| ())?;
-        self.replace(&mut snapshot.namespaces, |_, _| ())?;
-        let staged = images
-            .iter()
-            .filter(|key| snapshot.images.get(key).is_some_and(|image| image.spec.source.volume.is_some()));
-        let hosts =
-            hosts.iter().map(|key| format!("LibvirtHost {key} is not registered yet, so its room is not counted"));
-        Ok(hosts
-            .chain(staged.map(|key| format!("LibvirtImage {key} is new, and is taken to be staged on every host")))
-            .collect())
+        let new_hosts = self.replace(&mut snapshot.hosts, |new, old| new.status.clone_from(&old.status))?;
+        let new_images = self.replace(&mut snapshot.images, |new, old| new.status.clone_from(&old.status))?;
+        self.replace(&mut snapshot.instance_types, keep_nothing)?;
+        self.replace(&mut snapshot.quotas, keep_nothing)?;
+        self.replace(&mut snapshot.clusters, keep_nothing)?;
+        self.replace(&mut snapshot.capi_clusters, keep_nothing)?;
+        self.replace(&mut snapshot.namespaces, keep_nothing)?;
+
+        let mut notes = Vec::new();
+        for key in new_hosts {
+            notes.push(format!("LibvirtHost {key} is not registered yet, so its room is not counted"));
+        }
+        for key in new_images {
+            if snapshot.images.get(&key).is_some_and(|image| image.spec.source.volume.is_some()) {
+                notes.push(format!("LibvirtImage {key} is new, and is taken to be staged on every host"));
+            }
+        }
+        Ok(notes)
     }
 
-    /// Gives the objects that are new.
+    /// Replaces the objects of one kind, and returns the keys of those that are new.
+    ///
+    /// `keep` copies to the new version of an object what it keeps of the old one.
     fn replace<K: Resource<DynamicType = ()> + DeserializeOwned>(
         &self,
         objects: &mut Objects<K>,
-        inherit: fn(&mut K, &K),
+        keep: fn(&mut K, &K),
     ) -> Result<Vec<Key>> {
-        let (kind, group, mut added) = (K::kind(&()), K::group(&()), Vec::new());
-        for value in self.of_kind(&kind).filter(|value| text(&value["apiVersion"]).starts_with(&*group)) {
+        let kind = K::kind(&());
+        let group = K::group(&());
+        let mut added = Vec::new();
+        for value in self.of_kind(&kind) {
+            if !text(&value["apiVersion"]).starts_with(&*group) {
+                continue;
+            }
             let mut object: K = parse(value, value)?;
             match objects.get(&object.key()) {
-                Some(old) => inherit(&mut object, old),
+                Some(old) => keep(&mut object, old),
                 None => added.push(object.key()),
             }
             objects.insert(object.key(), Arc::new(object));
@@ -92,3 +99,5 @@ impl Desired<'_> {
         Ok(added)
     }
 }
+
+fn keep_nothing<K>(_new: &mut K, _old: &K) {}

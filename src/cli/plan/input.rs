@@ -8,35 +8,55 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Value, json};
 
 const LARGEST_FILE: u64 = 32 << 20;
+const CLUSTER_SCOPED_KINDS: [&str; 4] = ["LibvirtHost", "LibvirtImage", "LibvirtInstanceType", "Namespace"];
 
-/// Objects that name no namespace get `namespace`.
+/// Reads the objects in some files and folders. Those that name no namespace get `namespace`.
 pub fn read(paths: &[impl AsRef<Path>], namespace: &str) -> Result<Vec<Value>> {
     let mut objects = Vec::new();
-    for path in paths.iter().map(AsRef::as_ref) {
-        let found = if path == Path::new("-") {
-            parse(io::stdin())
-        } else if path.is_dir() {
-            read_folder(path, namespace)
-        } else {
-            fs::File::open(path).map_err(Into::into).and_then(parse)
-        };
-        objects.extend(found.with_context(|| path.display().to_string())?);
+    for path in paths {
+        objects.extend(read_path(path.as_ref())?);
     }
-    const GLOBAL: [&str; 4] = ["LibvirtHost", "LibvirtImage", "LibvirtInstanceType", "Namespace"];
     for object in &mut objects {
-        let own = object["metadata"]["namespace"].as_str().filter(|own| !own.is_empty()).unwrap_or(namespace);
-        object["metadata"]["namespace"] = json!((!GLOBAL.iter().any(|kind| object["kind"] == *kind)).then_some(own));
+        let is_cluster_scoped = CLUSTER_SCOPED_KINDS.iter().any(|kind| object["kind"] == *kind);
+        let own = &mut object["metadata"]["namespace"];
+        if is_cluster_scoped {
+            *own = Value::Null;
+        } else if own.as_str().is_none_or(str::is_empty) {
+            *own = json!(namespace);
+        }
     }
     Ok(objects)
 }
 
-fn read_folder(folder: &Path, namespace: &str) -> Result<Vec<Value>> {
-    let mut files: Vec<_> = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
-    files.retain(|file| {
-        file.extension().is_some_and(|ending| ["yaml", "yml", "json"].iter().any(|known| ending == *known))
-    });
+fn read_path(path: &Path) -> Result<Vec<Value>> {
+    let objects = if path == Path::new("-") {
+        parse(io::stdin())
+    } else if path.is_dir() {
+        read_folder(path)
+    } else {
+        read_file(path)
+    };
+    objects.with_context(|| path.display().to_string())
+}
+
+fn read_file(path: &Path) -> Result<Vec<Value>> {
+    parse(fs::File::open(path)?)
+}
+
+fn read_folder(folder: &Path) -> Result<Vec<Value>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|ending| ending == "yaml" || ending == "yml" || ending == "json") {
+            files.push(path);
+        }
+    }
     files.sort();
-    read(&files, namespace)
+    let mut objects = Vec::new();
+    for file in files {
+        objects.extend(read_path(&file)?);
+    }
+    Ok(objects)
 }
 
 fn parse(source: impl Read) -> Result<Vec<Value>> {
@@ -48,34 +68,48 @@ fn parse(source: impl Read) -> Result<Vec<Value>> {
     // The rest of the parser's message quotes the file, which may hold Secrets.
     let documents: Vec<Value> = serde_saphyr::from_multiple(&text)
         .map_err(|error| anyhow!("{}", error.to_string().lines().next().unwrap_or_default()))?;
-    let (mut pending, mut objects) = (documents.into_iter().rev().collect::<Vec<_>>(), Vec::new());
-    while let Some(mut document) = pending.pop() {
-        match (document["kind"].as_str(), &document["items"]) {
-            _ if document.is_null() => {}
-            (Some(kind), Value::Array(_)) if kind.ends_with("List") => {
-                pending.extend(document["items"].as_array_mut().into_iter().flat_map(|items| items.drain(..).rev()))
-            }
-            (Some("Kustomization"), _)
-                if document["apiVersion"].as_str().is_some_and(|version| version.starts_with("kustomize.config")) =>
-            {
-                bail!("this is a kustomization: pipe `kubectl kustomize` into `plan -f -`")
-            }
-            (Some(_), _) if document["metadata"]["name"].is_string() => objects.push(document),
-            (Some(kind), _) => bail!("a {kind} has no metadata.name, or one that needs quotes"),
-            (None, _) => bail!("document {} has no kind", objects.len() + 1),
-        }
+    let mut objects = Vec::new();
+    for document in documents {
+        add_objects(document, &mut objects)?;
     }
     Ok(objects)
 }
 
-/// PowerShell redirects into UTF-16.
+/// Adds a document to `objects`, or its items if it is a List.
+fn add_objects(mut document: Value, objects: &mut Vec<Value>) -> Result<()> {
+    if document.is_null() {
+        return Ok(());
+    }
+    let Some(kind) = document["kind"].as_str().map(str::to_owned) else {
+        bail!("document {} has no kind", objects.len() + 1);
+    };
+    if kind.ends_with("List")
+        && let Some(Value::Array(items)) = document.get_mut("items")
+    {
+        for item in items.drain(..) {
+            add_objects(item, objects)?;
+        }
+        return Ok(());
+    }
+    let api_version = document["apiVersion"].as_str().unwrap_or_default();
+    if kind == "Kustomization" && api_version.starts_with("kustomize.config") {
+        bail!("this is a kustomization: pipe `kubectl kustomize` into `plan -f -`");
+    }
+    ensure!(document["metadata"]["name"].is_string(), "a {kind} has no metadata.name, or one that needs quotes");
+    objects.push(document);
+    Ok(())
+}
+
+/// Reads UTF-8, or the UTF-16 that PowerShell redirects into.
 fn decode(bytes: &[u8]) -> Option<String> {
-    let unit = match bytes {
+    let to_unit = match bytes {
         [0xff, 0xfe, ..] => u16::from_le_bytes,
         [0xfe, 0xff, ..] => u16::from_be_bytes,
         _ => return String::from_utf8(bytes.to_vec()).ok(),
     };
-    String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+    let (pairs, _) = bytes.as_chunks();
+    let units: Vec<u16> = pairs.iter().copied().map(to_unit).collect();
+    String::from_utf16(&units).ok()
 }
 
 #[cfg(test)]

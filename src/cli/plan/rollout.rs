@@ -1,28 +1,29 @@
 //! Plays a group's way from the machines that it has to those that it should have.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use anyhow::Result;
 use serde::Serialize;
 
 use super::group::{Group, Members};
 use crate::api::capi::Machine;
-use crate::api::{Binding, Object};
+use crate::api::{Binding, LibvirtMachine, Object};
 use crate::cli::snapshot::Snapshot;
 use crate::cli::trial::Trial;
 use crate::model::Key;
 use crate::placement::Peer;
 
+/// Where one new machine would go.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Placement {
     pub host: String,
-    pub zone: String,
+    zone: String,
     pub instance_type: String,
 }
 
-#[derive(Serialize)]
+/// What would happen to one group.
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Outcome {
     pub cluster: String,
@@ -37,38 +38,54 @@ pub struct Outcome {
     pub refusal: Option<String>,
 }
 
+/// A placed machine of the group.
+struct Member {
+    key: Key,
+    zone: String,
+}
+
+/// A group on its way, in a [`Trial`].
 pub struct Rollout {
     group: Group,
+    /// The Machine that Cluster API would make next.
     owner: Machine,
-    /// Each with its zone.
-    current: Vec<(Key, String)>,
-    outgoing: Vec<(Key, String)>,
+    /// The machines that are as the files want them.
+    current: Vec<Member>,
+    /// The machines that have yet to be replaced.
+    outgoing: Vec<Member>,
     pub outcome: Outcome,
 }
 
 impl Rollout {
-    /// Makes the room that scaling down frees.
+    /// Sorts the group's machines into current and outgoing ones, and removes those that scaling down removes.
     pub fn begin(group: Group, snapshot: &Snapshot, trial: &mut Trial<'_>) -> Result<Self> {
-        let members = snapshot.machines.values().filter_map(|machine| Some((machine, snapshot.owner_of(machine)?)));
-        let members: Vec<_> = members.filter(|(_, owner)| group.has(owner) && !owner.is_deleting()).collect();
-        let unset = if members.is_empty() { group.least_replicas } else { members.len() };
-        let replicas = group.replicas.unwrap_or(unset);
-        let (mut current, mut outgoing, mut sibling) = (Vec::new(), Vec::new(), None);
-        for (machine, owner) in &members {
-            let Some(zone) = machine.resolved().map(|bound| bound.zone.clone()) else { continue };
+        let members = machines_of(&group, snapshot);
+        let replicas = match group.replicas {
+            Some(replicas) => replicas,
+            None if members.is_empty() => group.least_replicas,
+            None => members.len(),
+        };
+        let mut current = Vec::new();
+        let mut outgoing = Vec::new();
+        let mut sibling = None;
+        for (machine, owner) in members {
+            let Some(resolved) = machine.resolved() else { continue };
+            let member = Member { key: machine.key(), zone: resolved.zone.clone() };
             if group.is_current(machine, owner) {
-                current.push((machine.key(), zone));
-                sibling = Some(&***owner);
+                current.push(member);
+                sibling = Some(owner);
             } else {
-                let peer = Peer::of(owner).map(|peer| Peer { outgoing: true, ..peer });
-                trial.settle(&machine.key(), machine.spec.binding.clone().map(Arc::new), peer);
-                outgoing.push((machine.key(), zone));
+                trial.restore_as(machine, Peer::of(owner).map(|peer| Peer { outgoing: true, ..peer }));
+                outgoing.push(member);
             }
         }
-        let (cluster, name, existing) =
-            (group.cluster.to_string(), group.key.name.clone(), current.len() + outgoing.len());
-        let outcome =
-            Outcome { cluster, name, existing, replicas, replaced: 0, surge: 0, placements: Vec::new(), refusal: None };
+        let outcome = Outcome {
+            cluster: group.cluster.to_string(),
+            name: group.key.name.clone(),
+            existing: current.len() + outgoing.len(),
+            replicas,
+            ..Outcome::default()
+        };
         let mut rollout = Self { owner: group.new_owner(sibling), group, current, outgoing, outcome };
         while rollout.count() > replicas {
             rollout.remove_one(trial);
@@ -86,29 +103,41 @@ impl Rollout {
         self.group.members == Members::ControlPlane
     }
 
-    /// An old one if there is any, from the zone that has most.
+    /// Returns whether there is nothing more to replace, or no room to do so.
+    pub fn has_ended(&self) -> bool {
+        self.outcome.refusal.is_some() || self.outgoing.is_empty()
+    }
+
+    /// Replaces one more outgoing machine.
+    pub fn advance(&mut self, trial: &mut Trial<'_>) {
+        self.remove_one(trial);
+        self.fill(trial);
+    }
+
+    /// Removes a machine from the zone that has most. It takes an outgoing one if there is any.
     fn remove_one(&mut self, trial: &mut Trial<'_>) {
         let mut in_zone: BTreeMap<String, usize> = BTreeMap::new();
-        self.current.iter().chain(&self.outgoing).for_each(|(_, zone)| *in_zone.entry(zone.clone()).or_default() += 1);
-        let from = if self.outgoing.is_empty() { &mut self.current } else { &mut self.outgoing };
-        let fullest = (0..from.len()).max_by_key(|index| in_zone.get(&from[*index].1));
-        fullest.into_iter().for_each(|index| trial.remove(&from.swap_remove(index).0));
+        for member in self.current.iter().chain(&self.outgoing) {
+            *in_zone.entry(member.zone.clone()).or_default() += 1;
+        }
+        let candidates = if self.outgoing.is_empty() { &mut self.current } else { &mut self.outgoing };
+        if let Some(index) = (0..candidates.len()).max_by_key(|index| in_zone.get(&candidates[*index].zone)) {
+            trial.remove(&candidates.swap_remove(index).key);
+        }
     }
 
     /// Adds machines up to the replicas and the surge.
     pub fn fill(&mut self, trial: &mut Trial<'_>) {
-        let (replicas, surge) = (self.outcome.replicas, self.outcome.surge);
-        while self.outcome.refusal.is_none() && self.current.len() < replicas && self.count() < replicas + surge {
+        let replicas = self.outcome.replicas;
+        let most = replicas + self.outcome.surge;
+        while self.outcome.refusal.is_none() && self.current.len() < replicas && self.count() < most {
             if self.is_control_plane() {
-                let taken: Vec<_> = self.current.iter().map(|(_, zone)| &**zone).collect();
+                let taken: Vec<_> = self.current.iter().map(|member| member.zone.as_str()).collect();
                 self.owner.spec.failure_domain = trial.next_zone(&self.group.cluster, &taken);
             }
-            let key = self.group.key.sibling(&format!(
-                "{}/{}/{}",
-                self.group.cluster.name,
-                self.group.key.name,
-                self.outcome.placements.len()
-            ));
+            // No real object has a slash in its name.
+            let name = format!("{}/{}/{}", self.group.cluster.name, self.group.key.name, self.outcome.placements.len());
+            let key = self.group.key.sibling(&name);
             match trial.place(&key, &self.group.spec, &self.owner) {
                 Ok(binding) => self.record(key, &binding),
                 Err(refusal) => self.outcome.refusal = Some(refusal),
@@ -117,22 +146,26 @@ impl Rollout {
     }
 
     fn record(&mut self, key: Key, binding: &Binding) {
-        let zone = binding.resolved.as_ref().map(|bound| bound.zone.clone()).unwrap_or_default();
+        let zone = binding.resolved.as_ref().map(|resolved| resolved.zone.clone()).unwrap_or_default();
         self.outcome.placements.push(Placement {
             host: binding.host.clone(),
             zone: zone.clone(),
             instance_type: binding.instance_type.clone(),
         });
-        self.current.push((key, zone));
+        self.current.push(Member { key, zone });
     }
+}
 
-    /// Replaces one more old machine. False when there is nothing more to do.
-    pub fn advance(&mut self, trial: &mut Trial<'_>) -> bool {
-        let goes_on = self.outcome.refusal.is_none() && !self.outgoing.is_empty();
-        if goes_on {
-            self.remove_one(trial);
-            self.fill(trial);
+/// Returns the group's machines that are not being deleted, each with its owner.
+fn machines_of<'a>(group: &Group, snapshot: &'a Snapshot) -> Vec<(&'a LibvirtMachine, &'a Machine)> {
+    let mut members = Vec::new();
+    for machine in snapshot.machines.values() {
+        if let Some(owner) = snapshot.owner_of(machine)
+            && group.has(owner)
+            && !owner.is_deleting()
+        {
+            members.push((machine.as_ref(), owner));
         }
-        goes_on
     }
+    members
 }

@@ -1,141 +1,155 @@
 //! A Cluster of a ClusterClass, as far as the class's patches decide its machines.
 
 use anyhow::{Context, Result, bail};
-use kube::Resource;
 use serde_json::{Value, json};
 
-use super::desired::{Desired, key_of, parse, text};
-use super::group::{Group, Members, machine_template};
-use crate::api::{LibvirtCluster, LibvirtClusterTemplate};
+use super::desired::Desired;
+use super::group::{Description, Group, Members};
+use super::json::{items, key_of, parse, text};
+use crate::api::{LibvirtCluster, LibvirtClusterTemplate, LibvirtMachineSpec, LibvirtMachineTemplate};
 use crate::model::Key;
 
 const DEPLOYMENT_LABEL: &str = "topology.cluster.x-k8s.io/deployment-name";
 
-fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
+/// What Cluster API would make of a Cluster's topology.
+pub struct Expanded {
+    pub infrastructure: LibvirtCluster,
+    pub groups: Vec<Group>,
 }
 
+/// Expands a Cluster that has a topology. It returns `None` if the class is another provider's.
+pub async fn expand(desired: &Desired<'_>, cluster: &Value) -> Result<Option<Expanded>> {
+    let key = key_of(cluster);
+    let topology = &cluster["spec"]["topology"];
+    let reference = &topology["classRef"];
+    let name =
+        reference["name"].as_str().context("spec.topology.classRef.name is missing; the Cluster must be of v1beta2")?;
+    let class_key = Key::new(reference["namespace"].as_str().unwrap_or(&key.namespace), name);
+    let class = desired.get("cluster.x-k8s.io/v1beta2", "ClusterClass", &class_key).await?;
+    let expansion = Expansion { desired, cluster, topology, class_key, class };
+
+    let Some(template) = expansion.cluster_template().await? else { return Ok(None) };
+    let mut groups = Vec::new();
+    groups.extend(expansion.control_plane().await?);
+    for settings in items(&topology["workers"]["machineDeployments"]) {
+        groups.push(expansion.workers(settings).await?);
+    }
+    let spec = template["spec"]["template"].get("spec").cloned().unwrap_or(json!({}));
+    let infrastructure = json!({"metadata": {"namespace": key.namespace, "name": key.name}, "spec": spec});
+    Ok(Some(Expanded { infrastructure: parse(&infrastructure, &template)?, groups }))
+}
+
+/// The part of a cluster whose template is being patched.
+#[derive(Clone, Copy)]
+enum Role<'a> {
+    Infrastructure,
+    ControlPlane,
+    Workers { class: &'a str },
+}
+
+impl Role<'_> {
+    /// Returns whether a patch's `matchResources` selects this part.
+    fn is_selected_by(self, resources: &Value) -> bool {
+        match self {
+            Self::Infrastructure => resources["infrastructureCluster"] == true,
+            Self::ControlPlane => resources["controlPlane"] == true,
+            Self::Workers { class } => {
+                let patterns = items(&resources["machineDeploymentClass"]["names"]);
+                patterns.iter().any(|pattern| matches_pattern(class, text(pattern)))
+            }
+        }
+    }
+}
+
+fn matches_pattern(name: &str, pattern: &str) -> bool {
+    match pattern.split_once('*') {
+        Some((start, end)) => name.starts_with(start) && name.ends_with(end),
+        None => name == pattern,
+    }
+}
+
+/// A Cluster together with its ClusterClass.
 struct Expansion<'a> {
     desired: &'a Desired<'a>,
+    cluster: &'a Value,
     topology: &'a Value,
+    class_key: Key,
     class: Value,
 }
 
-/// Its LibvirtCluster and its groups; `None` if the class is another provider's.
-pub async fn expand(desired: &Desired<'_>, cluster: &Value) -> Result<Option<(LibvirtCluster, Vec<Group>)>> {
-    let (key, topology) = (key_of(cluster), &cluster["spec"]["topology"]);
-    let name = topology["classRef"]["name"]
-        .as_str()
-        .context("spec.topology.classRef.name is missing; the Cluster must be of v1beta2")?;
-    let class = Key::new(topology["classRef"]["namespace"].as_str().unwrap_or(&key.namespace), name);
-    let expansion =
-        Expansion { desired, topology, class: desired.get("cluster.x-k8s.io/v1beta2", "ClusterClass", &class).await? };
-    let spec = &expansion.class["spec"];
-    let reference = &spec["infrastructure"]["templateRef"];
-    if reference["kind"] != "LibvirtClusterTemplate" {
-        return Ok(None);
+impl Expansion<'_> {
+    /// Returns the patched LibvirtClusterTemplate, if the class has one.
+    async fn cluster_template(&self) -> Result<Option<Value>> {
+        let reference = &self.class["spec"]["infrastructure"]["templateRef"];
+        if reference["kind"] != "LibvirtClusterTemplate" {
+            return Ok(None);
+        }
+        let key = self.class_key.sibling(text(&reference["name"]));
+        let template = self.desired.get_kind::<LibvirtClusterTemplate>(&key).await?;
+        self.patch(template, Role::Infrastructure, &Value::Null).map(Some)
     }
-    let template = desired
-        .get(
-            &LibvirtClusterTemplate::api_version(&()),
-            "LibvirtClusterTemplate",
-            &class.sibling(text(&reference["name"])),
-        )
-        .await?;
-    let template = expansion.patched(template, &Value::Null, |resources| resources["infrastructureCluster"] == true)?;
-    let infrastructure = json!({"metadata": {"namespace": key.namespace, "name": key.name}, "spec": template["spec"]["template"].get("spec").unwrap_or(&json!({}))});
 
-    let (settings, mut groups) = (&topology["controlPlane"], Vec::new());
-    if let Some(reference) = spec.pointer("/controlPlane/machineInfrastructure/templateRef") {
-        let machine = expansion.machine(reference, settings, |resources| resources["controlPlane"] == true).await?;
-        groups.push(Group::new(
-            cluster,
-            key.sibling("control-plane"),
-            key.clone(),
-            Members::ControlPlane,
-            settings,
-            topology,
-            parse(&machine, cluster)?,
-        )?);
-    }
-    for settings in items(&topology["workers"]["machineDeployments"]) {
-        let of_class =
-            items(&spec["workers"]["machineDeployments"]).iter().find(|each| each["class"] == settings["class"]);
-        let of_class =
-            of_class.with_context(|| format!("ClusterClass {class} has no worker class {}", settings["class"]))?;
-        let is_selected = |resources: &Value| {
-            let matches = |pattern: &str| match pattern.split_once('*') {
-                Some((start, end)) => {
-                    text(&settings["class"]).starts_with(start) && text(&settings["class"]).ends_with(end)
-                }
-                None => settings["class"] == pattern,
-            };
-            items(&resources["machineDeploymentClass"]["names"]).iter().map(text).any(matches)
+    /// Returns the control plane's group, if the class gives it machines.
+    async fn control_plane(&self) -> Result<Option<Group>> {
+        let Some(reference) = self.class.pointer("/spec/controlPlane/machineInfrastructure/templateRef") else {
+            return Ok(None);
         };
-        let machine = expansion.machine(&of_class["infrastructure"]["templateRef"], settings, is_selected).await?;
+        let settings = &self.topology["controlPlane"];
+        let spec = self.machine_spec(reference, Role::ControlPlane, settings).await?;
+        let cluster = key_of(self.cluster);
+        let description = Description { object: self.cluster, settings, machine: self.topology };
+        Group::new(cluster.sibling("control-plane"), cluster, Members::ControlPlane, spec, description).map(Some)
+    }
+
+    /// Returns the group of one entry of the topology's `machineDeployments`.
+    async fn workers(&self, settings: &Value) -> Result<Group> {
+        let classes = items(&self.class["spec"]["workers"]["machineDeployments"]);
+        let Some(worker_class) = classes.iter().find(|each| each["class"] == settings["class"]) else {
+            bail!("ClusterClass {} has no worker class {}", self.class_key, settings["class"]);
+        };
+        let role = Role::Workers { class: text(&settings["class"]) };
+        let spec = self.machine_spec(&worker_class["infrastructure"]["templateRef"], role, settings).await?;
+
         let mut settings = settings.clone();
         for inherited in ["rollout", "failureDomain"] {
-            settings[inherited] = settings.get(inherited).unwrap_or(&of_class[inherited]).clone();
+            if settings.get(inherited).is_none() {
+                settings[inherited] = worker_class[inherited].clone();
+            }
         }
-        settings["version"] = topology["version"].clone();
-        let name = key.sibling(text(&settings["name"]));
-        groups.push(Group::new(
-            cluster,
-            name,
-            key.clone(),
-            Members::Labelled(DEPLOYMENT_LABEL),
-            &settings,
-            &settings,
-            parse(&machine, cluster)?,
-        )?);
-    }
-    Ok(Some((parse(&infrastructure, &template)?, groups)))
-}
-
-impl Expansion<'_> {
-    async fn machine(
-        &self,
-        reference: &Value,
-        settings: &Value,
-        is_selected: impl Fn(&Value) -> bool,
-    ) -> Result<Value> {
-        let template = machine_template(self.desired, &key_of(&self.class).sibling(text(&reference["name"]))).await?;
-        Ok(self.patched(template, &settings["variables"]["overrides"], is_selected)?["spec"]["template"]["spec"].take())
+        settings["version"] = self.topology["version"].clone();
+        let cluster = key_of(self.cluster);
+        let key = cluster.sibling(text(&settings["name"]));
+        let description = Description { object: self.cluster, settings: &settings, machine: &settings };
+        Group::new(key, cluster, Members::Labelled(DEPLOYMENT_LABEL), spec, description)
     }
 
-    fn variable(&self, path: &str, overrides: &Value) -> Option<Value> {
-        let mut parts = path.split('.');
-        let name = parts.next()?;
-        let named = |list: &Value| items(list).iter().find(|each| each["name"] == name).cloned();
-        let given =
-            named(overrides).or(named(&self.topology["variables"])).map(|mut variable| variable["value"].take());
-        let value = given
-            .or_else(|| named(&self.class["spec"]["variables"])?.pointer("/schema/openAPIV3Schema/default").cloned())?;
-        parts.try_fold(value, |value, part| value.get(part).cloned())
+    async fn machine_spec(&self, reference: &Value, role: Role<'_>, settings: &Value) -> Result<LibvirtMachineSpec> {
+        let key = self.class_key.sibling(text(&reference["name"]));
+        let template = self.desired.get_kind::<LibvirtMachineTemplate>(&key).await?;
+        let template = self.patch(template, role, &settings["variables"]["overrides"])?;
+        parse(&template["spec"]["template"]["spec"], self.cluster)
     }
 
-    fn patched(&self, mut template: Value, overrides: &Value, is_selected: impl Fn(&Value) -> bool) -> Result<Value> {
+    /// Applies the class's patches to a template. `overrides` are the variables that its part sets for itself.
+    fn patch(&self, mut template: Value, role: Role<'_>, overrides: &Value) -> Result<Value> {
         for patch in items(&self.class["spec"]["patches"]) {
-            let what = format!("the patch {} of ClusterClass {}", text(&patch["name"]), key_of(&self.class));
-            let kind = template["kind"].clone();
-            let applies = |definition: &&Value| {
-                definition["selector"]["kind"] == kind && is_selected(&definition["selector"]["matchResources"])
-            };
-            let mut operations: Vec<_> = items(&patch["definitions"])
-                .iter()
-                .filter(applies)
-                .flat_map(|each| items(&each["jsonPatches"]))
-                .cloned()
-                .collect();
-            let has_go = !patch["enabledIf"].is_null()
+            let what = format!("the patch {} of ClusterClass {}", text(&patch["name"]), self.class_key);
+            let mut operations = Vec::new();
+            for definition in items(&patch["definitions"]) {
+                let selector = &definition["selector"];
+                if selector["kind"] == template["kind"] && role.is_selected_by(&selector["matchResources"]) {
+                    operations.extend_from_slice(items(&definition["jsonPatches"]));
+                }
+            }
+            let has_go_template = !patch["enabledIf"].is_null()
                 || operations.iter().any(|operation| !operation["valueFrom"]["template"].is_null());
-            if !patch["external"].is_null() || (has_go && !operations.is_empty()) {
+            if !patch["external"].is_null() || (has_go_template && !operations.is_empty()) {
                 bail!("{what} has a Go template or is external, so only Cluster API can tell its machines");
             }
             for operation in &mut operations {
                 if let Some(path) = operation["valueFrom"]["variable"].as_str() {
-                    operation["value"] =
-                        self.variable(path, overrides).with_context(|| format!("{what} needs the variable {path}"))?;
+                    let value = self.variable(path, overrides);
+                    operation["value"] = value.with_context(|| format!("{what} needs the variable {path}"))?.clone();
                 }
             }
             let operations: json_patch::Patch = serde_json::from_value(json!(operations)).context(what.clone())?;
@@ -143,4 +157,22 @@ impl Expansion<'_> {
         }
         Ok(template)
     }
+
+    /// Returns the value of a variable, or of a field of one, as in `disk.size`.
+    fn variable<'a>(&'a self, path: &str, overrides: &'a Value) -> Option<&'a Value> {
+        let mut parts = path.split('.');
+        let name = parts.next()?;
+        let mut value = match named(overrides, name).or(named(&self.topology["variables"], name)) {
+            Some(variable) => &variable["value"],
+            None => named(&self.class["spec"]["variables"], name)?.pointer("/schema/openAPIV3Schema/default")?,
+        };
+        for field in parts {
+            value = value.get(field)?;
+        }
+        Some(value)
+    }
+}
+
+fn named<'a>(list: &'a Value, name: &str) -> Option<&'a Value> {
+    items(list).iter().find(|item| item["name"] == name)
 }

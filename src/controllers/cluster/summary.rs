@@ -6,8 +6,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use crate::api::{Conditioned, Finding, LibvirtMachine, Object, Reason, counted};
-use crate::placement::SURGE_ADVICE;
+use crate::api::{Conditioned, Finding, LibvirtMachine, Object, Reason, Remark, counted};
 
 /// Every healthy machine passes through these.
 const PASSING: [Reason; 4] =
@@ -45,8 +44,8 @@ fn line(reason: &str, stuck: &[(&LibvirtMachine, &str)]) -> String {
     if reason == Reason::InstanceTypeUnavailable.as_str() {
         let types: BTreeSet<_> = stuck.iter().map(|(machine, _)| machine.spec.instance_type.as_str()).collect();
         let verb = if stuck.len() == 1 { "waits" } else { "wait" };
-        let is_surge = stuck.iter().any(|(_, message)| message.ends_with(SURGE_ADVICE));
-        let advice = if is_surge { format!("; {SURGE_ADVICE}") } else { String::new() };
+        let is_surge = stuck.iter().any(|(_, message)| Remark::SurgeAdvice.is_in(message));
+        let advice = if is_surge { format!("; {}", Remark::SurgeAdvice) } else { String::new() };
         return format!("{reason}: {count} {verb} for {}{advice}", types.into_iter().collect::<Vec<_>>().join(", "));
     }
     let example = stuck.iter().map(|(_, message)| *message).min().unwrap_or_default();

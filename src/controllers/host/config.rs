@@ -7,7 +7,7 @@ use crate::controllers::{Context, credentials, image_source};
 use crate::fleet::HostConfig;
 use crate::hypervisor::Endpoint;
 use crate::model::{LinkProblem, LinkProblemKind, VolumeRef};
-use crate::placement::{HostView, pool_obstacle};
+use crate::placement::{HostView, PoolState};
 
 pub fn derive(context: &Context, host: &LibvirtHost, machines: &[Arc<LibvirtMachine>]) -> HostConfig {
     let missing = |name| {
@@ -59,12 +59,11 @@ fn needs_its_image(machine: &LibvirtMachine) -> bool {
 
 /// Only to a host that could boot the image and has a pool that we may write to.
 fn is_prefetched(context: &Context, host: &LibvirtHost, image: &LibvirtImage) -> bool {
-    let guest = (host.spec.virtualization.unwrap_or_default(), image.spec.architecture.unwrap_or_default());
     let is_fit = |view: Arc<HostView>| {
-        let Some((inventory, pool)) = view.link.inventory().zip(host.spec.pools().first()) else { return false };
+        let Some((summary, pool)) = view.summary().zip(host.spec.pools().first()) else { return false };
         view.duplicate_of.is_none()
-            && inventory.facts.guests.contains(&guest)
-            && pool_obstacle(inventory, &pool.name, &pool.pool).is_ok()
+            && summary.architectures.contains(&image.spec.architecture.unwrap_or_default())
+            && *summary.pool_state(&pool.pool) == PoolState::Usable
     };
     image.spec.distribution == Some(Distribution::Prefetch)
         && !host.is_deleting()

@@ -1,14 +1,24 @@
-//! A host's status, from the scheduler's view of it.
+//! Derives a host's status from the scheduler's view of it.
+//!
+//! The status publishes the host's [`HostSummary`], and `placement::reported` reads that back for the commands.
 
 use kube::ResourceExt;
 
-use crate::api::*;
+use crate::api::{
+    Amounts, Conditioned, Finding, HostNetwork, HostPool, LibvirtHost, LibvirtHostSpec, LibvirtHostStatus, Object,
+    PartState, PartStatus, Reason, Remark, Room, counted,
+};
 use crate::cache::Cache;
 use crate::controllers::write::with_ready;
 use crate::model::{Bytes, Inventory, LOG_POOL, Link, Sharing, Virtualization};
-use crate::placement::{Amount, HostView, LEAST_FREE_SPACE, Obstacle, network_obstacle, pool_obstacle};
+use crate::placement::{
+    Amount, HostSummary, HostView, LEAST_FREE_SPACE, NetworkState, Obstacle, Part, PoolState, Resource,
+};
 
-/// `None` while it is too early to say anything new, as just after a restart.
+/// The schema of `status.available` allows this many entries.
+const MOST_INSTANCE_TYPES: usize = 1024;
+
+/// Returns the status, or `None` while it is too early to say anything new, as just after a restart.
 pub fn derive(
     cache: &Cache,
     host: &LibvirtHost,
@@ -16,22 +26,25 @@ pub fn derive(
     machines: usize,
     is_lost: bool,
 ) -> Option<LibvirtHostStatus> {
-    let mut status = LibvirtHostStatus { available: Vec::new(), ..host.status.clone().unwrap_or_default() };
+    let mut status = host.status.clone().unwrap_or_default();
+    status.available.clear();
     let ready = match &view.link {
-        _ if host.is_deleting() => Finding::not_ready(
-            Reason::Deleting,
-            format!("waiting for {} on this host to go", counted(machines, "machine")),
-        ),
+        _ if host.is_deleting() => {
+            let message = format!("waiting for {} on this host to go", counted(machines, "machine"));
+            Finding::not_ready(Reason::Deleting, message)
+        }
         Link::Connecting if host.ready().is_some() => return None,
         Link::Connecting => Finding::not_ready(Reason::Connecting, "the first attempt has not ended yet"),
-        Link::Down { problem, .. } if is_lost => Finding::not_ready(
-            problem.kind.into(),
-            format!("it counts as Lost, so its machines can be deleted; {}", problem.message),
-        ),
+        Link::Down { problem, .. } if is_lost => {
+            let message = format!("it counts as Lost, so its machines can be deleted; {}", problem.message);
+            Finding::not_ready(problem.kind.into(), message)
+        }
         Link::Down { problem, .. } => Finding::not_ready(problem.kind.into(), &problem.message),
         Link::Up(inventory) => {
-            measure(&mut status, cache, view, inventory);
-            readiness(view, inventory)?
+            let summary = view.summary()?;
+            publish(&mut status, view, summary, inventory);
+            status.available = available(cache, view);
+            readiness(view, summary, inventory)?
         }
     };
     status.machines = i64::try_from(machines).unwrap_or(i64::MAX);
@@ -40,73 +53,100 @@ pub fn derive(
     Some(status)
 }
 
-fn measure(status: &mut LibvirtHostStatus, cache: &Cache, view: &HostView, inventory: &Inventory) {
+fn publish(status: &mut LibvirtHostStatus, view: &HostView, summary: &HostSummary, inventory: &Inventory) {
     let spec = &view.host.spec;
+    status.host_uuid = if view.duplicate_of.is_none() { Some(summary.uuid) } else { None };
+    status.libvirt_version = Some(inventory.facts.version_text());
+    status.architectures.clone_from(&summary.architectures);
+    status.capacity = capacity(spec, summary, inventory.facts.huge_pages);
     status.allocatable.clear();
     status.allocated.clear();
     for Amount { resource, allocatable, allocated } in view.amounts() {
-        status.allocatable.insert(resource.to_string(), resource.quantity(allocatable));
-        status.allocated.insert(resource.to_string(), resource.quantity(allocated));
+        insert(&mut status.allocatable, &resource, allocatable);
+        insert(&mut status.allocated, &resource, allocated);
     }
-    let facts = &inventory.facts;
-    let sizes = spec
-        .pools()
-        .iter()
-        .filter_map(|pool| Some((format!("storage/{}", pool.name), inventory.pool(&pool.pool)?.capacity)));
-    let sizes = sizes.chain([("memory".to_owned(), facts.memory)]).map(|(name, size)| (name, size.to_string()));
-    status.capacity = sizes.chain([("cpu".to_owned(), facts.cpu.to_string())]).collect();
-    if facts.huge_pages > Bytes(0) {
-        status.capacity.insert("hugepages".to_owned(), facts.huge_pages.to_string());
-    }
-    let guests = facts.guests.iter().filter(|(offered, _)| *offered == spec.virtualization.unwrap_or_default());
-    status.architectures = guests.map(|(_, architecture)| *architecture).collect();
-    status.storage_pools = spec.pools().iter().map(|pool| pool_status(inventory, pool)).collect();
-    let network = |each: &HostNetwork| PartStatus {
-        name: each.name.clone(),
-        state: state(network_obstacle(inventory, each)),
-        free: None,
-    };
-    status.networks = spec.networks().iter().map(network).collect();
-    let types = cache.instance_types.all().into_iter().take(1024);
-    let room = |name: String, count: u64| Room { instance_type: name, count: count.min(i32::MAX as u64) as i64 };
-    status.available = types.map(|each| room(each.name_any(), view.room_for(&each.name_any(), &each.spec))).collect();
-    status.host_uuid = view.duplicate_of.is_none().then_some(inventory.facts.uuid);
-    status.libvirt_version = Some(inventory.facts.version_text());
+    status.storage_pools = spec.pools().iter().map(|pool| pool_status(summary, inventory, pool)).collect();
+    status.networks = spec.networks().iter().map(|network| network_status(summary, network)).collect();
 }
 
-fn state(usable: Result<(), Obstacle<'_>>) -> PartState {
-    match usable {
-        Ok(()) => PartState::Active,
-        Err(Obstacle::Missing(..)) => PartState::Missing,
-        Err(Obstacle::Inactive(..) | Obstacle::Unreadable(..) | Obstacle::UncheckedPool(_)) => PartState::Inactive,
-        Err(Obstacle::SharedPool(_)) => PartState::Shared,
-        Err(_) => PartState::Unsupported,
-    }
+fn insert(amounts: &mut Amounts, resource: &Resource, amount: u64) {
+    amounts.insert(resource.to_string(), resource.quantity(amount));
 }
 
-fn pool_status(inventory: &Inventory, pool: &HostPool) -> PartStatus {
+fn capacity(spec: &LibvirtHostSpec, summary: &HostSummary, huge_pages: Bytes) -> Amounts {
+    let mut capacity = Amounts::new();
+    insert(&mut capacity, &Resource::Cpu, summary.size.vcpus);
+    insert(&mut capacity, &Resource::Memory, summary.size.memory.0);
+    if huge_pages > Bytes(0) {
+        insert(&mut capacity, &Resource::HugePages, huge_pages.0);
+    }
+    for pool in spec.pools() {
+        if let Some(space) = summary.pool_space(&pool.pool) {
+            insert(&mut capacity, &Resource::Storage(pool.name.clone()), space.capacity.0);
+        }
+    }
+    capacity
+}
+
+fn available(cache: &Cache, view: &HostView) -> Vec<Room> {
+    let mut rooms = Vec::new();
+    for instance_type in cache.instance_types.all().into_iter().take(MOST_INSTANCE_TYPES) {
+        let name = instance_type.name_any();
+        let count = i32::try_from(view.room_for(&name, &instance_type.spec)).unwrap_or(i32::MAX);
+        rooms.push(Room { instance_type: name, count: count.into() });
+    }
+    rooms
+}
+
+fn pool_status(summary: &HostSummary, inventory: &Inventory, pool: &HostPool) -> PartStatus {
     let free = inventory.pool(&pool.pool).filter(|facts| facts.active).map(|facts| facts.available);
-    let state = match state(pool_obstacle(inventory, &pool.name, &pool.pool)) {
-        PartState::Active if free < Some(LEAST_FREE_SPACE) => PartState::Full,
-        other => other,
+    let state = match summary.pool_state(&pool.pool) {
+        PoolState::Usable if is_full(summary, pool) => PartState::Full,
+        PoolState::Usable => PartState::Active,
+        PoolState::Missing => PartState::Missing,
+        PoolState::Inactive | PoolState::Unreadable | PoolState::Unchecked => PartState::Inactive,
+        PoolState::Shared => PartState::Shared,
+        // No status is written while a pool is loading.
+        PoolState::Unsupported(_) | PoolState::Loading => PartState::Unsupported,
     };
-    // The four highest bits.
-    let coarse = |Bytes(free)| Bytes(free & (u64::MAX << free.checked_ilog2().unwrap_or(0).saturating_sub(3).max(20)));
-    PartStatus { name: pool.name.clone(), state, free: free.map(coarse) }
+    PartStatus { name: pool.name.clone(), state, free: free.map(rounded_down) }
+}
+
+fn is_full(summary: &HostSummary, pool: &HostPool) -> bool {
+    let has_no_space = summary.pool_space(&pool.pool).is_some_and(|space| space.available < LEAST_FREE_SPACE);
+    has_no_space && *summary.pool_state(&pool.pool) == PoolState::Usable
+}
+
+/// Keeps the four highest bits of a size, and whole MiB only, so that a guest's writes seldom change the status.
+fn rounded_down(Bytes(size): Bytes) -> Bytes {
+    let highest_bit = size.checked_ilog2().unwrap_or(0);
+    let dropped_bits = highest_bit.saturating_sub(3).max(20);
+    Bytes(size & (u64::MAX << dropped_bits))
+}
+
+fn network_status(summary: &HostSummary, network: &HostNetwork) -> PartStatus {
+    let state = match summary.network_state(&network.name) {
+        NetworkState::Usable => PartState::Active,
+        NetworkState::Missing => PartState::Missing,
+        NetworkState::Inactive | NetworkState::Unreadable => PartState::Inactive,
+        NetworkState::CannotTag => PartState::Unsupported,
+    };
+    PartStatus { name: network.name.clone(), state, free: None }
 }
 
 /// A host is ready if some machine could run on it. Lesser faults are warnings in the message.
-fn readiness(view: &HostView, inventory: &Inventory) -> Option<Finding> {
+fn readiness(view: &HostView, summary: &HostSummary, inventory: &Inventory) -> Option<Finding> {
     let spec = &view.host.spec;
     if let Some(first) = &view.duplicate_of {
         let message = format!(
-            "LibvirtHost {first} reports the same host UUID; delete one of the two, or if they are different hosts set host_uuid_source = \"machine-id\" in the libvirtd.conf or virtqemud.conf of this one, and restart that daemon"
+            "LibvirtHost {first} reports the same host UUID; delete one of the two, or if they are different hosts \
+             set host_uuid_source = \"machine-id\" in the libvirtd.conf or virtqemud.conf of this one, \
+             and restart that daemon"
         );
         return Some(Finding::not_ready(Reason::DuplicateHost, message));
     }
-    let virtualization = spec.virtualization.unwrap_or_default();
-    if inventory.facts.guests.iter().all(|(offered, _)| *offered != virtualization) {
-        let message = match virtualization {
+    if summary.architectures.is_empty() {
+        let message = match spec.virtualization.unwrap_or_default() {
             Virtualization::Kvm => {
                 "libvirt offers no KVM; enable it on the host, or set spec.virtualization to Emulated"
             }
@@ -114,54 +154,56 @@ fn readiness(view: &HostView, inventory: &Inventory) -> Option<Finding> {
         };
         return Some(Finding::not_ready(Reason::VirtualizationUnavailable, message));
     }
-    let pools: Vec<_> =
-        spec.pools().iter().filter_map(|pool| pool_obstacle(inventory, &pool.pool, &pool.pool).err()).collect();
-    let networks: Vec<_> =
-        spec.networks().iter().filter_map(|network| network_obstacle(inventory, network).err()).collect();
-    if pools.contains(&Obstacle::Loading) {
-        return None;
+
+    let mut pool_faults = Vec::new();
+    for pool in spec.pools() {
+        // The administrator reads this, so a pool goes by libvirt's name for it.
+        match summary.pool_state(&pool.pool).check(&pool.pool) {
+            Ok(()) => {}
+            Err(Obstacle::Loading) => return None,
+            Err(obstacle) => pool_faults.push(describe(obstacle, inventory)),
+        }
     }
-    let faults =
-        |obstacles: &[Obstacle<'_>]| obstacles.iter().map(|each| describe(*each, inventory)).collect::<Vec<_>>();
-    if pools.len() == spec.pools().len() {
-        return Some(Finding::not_ready(Reason::StoragePoolUnavailable, faults(&pools).join("; ")));
+    if pool_faults.len() == spec.pools().len() {
+        return Some(Finding::not_ready(Reason::StoragePoolUnavailable, pool_faults.join("; ")));
     }
-    if networks.len() == spec.networks().len() {
-        return Some(Finding::not_ready(Reason::NetworkUnavailable, faults(&networks).join("; ")));
+    let mut network_faults = Vec::new();
+    for network in spec.networks() {
+        if let Err(obstacle) = summary.network_state(&network.name).check(&network.name) {
+            network_faults.push(describe(obstacle, inventory));
+        }
     }
-    let failures = inventory.keeps_failing();
-    let failing =
-        failures.map(|failures| format!("it keeps failing to make VMs, so it is used last: {}", failures.last_cause));
-    if let Some(message) =
-        failing.as_ref().filter(|_| failures.is_some_and(|failures| failures.are_of_several_machines))
-    {
-        return Some(Finding::not_ready(Reason::ProvisioningFailed, message));
+    if network_faults.len() == spec.networks().len() {
+        return Some(Finding::not_ready(Reason::NetworkUnavailable, network_faults.join("; ")));
     }
-    let manual_pools = spec
-        .pools()
-        .iter()
-        .map(|pool| &pool.pool)
-        .filter(|name| inventory.pool(name).is_some_and(|pool| !pool.autostart));
-    let named_networks = spec.networks().iter().filter_map(|network| network.network.as_ref());
-    let manual_networks =
-        named_networks.filter(|name| inventory.networks.get(*name).is_some_and(|network| !network.autostart));
-    let manual = manual_pools.map(|name| ("pool", name)).chain(manual_networks.map(|name| ("network", name)));
-    let warnings = manual.map(|(kind, name)| {
-        format!("{kind} {name} is not set to autostart, so machines will not start when the host boots")
-    });
-    let full = spec.pools().iter().filter(|pool| pool_status(inventory, pool).state == PartState::Full);
-    let warnings = full.map(|pool| format!("pool {} is full", pool.pool)).chain(warnings);
-    let warnings = failing.into_iter().chain(warnings).chain(sick_parts(inventory));
-    Some(Finding::ready(
-        faults(&pools).into_iter().chain(faults(&networks)).chain(warnings).collect::<Vec<_>>().join("; "),
-    ))
+
+    let mut warnings = pool_faults;
+    warnings.extend(network_faults);
+    if let Some(failures) = inventory.keeps_failing() {
+        let message = format!("it keeps failing to make VMs, so it is used last: {}", failures.last_cause);
+        if failures.are_of_several_machines {
+            return Some(Finding::not_ready(Reason::ProvisioningFailed, message));
+        }
+        warnings.push(message);
+    }
+    for pool in spec.pools() {
+        if is_full(summary, pool) {
+            warnings.push(format!("pool {} is full", pool.pool));
+        }
+    }
+    warnings.extend(autostart_warnings(spec, inventory));
+    warnings.extend(unreadable_domains_warning(inventory));
+    if let Some(cause) = &inventory.log_pool_failure {
+        warnings.push(format!("pool {LOG_POOL} does not start, so new machines get no console log: {cause}"));
+    }
+    Some(Finding::ready(warnings.join("; ")))
 }
 
-/// With libvirt's own words, which a tenant's message leaves out. Pools go by libvirt's names here.
+/// Describes an obstacle with libvirt's own words, which a tenant's message leaves out.
 fn describe(obstacle: Obstacle<'_>, inventory: &Inventory) -> String {
     let cause = match obstacle {
-        Obstacle::Unreadable("pool", name) => inventory.unreadable_pools.get(name),
-        Obstacle::Unreadable(..) => inventory.unreadable_networks.as_ref(),
+        Obstacle::Unreadable(Part::Pool, name) => inventory.unreadable_pools.get(name),
+        Obstacle::Unreadable(Part::Network, _) => inventory.unreadable_networks.as_ref(),
         Obstacle::UncheckedPool(name) => match inventory.sharing.get(name) {
             Some(Sharing::Unchecked(cause)) => Some(cause),
             _ => None,
@@ -174,19 +216,27 @@ fn describe(obstacle: Obstacle<'_>, inventory: &Inventory) -> String {
     }
 }
 
-fn sick_parts(inventory: &Inventory) -> Vec<String> {
+fn autostart_warnings(spec: &LibvirtHostSpec, inventory: &Inventory) -> Vec<String> {
     let mut warnings = Vec::new();
-    let mut sick = inventory.domains.values().filter_map(|domain| Some((&domain.name, domain.unreadable.as_ref()?)));
-    if let Some((name, unreadable)) = sick.next() {
-        let others = match sick.count() {
-            0 => String::new(),
-            count => format!(" (and {count} more)"),
-        };
-        warnings
-            .push(format!("the domain {name}{others} cannot be read, and is counted cautiously: {}", unreadable.cause));
+    for pool in spec.pools() {
+        if inventory.pool(&pool.pool).is_some_and(|facts| !facts.autostart) {
+            warnings.push(format!("pool {} {}", pool.pool, Remark::NoAutostart));
+        }
     }
-    if let Some(cause) = &inventory.log_pool_failure {
-        warnings.push(format!("pool {LOG_POOL} does not start, so new machines get no console log: {cause}"));
+    for name in spec.networks().iter().filter_map(|network| network.network.as_ref()) {
+        if inventory.networks.get(name).is_some_and(|facts| !facts.autostart) {
+            warnings.push(format!("network {name} {}", Remark::NoAutostart));
+        }
     }
     warnings
+}
+
+fn unreadable_domains_warning(inventory: &Inventory) -> Option<String> {
+    let mut domains = inventory.domains.values().filter_map(|domain| Some((&domain.name, domain.unreadable.as_ref()?)));
+    let (name, unreadable) = domains.next()?;
+    let others = match domains.count() {
+        0 => String::new(),
+        count => format!(" (and {count} more)"),
+    };
+    Some(format!("the domain {name}{others} cannot be read, and is counted cautiously: {}", unreadable.cause))
 }

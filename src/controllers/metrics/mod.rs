@@ -1,6 +1,6 @@
 //! What the controllers count. No label has a value that a tenant chooses.
 
-mod census;
+mod state;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -10,12 +10,14 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use self::state::StateCollector;
 use super::Context;
 use crate::hypervisor::Recorder;
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 type Durations = Family<Labels<1>, Histogram, fn() -> Histogram>;
 
+/// The counters and histograms of the controllers. Clones count into the same series.
 #[derive(Clone)]
 pub struct Metrics {
     reconciles: Family<Labels<2>, Counter>,
@@ -23,7 +25,7 @@ pub struct Metrics {
     calls: Family<Labels<2>, Counter>,
     call_durations: Durations,
     provision_durations: Histogram,
-    /// Set once this replica leads.
+    /// This is set once this replica leads.
     context: Arc<OnceLock<Arc<Context>>>,
 }
 
@@ -51,18 +53,18 @@ impl Metrics {
             "From a machine's bootstrap data to its running domain, waits included",
             metrics.provision_durations.clone(),
         );
-        registry.register_collector(Box::new(census::Census(metrics.context.clone())));
+        registry.register_collector(Box::new(StateCollector(metrics.context.clone())));
         metrics
     }
 
-    pub(super) fn take_census_of(&self, context: &Arc<Context>) {
+    /// Has each scrape from now on report the state of the hosts and the machines.
+    pub(super) fn report_state_of(&self, context: &Arc<Context>) {
         self.context.get_or_init(|| context.clone());
     }
 
     pub(super) fn count_reconcile(&self, controller: &'static str, took: Duration, is_fault: bool) {
-        self.reconciles
-            .get_or_create(&[("controller", controller), ("result", if is_fault { "error" } else { "ok" })])
-            .inc();
+        let result = if is_fault { "error" } else { "ok" };
+        self.reconciles.get_or_create(&[("controller", controller), ("result", result)]).inc();
         self.reconcile_durations.get_or_create(&[("controller", controller)]).observe(took.as_secs_f64());
     }
 
@@ -71,7 +73,8 @@ impl Metrics {
     }
 
     pub(super) fn call_recorder(&self) -> Recorder {
-        let (calls, durations) = (self.calls.clone(), self.call_durations.clone());
+        let calls = self.calls.clone();
+        let durations = self.call_durations.clone();
         Arc::new(move |call, took, result| {
             calls.get_or_create(&[("call", call), ("result", result)]).inc();
             durations.get_or_create(&[("call", call)]).observe(took.as_secs_f64());

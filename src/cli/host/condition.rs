@@ -1,0 +1,44 @@
+//! Waits for the manager to report on a host.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::api::{Condition, ConditionExt, Conditioned, LibvirtHost};
+use crate::cli::management::Management;
+use crate::cli::output::Progress;
+use crate::model::Key;
+
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+const NO_REPORT: &str = "the manager has not reported on it; if that lasts, run `capi-libvirt doctor`";
+
+/// What a condition said when the wait for it ended.
+pub struct Outcome {
+    pub is_met: bool,
+    pub message: String,
+}
+
+/// Waits until the condition is True of the spec as it is now, or `is_hopeless`, or the `timeout` has passed.
+pub async fn wait_for(
+    management: &Management,
+    host: &str,
+    condition_type: &str,
+    timeout: Duration,
+    is_hopeless: fn(&Condition) -> bool,
+) -> Result<Outcome> {
+    let mut progress = Progress::start(timeout);
+    loop {
+        let host: Result<LibvirtHost> = management.get(&Key::global(host)).await;
+        progress.clear();
+        let host = host?;
+        let current =
+            host.condition(condition_type).filter(|each| each.observed_generation == host.metadata.generation);
+        let is_met = current.is_some_and(Condition::is_true);
+        let message = current.map_or(NO_REPORT, |condition| &condition.message);
+        if is_met || current.is_some_and(is_hopeless) || progress.is_out_of_time() {
+            return Ok(Outcome { is_met, message: message.to_owned() });
+        }
+        progress.show(message);
+        tokio::time::sleep(LOOK_EVERY).await;
+    }
+}

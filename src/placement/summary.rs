@@ -1,0 +1,266 @@
+//! Everything that placement knows of a host, apart from its spec.
+//!
+//! The manager makes a [`HostSummary`] from the host's inventory, and publishes it in the LibvirtHost's status. The
+//! commands `plan` and `capacity` read it back from there (`reported`), so all three place by the same rules.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::obstacle::{Checked, Obstacle, Part};
+use super::resources::Resources;
+use crate::api::{HostNetwork, LibvirtHostSpec};
+use crate::model::{
+    Architecture, Bytes, DiskFormat, Domain, Image, Inventory, Link, NetworkKind, PoolKind, Shape, Sharing, VolumeRef,
+};
+
+/// A seed and a few qcow2 headers must fit in a pool, or the guest is paused at its first write.
+pub const LEAST_FREE_SPACE: Bytes = Bytes::mib(16);
+const LIBVIRT_WITH_BRIDGE_VLANS: u32 = 11_000_000;
+
+/// Whether anything is known of a host.
+#[derive(Clone, Debug, PartialEq)]
+pub enum HostState {
+    /// The first attempt to reach it has not ended, so nothing may be concluded yet.
+    Connecting,
+    Unreachable,
+    Up(Arc<HostSummary>),
+}
+
+impl HostState {
+    pub(super) fn of_link(spec: &LibvirtHostSpec, link: &Link) -> Self {
+        match link {
+            Link::Connecting => Self::Connecting,
+            Link::Down { .. } => Self::Unreachable,
+            Link::Up(inventory) => Self::Up(Arc::new(HostSummary::of_inventory(spec, inventory))),
+        }
+    }
+}
+
+/// What a host that answers has to offer, and what is on it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct HostSummary {
+    /// The UUID that libvirt reports for the host.
+    pub uuid: Uuid,
+    /// The CPUs and the memory that the host reports, before any reserve or overcommit.
+    pub size: Shape,
+    /// The architectures that it can run under its spec's virtualization.
+    pub architectures: Vec<Architecture>,
+    /// Each of the spec's pools, by libvirt's name for it.
+    pub(super) pools: BTreeMap<String, PoolSummary>,
+    /// For each pool that is known to share its file system, the name of the first pool on that.
+    pub(super) file_systems: BTreeMap<String, String>,
+    /// Each of the spec's networks, by its name in the spec.
+    pub(super) networks: BTreeMap<String, NetworkState>,
+    /// The images that have been looked for. An absent one is `None`.
+    pub(super) images: BTreeMap<VolumeRef, Option<ImageSummary>>,
+    /// The room that each downloaded image takes, by the name of its copy.
+    pub(super) copy_lengths: BTreeMap<String, Bytes>,
+    /// Too many creations have failed on it for that to be chance.
+    pub(super) keeps_failing: bool,
+    pub(super) occupants: Occupants,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct PoolSummary {
+    pub state: PoolState,
+    /// This is `None` for a pool that was not found.
+    pub space: Option<PoolSpace>,
+}
+
+/// The size of a pool's file system.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PoolSpace {
+    pub capacity: Bytes,
+    /// The free space that QEMU can write.
+    pub available: Bytes,
+}
+
+/// Whether disks may be made in a pool.
+#[derive(Clone, Debug, PartialEq)]
+pub enum PoolState {
+    Usable,
+    /// It has not been looked at yet, or not been checked for sharing.
+    Loading,
+    Missing,
+    Unreadable,
+    Unsupported(PoolKind),
+    Inactive,
+    /// The check for sharing failed, and is being tried again.
+    Unchecked,
+    /// Another host has the same files.
+    Shared,
+}
+
+/// Whether machines may be attached to a network.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NetworkState {
+    Usable,
+    Missing,
+    Unreadable,
+    Inactive,
+    /// The spec asks for a VLAN, and the network cannot tag one.
+    CannotTag,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct ImageSummary {
+    /// The size that a guest sees.
+    pub size: Bytes,
+    /// Its format, if that is known to be one from which no disk is made.
+    pub unsupported_format: Option<DiskFormat>,
+}
+
+/// What is on a host, whether or not the ledger knows of it.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Occupants {
+    /// The manager sees each domain.
+    Listed(Arc<Inventory>),
+    /// A status tells only the sum of all that is taken beyond the machines' bindings.
+    Summed(Resources),
+}
+
+impl HostSummary {
+    fn of_inventory(spec: &LibvirtHostSpec, inventory: &Arc<Inventory>) -> Self {
+        let facts = &inventory.facts;
+        let virtualization = spec.virtualization.unwrap_or_default();
+        let guests = facts.guests.iter().filter(|(offered, _)| *offered == virtualization);
+        let pools = spec.pools().iter().map(|pool| (pool.pool.clone(), PoolSummary::of(inventory, &pool.pool)));
+        let networks = spec.networks().iter().map(|each| (each.name.clone(), NetworkState::of(inventory, each)));
+        let images =
+            inventory.images.iter().map(|(volume, found)| (volume.clone(), found.as_ref().map(ImageSummary::of)));
+        Self {
+            uuid: facts.uuid,
+            size: Shape { vcpus: facts.cpu, memory: facts.memory },
+            architectures: guests.map(|(_, architecture)| *architecture).collect(),
+            pools: pools.collect(),
+            file_systems: inventory.file_systems.clone(),
+            networks: networks.collect(),
+            images: images.collect(),
+            copy_lengths: inventory.copy_lengths.clone(),
+            keeps_failing: inventory.keeps_failing().is_some(),
+            occupants: Occupants::Listed(inventory.clone()),
+        }
+    }
+
+    /// Returns the state of the pool that libvirt calls `pool`.
+    pub fn pool_state(&self, pool: &str) -> &PoolState {
+        self.pools.get(pool).map_or(&PoolState::Loading, |summary| &summary.state)
+    }
+
+    /// Returns the size of the pool that libvirt calls `pool`, if it was found.
+    pub fn pool_space(&self, pool: &str) -> Option<PoolSpace> {
+        self.pools.get(pool)?.space
+    }
+
+    /// Returns the state of the network that the spec calls `name`.
+    pub fn network_state(&self, name: &str) -> NetworkState {
+        self.networks.get(name).copied().unwrap_or(NetworkState::Missing)
+    }
+
+    /// Returns whether a disk in one of these pools takes room from the other.
+    pub(super) fn share_a_file_system(&self, pool: &str, other: &str) -> bool {
+        if pool == other {
+            return true;
+        }
+        let file_system = self.file_systems.get(pool);
+        file_system.is_some() && file_system == self.file_systems.get(other)
+    }
+
+    pub(super) fn domain(&self, uuid: Uuid) -> Option<&Domain> {
+        match &self.occupants {
+            Occupants::Listed(inventory) => inventory.domains.get(&uuid).map(Arc::as_ref),
+            Occupants::Summed(_) => None,
+        }
+    }
+}
+
+impl PoolSummary {
+    fn of(inventory: &Inventory, pool: &str) -> Self {
+        let space =
+            inventory.pool(pool).map(|facts| PoolSpace { capacity: facts.capacity, available: facts.available });
+        Self { state: PoolState::of(inventory, pool), space }
+    }
+}
+
+impl PoolState {
+    fn of(inventory: &Inventory, pool: &str) -> Self {
+        if inventory.unreadable_pools.contains_key(pool) {
+            return Self::Unreadable;
+        }
+        let facts = match inventory.pools.get(pool) {
+            None => return Self::Loading,
+            Some(None) => return Self::Missing,
+            Some(Some(facts)) => facts,
+        };
+        if facts.kind != PoolKind::Dir {
+            return Self::Unsupported(facts.kind.clone());
+        }
+        if !facts.active {
+            return Self::Inactive;
+        }
+        match inventory.sharing.get(pool) {
+            None => Self::Loading,
+            Some(Sharing::Unchecked(_)) => Self::Unchecked,
+            Some(Sharing::Shared) => Self::Shared,
+            Some(Sharing::Alone) => Self::Usable,
+        }
+    }
+
+    /// Fails unless disks may be made in the pool. The obstacle calls it `name`.
+    pub fn check<'a>(&'a self, name: &'a str) -> Checked<'a> {
+        match self {
+            Self::Usable => Ok(()),
+            Self::Loading => Err(Obstacle::Loading),
+            Self::Missing => Err(Obstacle::Missing(Part::Pool, name)),
+            Self::Unreadable => Err(Obstacle::Unreadable(Part::Pool, name)),
+            Self::Unsupported(kind) => Err(Obstacle::UnsupportedPool(name, kind)),
+            Self::Inactive => Err(Obstacle::Inactive(Part::Pool, name)),
+            Self::Unchecked => Err(Obstacle::UncheckedPool(name)),
+            Self::Shared => Err(Obstacle::SharedPool(name)),
+        }
+    }
+}
+
+impl NetworkState {
+    fn of(inventory: &Inventory, network: &HostNetwork) -> Self {
+        let kind = match &network.network {
+            // libvirt cannot say whether a plain bridge exists. A missing one shows when a domain starts.
+            None => NetworkKind::HostBridge,
+            Some(_) if inventory.unreadable_networks.is_some() => return Self::Unreadable,
+            Some(name) => match inventory.networks.get(name) {
+                None => return Self::Missing,
+                Some(facts) if !facts.active => return Self::Inactive,
+                Some(facts) => facts.kind,
+            },
+        };
+        let can_tag = match kind {
+            NetworkKind::OpenVswitch => true,
+            NetworkKind::HostBridge => inventory.facts.libvirt_version >= LIBVIRT_WITH_BRIDGE_VLANS,
+            NetworkKind::Managed => false,
+        };
+        if network.vlan.is_some() && !can_tag { Self::CannotTag } else { Self::Usable }
+    }
+
+    /// Fails unless machines may be attached to the network. The obstacle calls it `name`.
+    pub fn check(self, name: &str) -> Checked<'_> {
+        match self {
+            Self::Usable => Ok(()),
+            Self::Missing => Err(Obstacle::Missing(Part::Network, name)),
+            Self::Unreadable => Err(Obstacle::Unreadable(Part::Network, name)),
+            Self::Inactive => Err(Obstacle::Inactive(Part::Network, name)),
+            Self::CannotTag => Err(Obstacle::NoVlans(name)),
+        }
+    }
+}
+
+impl ImageSummary {
+    fn of(image: &Image) -> Self {
+        let unsupported_format = match &image.format {
+            DiskFormat::Qcow2 | DiskFormat::Raw => None,
+            other => Some(other.clone()),
+        };
+        Self { size: image.size, unsupported_format }
+    }
+}
