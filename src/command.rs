@@ -4,10 +4,12 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use crate::hypervisor::Libvirt;
-use crate::process::run;
-use crate::{cli, manager};
+use anyhow::{Result, bail};
 use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
+
+use crate::hypervisor::Libvirt;
+use crate::{cli, manager, process};
 
 const NAME: &str = "capi-libvirt";
 
@@ -26,7 +28,7 @@ enum Command {
     #[command(flatten)]
     Operator(Box<cli::Command>),
     /// Print the completion script for a shell
-    Completions { shell: clap_complete::Shell },
+    Completions { shell: Shell },
     /// Run the controllers
     Manager,
 }
@@ -34,35 +36,53 @@ enum Command {
 /// The manager is parsed apart: kubectl's flags are not its own, and its `--namespace` means something else.
 #[derive(Parser)]
 #[command(name = NAME)]
-enum Server {
+enum ManagerArguments {
     /// Run the controllers
     Manager(manager::Options),
 }
 
+/// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    if std::env::args_os().skip(1).find(|word| word != "help").is_some_and(|word| word == "manager") {
-        let (arguments, ignored_flags) = manager::foreign_flags::set_aside(std::env::args_os());
-        let Server::Manager(mut options) = Server::parse_from(arguments);
-        options.ignored_flags = ignored_flags;
-        return exit(run(manager::run(options, Arc::new(Libvirt))).flatten().map(|()| ExitCode::SUCCESS));
-    }
-    let arguments = Arguments::parse();
-    exit(match arguments.command {
-        Command::Operator(command) => run(cli::run(*command, &arguments.common)),
-        Command::Manager => Err(anyhow::anyhow!("the manager's flags go after the word manager")),
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Arguments::command(), NAME, &mut script);
-            // clap_complete 4.6 spells a name with a hyphen in two ways for bash, and then finds no subcommand.
-            let script = String::from_utf8_lossy(&script).replace("capi__subcmd__libvirt", "capi__libvirt");
-            io::stdout().write_all(script.as_bytes()).map(|()| ExitCode::SUCCESS).map_err(Into::into)
+    let result = if is_manager_command() { run_manager() } else { run_cli() };
+    match result {
+        Ok(code) => code,
+        Err(error) => {
+            eprintln!("{NAME}: {error:#}");
+            ExitCode::FAILURE
         }
-    })
+    }
 }
 
-fn exit(result: anyhow::Result<ExitCode>) -> ExitCode {
-    result.unwrap_or_else(|error| {
-        eprintln!("{NAME}: {error:#}");
-        ExitCode::FAILURE
-    })
+/// Also holds for `help manager`, which must show the manager's own flags.
+fn is_manager_command() -> bool {
+    let command = std::env::args_os().skip(1).find(|word| word != "help");
+    command.is_some_and(|word| word == "manager")
+}
+
+fn run_manager() -> Result<ExitCode> {
+    let arguments = manager::ignored_flags::split(std::env::args_os());
+    let ManagerArguments::Manager(mut options) = ManagerArguments::parse_from(arguments.kept);
+    options.ignored_flags = arguments.ignored;
+    process::run(manager::run(options, Arc::new(Libvirt)))??;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn run_cli() -> Result<ExitCode> {
+    let arguments = Arguments::parse();
+    match arguments.command {
+        Command::Operator(command) => process::run(cli::run(*command, &arguments.common)),
+        Command::Manager => bail!("the manager's flags go after the word manager"),
+        Command::Completions { shell } => {
+            print_completions(shell)?;
+            Ok(ExitCode::SUCCESS)
+        }
+    }
+}
+
+fn print_completions(shell: Shell) -> io::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), NAME, &mut script);
+    // clap_complete 4.6 spells a name with a hyphen in two ways for bash, and then finds no subcommand.
+    let script = String::from_utf8_lossy(&script).replace("capi__subcmd__libvirt", "capi__libvirt");
+    io::stdout().write_all(script.as_bytes())
 }

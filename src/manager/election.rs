@@ -3,7 +3,12 @@
 //! Every write carries the version that was read. Expiry is timed on this process's monotonic clock,
 //! from when it saw the Lease last change, so no two clocks have to agree.
 
-use std::time::{Duration, Instant, SystemTime};
+#[cfg(test)]
+mod fake_api_server;
+#[cfg(test)]
+mod tests;
+
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, anyhow};
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
@@ -13,65 +18,103 @@ use kube::api::{ListParams, PostParams};
 use kube::core::PartialObjectMeta;
 use kube::{Api, Client};
 use parking_lot::Mutex;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::api::{LEASE_NAME, LibvirtHost, Object};
 
 const LEASE_SECONDS: i32 = 15;
 /// A leader stops this long after it began its last good renewal, well before another may start.
-const LEAD_FOR: Duration = Duration::from_secs(10);
-const RENEW_EVERY: Duration = Duration::from_secs(2);
-const CAMPAIGN_EVERY: Duration = Duration::from_millis(500);
-const REQUEST_DEADLINE: Duration = Duration::from_secs(4);
+const RENEW_DEADLINE: Duration = Duration::from_secs(10);
+const RENEW_INTERVAL: Duration = Duration::from_secs(2);
+const STANDBY_POLL_INTERVAL: Duration = Duration::from_millis(500);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
 
+/// One replica's part in the election.
 pub struct Election {
     leases: Api<Lease>,
-    identity: String,
     hosts: Api<PartialObjectMeta<LibvirtHost>>,
-    /// By both clocks, since the monotonic one stands still while the machine is suspended.
-    leads_until: Mutex<Option<(Instant, SystemTime)>>,
-    /// After making the Lease anew: when whoever held the deleted one must have stopped.
+    identity: String,
+    leads_until: Mutex<Option<Deadline>>,
+    /// After this replica has made the Lease anew, it waits until whoever held the deleted one must have stopped.
     may_begin_at: Mutex<Option<Instant>>,
-    /// Another's claim as last seen, and since when it has been so.
-    rival: Mutex<Option<(LeaseSpec, Instant)>>,
+    other_holder: Mutex<Option<ObservedLease>>,
+}
+
+/// A time by both clocks, since the monotonic one stands still while the machine is suspended.
+#[derive(Clone, Copy)]
+struct Deadline {
+    monotonic: Instant,
+    wall: SystemTime,
+}
+
+impl Deadline {
+    fn after(duration: Duration) -> Self {
+        Self { monotonic: Instant::now() + duration, wall: SystemTime::now() + duration }
+    }
+
+    fn has_passed(self) -> bool {
+        Instant::now() >= self.monotonic || SystemTime::now() >= self.wall
+    }
+}
+
+/// Another replica's Lease, as this one last saw it.
+struct ObservedLease {
+    spec: LeaseSpec,
+    unchanged_since: Instant,
+}
+
+impl ObservedLease {
+    fn expires_at(&self) -> Instant {
+        let seconds = self.spec.lease_duration_seconds.unwrap_or(LEASE_SECONDS).unsigned_abs();
+        self.unchanged_since + Duration::from_secs(seconds.into())
+    }
+}
+
+/// Who holds the Lease after an attempt to take or renew it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Holder {
+    ThisReplica,
+    Another,
+    /// A request failed, or was not answered in time.
+    Unknown,
 }
 
 impl Election {
     pub fn new(client: Client, namespace: &str) -> Self {
         let name = std::env::var("POD_NAME").or(std::env::var("HOSTNAME")).unwrap_or("capi-libvirt".into());
-        let identity = format!("{name}_{}", uuid::Uuid::new_v4());
         Self {
             leases: Api::namespaced(client.clone(), namespace),
             hosts: Api::all(client),
-            may_begin_at: Mutex::new(None),
-            identity,
+            identity: format!("{name}_{}", uuid::Uuid::new_v4()),
             leads_until: Mutex::new(None),
-            rival: Mutex::new(None),
+            may_begin_at: Mutex::new(None),
+            other_holder: Mutex::new(None),
         }
     }
 
     /// Reads the clock itself, so a process that wakes from a long pause knows before any task has run.
     pub fn is_leader(&self) -> bool {
-        self.leads_until.lock().is_some_and(|(instant, time)| Instant::now() < instant && SystemTime::now() < time)
+        self.leads_until.lock().is_some_and(|deadline| !deadline.has_passed())
     }
 
+    /// Returns once this replica holds the Lease and no other can still be leading.
     pub async fn acquire(&self) {
         tracing::info!(identity = self.identity, "waiting for the Lease");
         loop {
             let wait = match self.attempt().await {
-                Some(true) if self.may_begin_at.lock().is_none_or(|at| at <= Instant::now()) => return,
-                Some(_) => CAMPAIGN_EVERY,
-                None => RENEW_EVERY,
+                Holder::ThisReplica if self.may_begin() => return,
+                Holder::ThisReplica | Holder::Another => STANDBY_POLL_INTERVAL,
+                Holder::Unknown => RENEW_INTERVAL,
             };
             sleep(wait).await;
         }
     }
 
     /// Returns when the Lease is lost. A process that lost it ends, so that none of its state outlives its term.
-    pub async fn keep(&self) -> anyhow::Error {
+    pub async fn renew_until_lost(&self) -> anyhow::Error {
         loop {
-            sleep(RENEW_EVERY).await;
-            if !self.is_leader() || self.attempt().await == Some(false) {
+            sleep(RENEW_INTERVAL).await;
+            if !self.is_leader() || self.attempt().await == Holder::Another {
                 *self.leads_until.lock() = None;
                 tracing::error!("giving up, since the Lease is another's or could not be renewed in time");
                 return anyhow!("lost the Lease {LEASE_NAME}");
@@ -79,87 +122,122 @@ impl Election {
         }
     }
 
-    /// Lets a standby take over at once.
+    /// Stops leading, and lets a standby take over at once.
     pub async fn resign(&self) {
         if self.leads_until.lock().take().is_none() {
             return;
         }
-        let release = async {
-            let mut lease = self.leases.get(LEASE_NAME).await?;
-            if lease.spec.as_mut().and_then(|spec| spec.holder_identity.take()).as_ref() == Some(&self.identity) {
-                self.leases.replace(LEASE_NAME, &PostParams::default(), &lease).await?;
-            }
-            kube::Result::Ok(())
-        };
-        if !matches!(timeout(REQUEST_DEADLINE, release).await, Ok(Ok::<_, kube::Error>(()))) {
+        if !matches!(timeout(REQUEST_TIMEOUT, self.release()).await, Ok(Ok(()))) {
             tracing::warn!("could not hand over the Lease; it expires in {LEASE_SECONDS} s");
         }
     }
 
-    /// Whether we hold the Lease now; `None` if that could not be found out.
-    async fn attempt(&self) -> Option<bool> {
-        let until = (Instant::now() + LEAD_FOR, SystemTime::now() + LEAD_FOR);
-        match timeout(REQUEST_DEADLINE, self.take_or_renew())
-            .await
-            .unwrap_or_else(|_| Err(anyhow!("the API server did not answer in time")))
+    async fn release(&self) -> kube::Result<()> {
+        let mut lease = self.leases.get(LEASE_NAME).await?;
+        if let Some(spec) = &mut lease.spec
+            && self.is_holder_of(spec)
         {
-            Ok(holds) => {
-                *self.leads_until.lock() = holds.then_some(until);
-                Some(holds)
+            spec.holder_identity = None;
+            self.leases.replace(LEASE_NAME, &PostParams::default(), &lease).await?;
+        }
+        Ok(())
+    }
+
+    fn may_begin(&self) -> bool {
+        self.may_begin_at.lock().is_none_or(|at| at <= Instant::now())
+    }
+
+    fn is_holder_of(&self, spec: &LeaseSpec) -> bool {
+        spec.holder_identity.as_ref() == Some(&self.identity)
+    }
+
+    /// Tries once to take or renew the Lease, and notes for how long this replica may then lead.
+    async fn attempt(&self) -> Holder {
+        // Counted from before the request, since a standby may see the write long before its answer arrives here.
+        let deadline = Deadline::after(RENEW_DEADLINE);
+        let result = match timeout(REQUEST_TIMEOUT, self.take_or_renew()).await {
+            Ok(result) => result,
+            Err(_) => Err(anyhow!("the API server did not answer in time")),
+        };
+        match result {
+            Ok(true) => {
+                *self.leads_until.lock() = Some(deadline);
+                Holder::ThisReplica
+            }
+            Ok(false) => {
+                *self.leads_until.lock() = None;
+                Holder::Another
             }
             Err(error) => {
                 tracing::warn!("cannot take or renew the Lease {LEASE_NAME}: {error:#}");
-                None
+                Holder::Unknown
             }
         }
     }
 
+    /// Returns whether this replica now holds the Lease.
     async fn take_or_renew(&self) -> Result<bool> {
         let existing = self.leases.get_opt(LEASE_NAME).await?;
-        let spec = existing.as_ref().map(|lease| lease.spec.clone().unwrap_or_default());
-        let is_ours = spec.as_ref().is_some_and(|spec| spec.holder_identity.as_ref() == Some(&self.identity));
-        if !is_ours && self.must_wait(spec.as_ref(), Instant::now()) {
-            return Ok(false);
+        let exists = existing.is_some();
+        let mut lease = existing.unwrap_or_default();
+        let spec = lease.spec.take().unwrap_or_default();
+        if !self.is_holder_of(&spec) {
+            // A Lease that was deleted is waited out like any other: its holder does not know yet.
+            if exists {
+                self.observe(&spec);
+            }
+            if self.another_may_lead() {
+                return Ok(false);
+            }
         }
-        let (spec, now) = (spec.unwrap_or_default(), Some(MicroTime(Timestamp::now())));
-        let mut lease = existing.clone().unwrap_or_default();
         lease.metadata.name = Some(LEASE_NAME.into());
-        lease.spec = Some(LeaseSpec {
-            holder_identity: Some(self.identity.clone()),
-            lease_duration_seconds: Some(LEASE_SECONDS),
-            acquire_time: if is_ours { spec.acquire_time.clone() } else { now.clone() },
-            lease_transitions: Some(spec.lease_transitions.map_or(0, |count| count.saturating_add((!is_ours).into()))),
-            renew_time: now,
-            ..spec
-        });
-        if existing.is_some() {
+        lease.spec = Some(self.taken_or_renewed(spec));
+        if exists {
             self.leases.replace(LEASE_NAME, &PostParams::default(), &lease).await?;
         } else {
             if !self.is_leader() && self.may_have_a_predecessor().await {
-                *self.may_begin_at.lock() = Some(Instant::now() + LEAD_FOR);
+                *self.may_begin_at.lock() = Some(Instant::now() + RENEW_DEADLINE);
             }
             self.leases.create(&PostParams::default(), &lease).await?;
         }
-        *self.rival.lock() = None;
+        *self.other_holder.lock() = None;
         Ok(true)
     }
 
-    /// A fresh install has no Lease either, but no host that a manager has held, and need not wait.
-    async fn may_have_a_predecessor(&self) -> bool {
-        self.hosts.list(&ListParams::default()).await.map_or(true, |hosts| hosts.iter().any(Object::has_finalizer))
+    /// Returns `spec` with this replica as its holder, as of now.
+    fn taken_or_renewed(&self, mut spec: LeaseSpec) -> LeaseSpec {
+        let now = MicroTime(Timestamp::now());
+        if !self.is_holder_of(&spec) {
+            spec.holder_identity = Some(self.identity.clone());
+            spec.acquire_time = Some(now.clone());
+            spec.lease_transitions = spec.lease_transitions.map(|count| count.saturating_add(1));
+        }
+        spec.lease_transitions.get_or_insert(0);
+        spec.lease_duration_seconds = Some(LEASE_SECONDS);
+        spec.renew_time = Some(now);
+        spec
     }
 
-    /// A Lease that was deleted is waited out like any other: its holder does not know yet.
-    fn must_wait(&self, lease: Option<&LeaseSpec>, now: Instant) -> bool {
-        let mut rival = self.rival.lock();
-        match lease {
-            Some(spec) if spec.holder_identity.as_deref().is_none_or(str::is_empty) => *rival = None,
-            Some(spec) if rival.as_ref().is_none_or(|(seen, _)| seen != spec) => *rival = Some((spec.clone(), now)),
-            _ => {}
+    /// Notes a Lease that is not ours. Any change to it starts its time anew.
+    fn observe(&self, spec: &LeaseSpec) {
+        let mut other_holder = self.other_holder.lock();
+        let is_free = spec.holder_identity.as_deref().is_none_or(str::is_empty);
+        if is_free {
+            *other_holder = None;
+        } else if other_holder.as_ref().is_none_or(|observed| observed.spec != *spec) {
+            *other_holder = Some(ObservedLease { spec: spec.clone(), unchanged_since: Instant::now() });
         }
-        rival.as_ref().is_some_and(|(spec, since)| {
-            now < *since
-                + Duration::from_secs(spec.lease_duration_seconds.unwrap_or(LEASE_SECONDS).unsigned_abs().into())
-        })
+    }
+
+    fn another_may_lead(&self) -> bool {
+        self.other_holder.lock().as_ref().is_some_and(|observed| Instant::now() < observed.expires_at())
+    }
+
+    /// Tells a deleted Lease from a fresh install, which has no host that a manager has held, and need not wait.
+    async fn may_have_a_predecessor(&self) -> bool {
+        match self.hosts.list(&ListParams::default()).await {
+            Ok(hosts) => hosts.iter().any(Object::has_finalizer),
+            Err(_) => true,
+        }
     }
 }

@@ -51,11 +51,13 @@ pub struct Options {
     /// The namespace of the Lease and of the hosts' credentials
     #[arg(long, env = "POD_NAMESPACE", default_value = crate::api::PROVIDER_NAMESPACE)]
     pub pod_namespace: String,
+    // These were taken off the command line before it was parsed.
     #[arg(skip)]
     pub ignored_flags: Vec<String>,
 }
 
 impl Options {
+    /// Returns the log level that `--log-level` and `--v` give together.
     pub fn level(&self) -> Level {
         match self.verbosity {
             0..4 => self.log_level,
@@ -78,13 +80,13 @@ mod tests {
     use super::*;
 
     #[derive(Parser)]
-    struct Line {
+    struct CommandLine {
         #[command(flatten)]
         options: Options,
     }
 
     fn parse(flags: &str) -> Options {
-        Line::try_parse_from(["manager"].into_iter().chain(flags.split_whitespace())).unwrap().options
+        CommandLine::try_parse_from(["manager"].into_iter().chain(flags.split_whitespace())).unwrap().options
     }
 
     #[test]

@@ -15,16 +15,18 @@ use tokio_rustls::TlsAcceptor;
 
 use super::tls::Certificate;
 
-const MOST_CLIENTS: u64 = 128;
-/// For the TLS handshake, and again for the request.
-const LONGEST_SILENCE: Duration = Duration::from_secs(5);
-const LONGEST_VISIT: Duration = Duration::from_secs(30);
-const LARGEST_REQUEST: usize = 64 << 10;
+const MAX_CLIENTS: u64 = 128;
+/// A client has this long for the TLS handshake, and as long again for its request.
+const READ_TIMEOUT: Duration = Duration::from_secs(5);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_REQUEST_BYTES: usize = 64 << 10;
 const WAIT_AFTER_ERROR: Duration = Duration::from_millis(100);
 
-/// When it is full, the oldest client makes way. A probe asks at once, and so is answered before its turn comes.
+/// Serves `routes` for ever.
+///
+/// When the server is full, the oldest client makes way. A probe asks at once, and is answered before it is the oldest.
 pub async fn serve(listener: TcpListener, routes: Router, mut certificate: Option<Certificate>) {
-    let most_clients = (crate::process::open_file_limit() / 16).clamp(2, MOST_CLIENTS) as usize;
+    let max_clients = (crate::process::open_file_limit() / 16).clamp(2, MAX_CLIENTS) as usize;
     let mut clients: VecDeque<JoinHandle<_>> = VecDeque::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -32,27 +34,27 @@ pub async fn serve(listener: TcpListener, routes: Router, mut certificate: Optio
             continue;
         };
         clients.retain(|client| !client.is_finished());
-        if clients.len() >= most_clients
+        if clients.len() >= max_clients
             && let Some(oldest) = clients.pop_front()
         {
             oldest.abort();
             let _ = oldest.await;
         }
         let tls = certificate.as_mut().map(Certificate::acceptor);
-        clients.push_back(tokio::spawn(timeout(LONGEST_VISIT, welcome(stream, tls, routes.clone()))));
+        clients.push_back(tokio::spawn(timeout(CONNECTION_TIMEOUT, serve_client(stream, tls, routes.clone()))));
     }
 }
 
-async fn welcome(stream: TcpStream, tls: Option<TlsAcceptor>, routes: Router) {
-    let Some(tls) = tls else { return answer(stream, routes).await };
-    if let Ok(Ok(stream)) = timeout(LONGEST_SILENCE, tls.accept(stream)).await {
-        answer(stream, routes).await;
+async fn serve_client(stream: TcpStream, tls: Option<TlsAcceptor>, routes: Router) {
+    let Some(tls) = tls else { return serve_http(stream, routes).await };
+    if let Ok(Ok(stream)) = timeout(READ_TIMEOUT, tls.accept(stream)).await {
+        serve_http(stream, routes).await;
     }
 }
 
-async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, routes: Router) {
+async fn serve_http(stream: impl AsyncRead + AsyncWrite + Unpin, routes: Router) {
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(LONGEST_SILENCE).max_buf_size(LARGEST_REQUEST).keep_alive(false);
+    http.timer(TokioTimer::new()).header_read_timeout(READ_TIMEOUT).max_buf_size(MAX_REQUEST_BYTES).keep_alive(false);
     let _ = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes)).await;
 }
 
@@ -69,7 +71,7 @@ mod tests {
         let address = listener.local_addr().unwrap();
         tokio::spawn(serve(listener, Router::new().route("/", get("ok")), None));
         let mut idle = Vec::new();
-        for _ in 0..2 * MOST_CLIENTS {
+        for _ in 0..2 * MAX_CLIENTS {
             idle.push(TcpStream::connect(address).await.unwrap());
         }
         let mut probe = TcpStream::connect(address).await.unwrap();
@@ -81,7 +83,7 @@ mod tests {
         let is_open = |client: &std::net::TcpStream| client.peek(&mut [0]).is_err();
         let last = idle.pop();
         let idle: Vec<_> = idle.into_iter().map(|client| client.into_std().unwrap()).collect();
-        assert!(idle.iter().filter(|client| is_open(client)).count() < MOST_CLIENTS as usize);
+        assert!(idle.iter().filter(|client| is_open(client)).count() < MAX_CLIENTS as usize);
         assert_eq!(last.unwrap().read(&mut [0]).await.unwrap(), 0);
     }
 }

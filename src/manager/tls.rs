@@ -10,6 +10,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use tokio_rustls::TlsAcceptor;
 
+/// A server certificate, which is read anew for each client if it comes from a folder.
 pub struct Certificate {
     folder: Option<PathBuf>,
     acceptor: TlsAcceptor,
@@ -21,16 +22,18 @@ impl Certificate {
         Ok(Self { folder: Some(folder.to_owned()), acceptor })
     }
 
-    /// As Cluster API's own managers make for `--diagnostics-address`.
+    /// Makes a certificate as Cluster API's own managers do for `--diagnostics-address`.
     pub fn self_signed() -> Result<Self> {
-        let made = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
-        let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
-        Ok(Self { folder: None, acceptor: acceptor(vec![made.cert.der().clone()], key.into())? })
+        let generated = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
+        let key = PrivatePkcs8KeyDer::from(generated.signing_key.serialize_der());
+        Ok(Self { folder: None, acceptor: acceptor(vec![generated.cert.der().clone()], key.into())? })
     }
 
-    /// Reads the folder each time, since it is renewed in place. Caught half written, the last one has to do.
+    /// Reads the folder each time, since it is renewed in place. If it is half written, the last certificate is used.
     pub fn acceptor(&mut self) -> TlsAcceptor {
-        if let Some(Ok(renewed)) = self.folder.as_deref().map(load) {
+        if let Some(folder) = &self.folder
+            && let Ok(renewed) = load(folder)
+        {
             self.acceptor = renewed;
         }
         self.acceptor.clone()

@@ -20,8 +20,14 @@ fn is_without_effect(flag: &str) -> bool {
     WITHOUT_EFFECT.contains(&flag) || (flag.starts_with("--") && flag.ends_with("-concurrency"))
 }
 
-/// Gives the arguments that are left to parse, and the names of the flags that were taken out with their values.
-pub fn set_aside(arguments: impl IntoIterator<Item = OsString>) -> (Vec<OsString>, Vec<String>) {
+/// A command line, divided into what the parser is to see and what it is not.
+pub struct Split {
+    pub kept: Vec<OsString>,
+    /// The names of the flags that were taken out, along with their values.
+    pub ignored: Vec<String>,
+}
+
+pub fn split(arguments: impl IntoIterator<Item = OsString>) -> Split {
     let mut kept = Vec::new();
     let mut ignored = Vec::new();
     let mut arguments = arguments.into_iter().peekable();
@@ -32,12 +38,13 @@ pub fn set_aside(arguments: impl IntoIterator<Item = OsString>) -> (Vec<OsString
             kept.push(argument);
             continue;
         }
+        // Without `=`, the flag's value is the next argument, if it has one.
         if flag == text {
             arguments.next_if(|value| !value.to_string_lossy().starts_with('-'));
         }
         ignored.push(flag.to_owned());
     }
-    (kept, ignored)
+    Split { kept, ignored }
 }
 
 #[cfg(test)]
@@ -47,7 +54,7 @@ mod tests {
     #[test]
     fn only_the_operators_flags_are_set_aside_with_their_values() {
         let line = "manager --feature-gates=A=true --sync-period 60s --typo --libvirtmachine-concurrency=5 --v 2";
-        let (kept, ignored) = set_aside(line.split(' ').map(OsString::from));
+        let Split { kept, ignored } = split(line.split(' ').map(OsString::from));
         assert_eq!(kept, ["manager", "--typo", "--v", "2"]);
         assert_eq!(ignored, ["--feature-gates", "--sync-period", "--libvirtmachine-concurrency"]);
     }
