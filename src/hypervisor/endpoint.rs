@@ -1,17 +1,15 @@
-//! From a LibvirtHost's URI and Secret to the way in which its daemon is reached.
+//! Checks a LibvirtHost's URI, and works out from it how the host's daemon is reached.
 
-use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::fmt::Display;
 use std::path::Path;
 
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use crate::model::{LinkProblem, LinkProblemKind, Sensitive};
+use super::credentials::{Credentials, KEY_FILE, KNOWN_HOSTS_FILE, SshCredentials, TlsCredentials};
+use crate::model::{LinkProblem, LinkProblemKind};
 
-/// Other options can run a command or switch off verification.
+/// A URI may have only these options, since others can run a command or switch off verification.
 const ALLOWED_OPTIONS: [&str; 3] = ["socket", "mode", "proxy"];
 
 const TCP_PORT: u16 = 16509;
@@ -28,9 +26,6 @@ const SSH_OPTIONS: [&str; 8] = [
     "ServerAliveInterval=5",
 ];
 
-/// A Secret's data.
-pub type Credentials = BTreeMap<String, Sensitive>;
-
 /// A checked URI, with the credentials that its transport needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {
@@ -38,6 +33,7 @@ pub struct Endpoint {
     transport: Transport,
 }
 
+/// The ways to reach a daemon.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Transport {
     Unix,
@@ -46,71 +42,16 @@ pub(super) enum Transport {
     Ssh(SshCredentials),
 }
 
-/// Each is PEM.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct TlsCredentials {
-    pub certificate: Sensitive,
-    pub key: Sensitive,
-    pub authorities: Sensitive,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct SshCredentials {
-    key: Sensitive,
-    known_hosts: Sensitive,
-}
-
-impl TlsCredentials {
-    fn read(credentials: Option<&Credentials>) -> Result<Self, LinkProblem> {
-        Ok(Self {
-            certificate: read(credentials, "tls.crt", "BEGIN CERTIFICATE")?,
-            key: read(credentials, "tls.key", "PRIVATE KEY-----")?,
-            authorities: read(credentials, "ca.crt", "BEGIN CERTIFICATE")?,
-        })
-    }
-}
-
-impl SshCredentials {
-    fn read(credentials: Option<&Credentials>) -> Result<Self, LinkProblem> {
-        Ok(Self {
-            key: read(credentials, "ssh-privatekey", "PRIVATE KEY-----")?,
-            known_hosts: read(credentials, "known_hosts", "AAAA")?,
-        })
-    }
-
-    /// ssh reads credentials only from files.
-    pub fn write_files(&self, folder: &Path) -> io::Result<()> {
-        for (name, content) in [("key", &self.key), ("known_hosts", &self.known_hosts)] {
-            File::options().write(true).create_new(true).mode(0o600).open(folder.join(name))?.write_all(&content.0)?;
-        }
-        Ok(())
-    }
-}
-
 impl Endpoint {
+    /// Checks the URI first, and then the credentials that it needs.
     pub fn new(uri: &str, credentials: Option<&Credentials>) -> Result<Self, LinkProblem> {
-        let invalid = |cause: String| LinkProblem::new(LinkProblemKind::InvalidUri, format!("spec.uri: {cause}"));
-        let mut url = Url::parse(uri).map_err(|error| invalid(error.to_string()))?;
-        let is_remote = url.host_str().is_some_and(|host| !host.is_empty());
-        let scheme = match (url.scheme(), is_remote) {
-            ("qemu+ssh" | "qemu+libssh", true) => "qemu+ssh",
-            ("qemu" | "qemu+tls", true) => "qemu+tls",
-            ("qemu+tcp", true) => "qemu+tcp",
-            ("qemu" | "qemu+unix", false) => "qemu+unix",
-            _ => {
-                return Err(invalid("use qemu+ssh, qemu+tls or qemu+tcp with a host, or qemu+unix without one".into()));
-            }
-        };
-        let is_plain = |value: &str| value.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
-        if let Some((name, _)) =
-            url.query_pairs().find(|(name, value)| !ALLOWED_OPTIONS.contains(&&**name) || !is_plain(value))
-        {
-            return Err(invalid(format!("the option {name:?} is not allowed, or not with that value")));
-        }
+        let mut url = Url::parse(uri).map_err(invalid_uri)?;
+        let scheme = canonical_scheme(&url)?;
+        check_options(&url)?;
         if !matches!(url.path(), "/system" | "/session") {
-            return Err(invalid("the path must be /system or /session".into()));
+            return Err(invalid_uri("the path must be /system or /session"));
         }
-        url.set_scheme(scheme).map_err(|()| invalid("the transport cannot be used with this URI".into()))?;
+        url.set_scheme(scheme).map_err(|()| invalid_uri("the transport cannot be used with this URI"))?;
         let port = url.port().filter(|port| *port != 0);
         let transport = match scheme {
             "qemu+ssh" => Transport::Ssh(SshCredentials::read(credentials)?),
@@ -129,68 +70,85 @@ impl Endpoint {
         &self.transport
     }
 
-    /// A name or an address, without the brackets of IPv6.
+    /// Returns the host's name or address, without the brackets of IPv6.
     pub(super) fn host(&self) -> &str {
         self.url.host_str().unwrap_or_default().trim_matches(['[', ']'])
     }
 
-    /// Whether the daemon is a user's own, and not the system's.
+    /// Returns whether the daemon is a user's own, and not the system's.
     pub(super) fn is_session(&self) -> bool {
         self.url.path() == "/session"
     }
 
+    /// Returns the value of an option in the URI's query.
     pub(super) fn option(&self, name: &str) -> Option<String> {
         self.url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
     }
 
-    /// For an `ssh` that reads no configuration, asks nothing, and trusts only the files in `folder`.
-    pub fn ssh_arguments(&self, folder: &Path) -> Vec<String> {
-        let path = |name: &str| folder.join(name).display().to_string();
-        let mut arguments = ["-F", "none", "-T", "-i", &path("key")].map(str::to_owned).to_vec();
-        let known_hosts = format!("UserKnownHostsFile={}", path("known_hosts"));
-        arguments.extend(SSH_OPTIONS.into_iter().chain([&*known_hosts]).map(|option| format!("-o{option}")));
-        arguments.extend(self.url.port().map(|port| format!("-p{port}")));
+    /// Returns arguments with which `ssh` reads no configuration, asks nothing, and trusts only the files in `folder`.
+    pub(super) fn ssh_arguments(&self, folder: &Path) -> Vec<String> {
+        let key_file = folder.join(KEY_FILE).display().to_string();
+        let mut arguments = vec!["-F".into(), "none".into(), "-T".into(), "-i".into(), key_file];
+        for option in SSH_OPTIONS {
+            arguments.push(format!("-o{option}"));
+        }
+        arguments.push(format!("-oUserKnownHostsFile={}", folder.join(KNOWN_HOSTS_FILE).display()));
+        if let Some(port) = self.url.port() {
+            arguments.push(format!("-p{port}"));
+        }
         let user = percent_decode_str(self.url.username()).decode_utf8_lossy();
-        arguments.extend((!user.is_empty()).then(|| format!("-l{user}")));
+        if !user.is_empty() {
+            arguments.push(format!("-l{user}"));
+        }
         arguments.extend(["--".to_owned(), self.host().to_owned(), self.remote_command()]);
         arguments
     }
 
-    /// virt-ssh-helper finds the daemon, modular or not. Every value in here was checked to be plain.
+    /// Returns the command that ssh runs on the host. Every value in it was checked to be plain.
     fn remote_command(&self) -> String {
-        match (self.option("socket"), self.option("proxy").as_deref()) {
-            (Some(socket), _) => format!("nc -U -- {socket}"),
-            (None, Some("netcat")) => "nc -U /run/libvirt/libvirt-sock".to_owned(),
-            _ => format!(
-                "virt-ssh-helper 'qemu://{}?mode={}'",
-                self.url.path(),
-                self.option("mode").as_deref().unwrap_or("auto")
-            ),
+        if let Some(socket) = self.option("socket") {
+            return format!("nc -U -- {socket}");
         }
+        if self.option("proxy").as_deref() == Some("netcat") {
+            return "nc -U /run/libvirt/libvirt-sock".to_owned();
+        }
+        // virt-ssh-helper finds the daemon, modular or not.
+        let mode = self.option("mode").unwrap_or_else(|| "auto".to_owned());
+        format!("virt-ssh-helper 'qemu://{}?mode={mode}'", self.url.path())
     }
 }
 
-/// The Secret's `key`, which must contain the text `sign`.
-fn read(credentials: Option<&Credentials>, key: &str, sign: &str) -> Result<Sensitive, LinkProblem> {
-    let Some(credentials) = credentials else {
-        let message = format!("this transport needs spec.credentialsRef, naming a Secret with {key}");
-        return Err(LinkProblem::new(LinkProblemKind::CredentialsNotFound, message));
-    };
-    let invalid =
-        |cause: &str| LinkProblem::new(LinkProblemKind::InvalidCredentials, format!("the Secret's {key} {cause}"));
-    let text = String::from_utf8_lossy(&credentials.get(key).ok_or_else(|| invalid("is missing"))?.0);
-    if !text.contains(sign) {
-        let wanted = if key == "known_hosts" { "lines as ssh-keyscan prints them" } else { "PEM" };
-        return Err(invalid(&format!("does not hold {wanted}")));
+fn invalid_uri(cause: impl Display) -> LinkProblem {
+    LinkProblem::new(LinkProblemKind::InvalidUri, format!("spec.uri: {cause}"))
+}
+
+/// Returns one spelling for each transport.
+fn canonical_scheme(url: &Url) -> Result<&'static str, LinkProblem> {
+    let is_remote = url.host_str().is_some_and(|host| !host.is_empty());
+    match url.scheme() {
+        "qemu+ssh" | "qemu+libssh" if is_remote => Ok("qemu+ssh"),
+        "qemu" | "qemu+tls" if is_remote => Ok("qemu+tls"),
+        "qemu+tcp" if is_remote => Ok("qemu+tcp"),
+        "qemu" | "qemu+unix" if !is_remote => Ok("qemu+unix"),
+        _ => Err(invalid_uri("use qemu+ssh, qemu+tls or qemu+tcp with a host, or qemu+unix without one")),
     }
-    // ssh takes neither CRLF nor a key without its last newline.
-    let lines = text.trim_start_matches('\u{feff}').trim().lines().map(|line| format!("{}\n", line.trim()));
-    Ok(Sensitive(lines.collect::<String>().into_bytes()))
+}
+
+/// Values must be plain, since some become part of a shell command on the host.
+fn check_options(url: &Url) -> Result<(), LinkProblem> {
+    for (name, value) in url.query_pairs() {
+        let is_plain = value.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
+        if !ALLOWED_OPTIONS.contains(&name.as_ref()) || !is_plain {
+            return Err(invalid_uri(format!("the option {name:?} is not allowed, or not with that value")));
+        }
+    }
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Sensitive;
 
     fn ssh(key: &str, known_hosts: &str) -> Credentials {
         [("ssh-privatekey", key), ("known_hosts", known_hosts)].map(|(k, v)| (k.to_owned(), Sensitive(v.into()))).into()
@@ -250,12 +208,13 @@ mod tests {
         crate::fuzz::text_mutations(&samples, |uri| {
             let Ok(endpoint) = Endpoint::new(uri, Some(&credentials)) else { return };
             // libvirt also splits a query at semicolons, and panics in its wrapper come from a NUL.
-            let (url, arguments) = (endpoint.url(), endpoint.ssh_arguments(Path::new("/f")));
+            let url = endpoint.url();
             let mut options = url.query().unwrap_or_default().split(['&', ';']).filter(|option| !option.is_empty());
             assert!(options.all(|option| {
                 ALLOWED_OPTIONS.iter().any(|name| percent_decode_str(option).decode_utf8_lossy().starts_with(name))
             }));
             assert!(!url.as_str().contains('\0'));
+            let arguments = endpoint.ssh_arguments(Path::new("/f"));
             let [options @ .., dashes, _host, command] = &arguments[..] else { panic!() };
             assert!(dashes == "--" && commands.is_match(command), "{command}");
             assert!(options[6 + SSH_OPTIONS.len()..].iter().all(|it| it.starts_with("-p") || it.starts_with("-l")));

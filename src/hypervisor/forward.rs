@@ -1,6 +1,8 @@
-//! For wrappers that treat every call alike.
+//! A macro for wrappers that treat every call to a host alike.
 
-/// Implements [`super::Hypervisor`] through the type's `call(name, closure)`. A wrapper may give its own `refresh_pool`.
+/// Implements `Hypervisor` for a type by passing each call to that type's `call(name, closure)`.
+///
+/// A wrapper may give its own `refresh_pool` as a second argument.
 macro_rules! forward_calls {
     ($wrapper:ty) => {
         forward_calls! { $wrapper,
@@ -34,12 +36,26 @@ macro_rules! forward_calls {
         }
     };
     ($wrapper:ty, $refresh_pool:item; $(fn $name:ident($($argument:ident: $type:ty),*) -> $output:ty;)*) => {
-        impl Hypervisor for $wrapper {
-            $refresh_pool
+        // The block keeps these imports out of the caller's file.
+        const _: () = {
+            use std::collections::BTreeMap;
+            use std::io::Read;
 
-            $(fn $name(&self, $($argument: $type),*) -> HostResult<$output> {
-                self.call(stringify!($name), |host| host.$name($($argument),*))
-            })*
-        }
+            use uuid::Uuid;
+            use $crate::hypervisor::error::HostResult;
+            use $crate::hypervisor::traits::Hypervisor;
+            use $crate::hypervisor::types::{AddressSource, Detail, DomainCommand, SeenAddress, Volume, VolumeSpec};
+            use $crate::model::{Domain, DomainSpec, DomainState, HostFacts, Network, Pool, VolumeRef};
+
+            impl Hypervisor for $wrapper {
+                $refresh_pool
+
+                $(fn $name(&self, $($argument: $type),*) -> HostResult<$output> {
+                    self.call(stringify!($name), |host| host.$name($($argument),*))
+                })*
+            }
+        };
     };
 }
+
+pub(super) use forward_calls;

@@ -3,32 +3,41 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::*;
+use super::endpoint::Endpoint;
+use super::error::{HostError, HostResult};
+use super::event::EventSink;
+use super::forward::forward_calls;
+use super::traits::{Connector, Hypervisor};
+use crate::model::LinkProblem;
 
-/// Given a call's name, how long it took, and `ok`, `refused` or `disconnected`.
+/// A recorder is given each call's name, how long it took, and its outcome: `ok`, `refused` or `disconnected`.
 pub type Recorder = Arc<dyn Fn(&'static str, Duration, &'static str) + Send + Sync>;
 
+/// Wraps a connector or a host, and tells a recorder of every call.
 pub struct Measured<T: ?Sized>(pub Arc<T>, pub Recorder);
 
 impl Connector for Measured<dyn Connector> {
     fn connect(&self, endpoint: &Endpoint, events: Option<EventSink>) -> Result<Arc<dyn Hypervisor>, LinkProblem> {
+        let Self(connector, record) = self;
         let began = Instant::now();
-        let host = self.0.connect(endpoint, events);
-        (self.1)("connect", began.elapsed(), if host.is_ok() { "ok" } else { "disconnected" });
-        Ok(Arc::new(Measured(host?, self.1.clone())))
+        let result = connector.connect(endpoint, events);
+        let outcome = if result.is_ok() { "ok" } else { "disconnected" };
+        record("connect", began.elapsed(), outcome);
+        Ok(Arc::new(Measured(result?, record.clone())))
     }
 }
 
 impl Measured<dyn Hypervisor> {
     fn call<T>(&self, name: &'static str, call: impl FnOnce(&dyn Hypervisor) -> HostResult<T>) -> HostResult<T> {
+        let Self(host, record) = self;
         let began = Instant::now();
-        let result = call(&*self.0);
+        let result = call(host.as_ref());
         let outcome = match &result {
             Ok(_) => "ok",
             Err(HostError::Refused(_)) => "refused",
             Err(HostError::Disconnected(_)) => "disconnected",
         };
-        (self.1)(name, began.elapsed(), outcome);
+        record(name, began.elapsed(), outcome);
         result
     }
 }

@@ -1,12 +1,18 @@
 //! Notes the pools that a refresh of ours has stopped, so that those, and no others, are started again.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 
-use super::*;
+use super::error::{HostError, HostResult};
+use super::forward::forward_calls;
+use super::traits::Hypervisor;
 
-/// By pool: why its refresh failed.
+/// Maps the name of each stopped pool to why its refresh failed.
 pub type StoppedPools = Arc<Mutex<BTreeMap<String, String>>>;
 
+/// Wraps a host, and adds a pool to `stopped` when a failed refresh has stopped it.
 pub struct PoolWatch {
     pub host: Arc<dyn Hypervisor>,
     pub stopped: StoppedPools,
@@ -14,7 +20,7 @@ pub struct PoolWatch {
 
 impl PoolWatch {
     fn call<T>(&self, _name: &str, call: impl FnOnce(&dyn Hypervisor) -> HostResult<T>) -> HostResult<T> {
-        call(&*self.host)
+        call(self.host.as_ref())
     }
 
     fn is_active(&self, pool: &str) -> HostResult<bool> {

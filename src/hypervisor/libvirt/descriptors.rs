@@ -9,20 +9,21 @@ use crate::model::LinkProblem;
 use crate::process::open_file_limit;
 
 const KEPT_FREE: u64 = 32;
-/// Both ends of the tunnel's listener, the way to the daemon, and one that libvirt wakes itself with.
+/// A connection has both ends of the tunnel's listener, the way to the daemon, and one that libvirt wakes itself with.
 const PER_CONNECTION: u64 = 4;
 
-static PROMISED: AtomicU64 = AtomicU64::new(0);
+static RESERVED: AtomicU64 = AtomicU64::new(0);
 
-/// Room for a connection whose files are not all open yet.
+/// A reservation holds room for a connection whose files are not all open yet.
 pub struct Reservation(());
 
 impl Reservation {
     pub fn take() -> Result<Self, LinkProblem> {
-        let promised = PROMISED.fetch_add(PER_CONNECTION, Ordering::Relaxed) + PER_CONNECTION;
+        let reserved = RESERVED.fetch_add(PER_CONNECTION, Ordering::Relaxed) + PER_CONNECTION;
+        // It is made before the check, so that a refusal drops it and gives the room back.
         let reservation = Self(());
         let limit = open_file_limit();
-        if open_files(limit) + promised + KEPT_FREE > limit {
+        if open_files(limit) + reserved + KEPT_FREE > limit {
             let cause = format!("it is near its limit of {limit} open files; raise the hard limit, as with ulimit -n");
             return Err(problem::cannot("open another connection", cause));
         }
@@ -32,10 +33,11 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        PROMISED.fetch_sub(PER_CONNECTION, Ordering::Relaxed);
+        RESERVED.fetch_sub(PER_CONNECTION, Ordering::Relaxed);
     }
 }
 
+/// Counts the files that the process has open.
 fn open_files(limit: u64) -> u64 {
     match std::fs::read_dir("/dev/fd") {
         Ok(entries) => entries.count() as u64,

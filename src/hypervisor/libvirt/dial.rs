@@ -11,12 +11,13 @@ use tokio::time::sleep;
 use virt::connect::Connect;
 
 use super::{ffi, problem};
-use crate::hypervisor::Endpoint;
+use crate::hypervisor::endpoint::Endpoint;
 use crate::model::LinkProblem;
 
-/// How long each of a name's addresses is tried alone, so that one that is silent does not hide the next.
+/// Each of a name's addresses is tried alone for this long, so that one that is silent does not hide the next.
 const HEAD_START: Duration = Duration::from_millis(300);
 
+/// Connects to whichever of the host's addresses answers first.
 pub async fn tcp(host: &str, port: u16) -> Result<TcpStream, LinkProblem> {
     let found = lookup_host((host, port)).await;
     let addresses: Vec<SocketAddr> = found.map_err(|error| problem::unreachable(format!("{host}: {error}")))?.collect();
@@ -37,12 +38,14 @@ pub async fn tcp(host: &str, port: u16) -> Result<TcpStream, LinkProblem> {
     }
 }
 
+/// Connects to a daemon on this machine, and starts a user's own daemon if that is not running.
 pub async fn local(endpoint: &Endpoint) -> Result<UnixStream, LinkProblem> {
     let mut path = local_socket(endpoint);
     let mut stream = UnixStream::connect(&path).await;
     let is_absent =
         |error: &io::Error| matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused);
-    if endpoint.is_session() && endpoint.option("socket").is_none() && stream.as_ref().is_err_and(is_absent) {
+    let can_be_started = endpoint.is_session() && endpoint.option("socket").is_none();
+    if can_be_started && stream.as_ref().is_err_and(is_absent) {
         start_session_daemon(endpoint).await?;
         path = local_socket(endpoint);
         stream = UnixStream::connect(&path).await;
@@ -53,7 +56,7 @@ pub async fn local(endpoint: &Endpoint) -> Result<UnixStream, LinkProblem> {
     })
 }
 
-/// Where libvirt's own client would look.
+/// Returns the path at which libvirt's own client would look.
 fn local_socket(endpoint: &Endpoint) -> PathBuf {
     if let Some(socket) = endpoint.option("socket") {
         return socket.into();

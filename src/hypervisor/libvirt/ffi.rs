@@ -15,13 +15,14 @@ use virt::error::{Error, ErrorNumber};
 use virt::network::Network;
 use virt::sys;
 
-use crate::hypervisor::{EventSink, HostEvent, SeenAddress};
+use crate::hypervisor::event::{EventSink, HostEvent};
+use crate::hypervisor::types::SeenAddress;
 
 /// Callbacks get a number, not a pointer, so one that fires late finds nothing rather than freed memory.
 static SINKS: Mutex<BTreeMap<usize, EventSink>> = Mutex::new(BTreeMap::new());
 static NEXT_SINK: AtomicUsize = AtomicUsize::new(1);
 
-/// Keepalive and events need this loop to run before any connection opens.
+/// Starts libvirt's event loop, once. Keepalives and events need it to run before any connection opens.
 pub fn start_event_loop() {
     static START: Once = Once::new();
     START.call_once(|| {
@@ -59,8 +60,8 @@ unsafe fn uuid_of(domain: sys::virDomainPtr) -> Uuid {
     Uuid::from_bytes(bytes)
 }
 
-type Detailed<Object, Detail> = unsafe extern "C" fn(sys::virConnectPtr, Object, c_int, Detail, *mut c_void);
-type Generic<Object> = unsafe extern "C" fn(sys::virConnectPtr, Object, *mut c_void);
+type DetailedCallback<Object, Detail> = unsafe extern "C" fn(sys::virConnectPtr, Object, c_int, Detail, *mut c_void);
+type GenericCallback<Object> = unsafe extern "C" fn(sys::virConnectPtr, Object, *mut c_void);
 
 unsafe extern "C" fn on_domain_lifecycle(
     _: sys::virConnectPtr,
@@ -107,10 +108,10 @@ extern "C" fn on_close(_: sys::virConnectPtr, _: c_int, sink: *mut c_void) {
     emit(sink, HostEvent::Closed);
 }
 
-/// libvirt takes every callback as the generic type, and casts it back by the event's id.
-fn generic<Object, Detail>(callback: Detailed<Object, Detail>) -> Option<Generic<Object>> {
+/// Casts a callback to the generic type. libvirt takes every callback so, and casts it back by the event's id.
+fn generic<Object, Detail>(callback: DetailedCallback<Object, Detail>) -> Option<GenericCallback<Object>> {
     // SAFETY: both are function pointers, and the result is never called as the generic type.
-    Some(unsafe { mem::transmute::<Detailed<Object, Detail>, Generic<Object>>(callback) })
+    Some(unsafe { mem::transmute::<DetailedCallback<Object, Detail>, GenericCallback<Object>>(callback) })
 }
 
 type Deregister = unsafe extern "C" fn(sys::virConnectPtr, c_int) -> c_int;
@@ -127,12 +128,16 @@ impl Connection {
         Self { connect, sink: None, callbacks: Vec::new() }
     }
 
+    /// Sends the connection's events, and its closing, to `events`.
     pub fn subscribe(&mut self, events: EventSink) -> Result<(), Error> {
         let id = NEXT_SINK.fetch_add(1, Ordering::Relaxed);
         SINKS.lock().insert(id, events);
         self.sink = Some(id);
-        let (connect, sink) = (self.connect.as_ptr(), ptr::without_provenance_mut(id));
-        let (all_domains, all_pools) = (ptr::null_mut(), ptr::null_mut());
+        let connect = self.connect.as_ptr();
+        let sink = ptr::without_provenance_mut(id);
+        let all_domains = ptr::null_mut();
+        let all_pools = ptr::null_mut();
+        let all_networks = ptr::null_mut();
         let domain_callbacks = [
             (sys::VIR_DOMAIN_EVENT_ID_LIFECYCLE, generic(on_domain_lifecycle)),
             (sys::VIR_DOMAIN_EVENT_ID_METADATA_CHANGE, generic(on_metadata)),
@@ -140,7 +145,7 @@ impl Connection {
         ];
         let pool_callbacks = [
             (sys::VIR_STORAGE_POOL_EVENT_ID_LIFECYCLE, generic(on_lifecycle::<sys::virStoragePoolPtr>)),
-            (sys::VIR_STORAGE_POOL_EVENT_ID_REFRESH, Some(on_refresh as Generic<_>)),
+            (sys::VIR_STORAGE_POOL_EVENT_ID_REFRESH, Some(on_refresh as GenericCallback<_>)),
         ];
         // SAFETY: the connection is open, a null object means "all", each callback has the signature
         // of its event id, and `sink` is never dereferenced.
@@ -155,12 +160,11 @@ impl Connection {
                     sys::virConnectStoragePoolEventRegisterAny(connect, all_pools, event as _, callback, sink, None);
                 self.callbacks.push((sys::virConnectStoragePoolEventDeregisterAny, checked(id)?));
             }
-            let (event, callback) =
-                (sys::VIR_NETWORK_EVENT_ID_LIFECYCLE as c_int, generic(on_lifecycle::<sys::virNetworkPtr>));
+            let event = sys::VIR_NETWORK_EVENT_ID_LIFECYCLE as c_int;
+            let callback = generic(on_lifecycle::<sys::virNetworkPtr>);
+            let id = sys::virConnectNetworkEventRegisterAny(connect, all_networks, event, callback, sink, None);
             // A host with only bridges may run no network daemon.
-            if let Ok(id) =
-                checked(sys::virConnectNetworkEventRegisterAny(connect, ptr::null_mut(), event, callback, sink, None))
-            {
+            if let Ok(id) = checked(id) {
                 self.callbacks.push((sys::virConnectNetworkEventDeregisterAny, id));
             }
         }
@@ -170,7 +174,10 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        let was_subscribed = self.sink.is_some_and(|id| SINKS.lock().remove(&id).is_some());
+        let was_subscribed = match self.sink {
+            Some(id) => SINKS.lock().remove(&id).is_some(),
+            None => false,
+        };
         let callbacks = mem::take(&mut self.callbacks);
         // `Connect` has no `Drop`, so this clone takes over the closing: the original's reference goes first.
         let mut connect = self.connect.clone();
@@ -191,7 +198,7 @@ impl Drop for Connection {
     }
 }
 
-/// Without this, a guest whose agent takes a command and never answers holds the caller for ever.
+/// Limits how long libvirt waits for the guest's agent. One that never answers would hold the caller for ever.
 pub fn limit_agent_wait(domain: &Domain, seconds: c_int) -> Result<(), Error> {
     // SAFETY: the domain is valid while it is borrowed.
     checked(unsafe { sys::virDomainAgentSetResponseTimeout(domain.as_ptr(), seconds, 0) }).map(drop)
@@ -207,15 +214,19 @@ unsafe fn array<'a, T>(items: *const T, count: usize) -> &'a [T] {
 /// # Safety
 /// `text` must be null or NUL-terminated.
 unsafe fn string(text: *const c_char) -> Option<String> {
-    // SAFETY: as the caller promises.
-    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned())
+    if text.is_null() {
+        return None;
+    }
+    // SAFETY: it is not null, so the caller promises that it is NUL-terminated.
+    let text = unsafe { CStr::from_ptr(text) };
+    Some(text.to_string_lossy().into_owned())
 }
 
 unsafe extern "C" {
     fn free(allocation: *mut c_void);
 }
 
-/// The crate's own version leaks, and dereferences the null MAC that libvirt allows.
+/// Returns a guest's addresses. The crate's own version leaks, and dereferences the null MAC that libvirt allows.
 pub fn interface_addresses(domain: &Domain, source: u32) -> Result<Vec<SeenAddress>, Error> {
     let mut interfaces = ptr::null_mut();
     let mut seen = Vec::new();
@@ -226,8 +237,11 @@ pub fn interface_addresses(domain: &Domain, source: u32) -> Result<Vec<SeenAddre
         for &interface in array(interfaces, count as usize) {
             let mac = string((*interface).hwaddr).unwrap_or_default().to_lowercase();
             for address in array((*interface).addrs, (*interface).naddrs as usize) {
-                let ip = string(address.addr).and_then(|text| text.parse().ok());
-                seen.extend(ip.map(|ip| SeenAddress { mac: mac.clone(), ip, prefix: address.prefix }));
+                if let Some(text) = string(address.addr)
+                    && let Ok(ip) = text.parse()
+                {
+                    seen.push(SeenAddress { mac: mac.clone(), ip, prefix: address.prefix });
+                }
             }
             sys::virDomainInterfaceFree(interface);
         }
@@ -236,15 +250,18 @@ pub fn interface_addresses(domain: &Domain, source: u32) -> Result<Vec<SeenAddre
     Ok(seen)
 }
 
-/// How long the job that libvirt is running on an active domain has taken so far, if there is one.
+/// Returns how long the job that libvirt is running on an active domain has taken so far, if there is one.
 pub fn age_of_job(domain: &Domain) -> Result<Option<Duration>, Error> {
     let mut info = sys::virDomainControlInfo { state: 0, details: 0, stateTime: 0 };
     // SAFETY: the domain is valid while it is borrowed, and `info` is the struct that is filled in.
     checked(unsafe { sys::virDomainGetControlInfo(domain.as_ptr(), &mut info, 0) })?;
-    Ok((info.state == sys::VIR_DOMAIN_CONTROL_OCCUPIED).then(|| Duration::from_millis(info.stateTime)))
+    if info.state != sys::VIR_DOMAIN_CONTROL_OCCUPIED {
+        return Ok(None);
+    }
+    Ok(Some(Duration::from_millis(info.stateTime)))
 }
 
-/// Stopping a network removes its ports, and starting it does not bring them back.
+/// Returns whether a port still exists. Stopping a network removes its ports, and starting it does not bring them back.
 pub fn has_port(connect: &Connect, network: &str, id: &str) -> Result<bool, Error> {
     let is_gone = |error: &Error| matches!(error.code(), ErrorNumber::NoNetwork | ErrorNumber::NoNetworkPort);
     let network = match Network::lookup_by_name(connect, network) {
@@ -275,7 +292,7 @@ struct Statistics {
     texts: BTreeMap<String, String>,
 }
 
-/// Leaves out domains that no longer exist. The crate's own version never frees the records.
+/// Returns the statistics of those domains that still exist. The crate's own version never frees the records.
 fn statistics(domains: &[Domain], kinds: u32, flags: u32) -> Result<BTreeMap<Uuid, Statistics>, Error> {
     let mut all = BTreeMap::new();
     if domains.is_empty() {
@@ -305,17 +322,24 @@ fn statistics(domains: &[Domain], kinds: u32, flags: u32) -> Result<BTreeMap<Uui
     Ok(all)
 }
 
-/// Each domain's state and the reason for it, in one call that asks no QEMU.
-pub fn states(domains: &[Domain]) -> Result<BTreeMap<Uuid, (u32, u32)>, Error> {
+/// A domain's state and the reason for it, in libvirt's numbers.
+#[derive(Clone, Copy)]
+pub struct RawState {
+    pub state: u32,
+    pub reason: u32,
+}
+
+/// Returns each domain's state, in one call that asks no QEMU.
+pub fn states(domains: &[Domain]) -> Result<BTreeMap<Uuid, RawState>, Error> {
     let all = statistics(domains, sys::VIR_DOMAIN_STATS_STATE, 0)?;
     let state_in = |found: &Statistics| {
         let number = |name: &str| found.numbers.get(name).map_or(0, |number| *number as u32);
-        (number("state.state"), number("state.reason"))
+        RawState { state: number("state.state"), reason: number("state.reason") }
     };
     Ok(all.iter().map(|(uuid, found)| (*uuid, state_in(found))).collect())
 }
 
-/// The files of a domain's disks and their backing chains, with no wait for its job.
+/// Returns the files of a domain's disks and their backing chains, with no wait for its job.
 pub fn disk_files(domain: &Domain) -> Result<Vec<String>, Error> {
     let flags = sys::VIR_CONNECT_GET_ALL_DOMAINS_STATS_NOWAIT | sys::VIR_CONNECT_GET_ALL_DOMAINS_STATS_BACKING;
     let all = statistics(slice::from_ref(domain), sys::VIR_DOMAIN_STATS_BLOCK, flags)?;

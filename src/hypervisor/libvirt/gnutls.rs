@@ -12,6 +12,7 @@ use tokio::net::TcpStream;
 
 type Handle = *mut c_void;
 
+/// This is `gnutls_datum_t`, with the lifetime of the bytes that it points to.
 #[repr(C)]
 struct Datum<'a> {
     data: *const u8,
@@ -20,12 +21,12 @@ struct Datum<'a> {
 }
 
 impl<'a> Datum<'a> {
-    fn of(bytes: &'a [u8]) -> Self {
+    fn new(bytes: &'a [u8]) -> Self {
         Self { data: bytes.as_ptr(), size: bytes.len().try_into().unwrap_or(c_uint::MAX), bytes: PhantomData }
     }
 }
 
-// By the name that libvirt itself is linked to, so that a build needs no further package.
+// The library is linked by the name that libvirt itself uses, so that a build needs no further package.
 #[cfg_attr(target_os = "linux", link(name = "libgnutls.so.30", modifiers = "+verbatim"))]
 #[cfg_attr(not(target_os = "linux"), link(name = "gnutls"))]
 unsafe extern "C" {
@@ -87,23 +88,24 @@ const SESSION_NONBLOCK: c_uint = 1 << 3;
 const SESSION_NO_SIGNAL: c_uint = 1 << 6;
 const USAGE_DIGITAL_SIGNATURE: c_uint = 128;
 
+/// An error is one of GnuTLS's negative result codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{}", self.words())]
+#[error("{}", self.description())]
 pub struct Error(c_int);
 
 impl Error {
     pub const NOT_VERIFIED: Self = Self(-348);
     const NO_SUCH_DATA: Self = Self(-56);
 
-    /// Whether the same call is to be made again once the socket is ready.
-    pub fn is_passing(self) -> bool {
+    /// Returns whether the same call is to be made again once the socket is ready.
+    pub fn is_retryable(self) -> bool {
         gnutls_error_is_fatal(self.0) == 0
     }
 
-    fn words(self) -> String {
+    fn description(self) -> String {
         // SAFETY: every code, known or not, gives a static string.
-        let words = unsafe { CStr::from_ptr(gnutls_strerror(self.0)) };
-        words.to_string_lossy().trim_end_matches('.').to_owned()
+        let text = unsafe { CStr::from_ptr(gnutls_strerror(self.0)) };
+        text.to_string_lossy().trim_end_matches('.').to_owned()
     }
 }
 
@@ -117,7 +119,7 @@ fn checked_length(result: isize) -> Result<usize, Error> {
 
 /// Why a chain of certificates is not trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Distrust {
+pub enum VerifyFailure {
     UnknownIssuer,
     Expired,
     NotYetValid,
@@ -126,8 +128,9 @@ pub enum Distrust {
     Invalid,
 }
 
-impl Distrust {
-    fn of(status: c_uint) -> Option<Self> {
+impl VerifyFailure {
+    /// Reads the bits of a `gnutls_certificate_status_t`. Returns `None` if the chain is trusted.
+    fn from_status(status: c_uint) -> Option<Self> {
         let by_bit = [
             (6, Self::UnknownIssuer),
             (10, Self::Expired),
@@ -138,11 +141,16 @@ impl Distrust {
         if status == 0 {
             return None;
         }
-        let known = by_bit.into_iter().find(|(bit, _)| status & (1 << bit) != 0);
-        Some(known.map_or(Self::Invalid, |(_, distrust)| distrust))
+        for (bit, failure) in by_bit {
+            if status & (1 << bit) != 0 {
+                return Some(failure);
+            }
+        }
+        Some(Self::Invalid)
     }
 }
 
+/// A parsed X.509 certificate.
 #[repr(transparent)]
 pub struct Certificate(Handle);
 
@@ -163,15 +171,16 @@ impl Certificate {
         unsafe { gnutls_x509_crt_get_ca_status(self.0, ptr::null_mut()) > 0 }
     }
 
-    /// Whether a key usage that is marked critical leaves out signatures.
+    /// Returns whether a key usage that is marked critical leaves out signatures.
     pub fn forbids_signing(&self) -> bool {
-        let (mut usage, mut critical) = (0, 0);
+        let mut usage = 0;
+        let mut critical = 0;
         // SAFETY: the handle is valid, and both numbers can be written.
         let result = unsafe { gnutls_x509_crt_get_key_usage(self.0, &mut usage, &mut critical) };
         result >= 0 && critical != 0 && usage & USAGE_DIGITAL_SIGNATURE == 0
     }
 
-    /// The OIDs of its extended key usage, if that is marked critical.
+    /// Returns the OIDs of the extended key usage, if that is marked critical.
     pub fn critical_purposes(&self) -> Result<Vec<String>, Error> {
         let mut purposes = Vec::new();
         for index in 0.. {
@@ -214,23 +223,25 @@ impl Credentials {
         Ok(Self(handle))
     }
 
-    pub fn trust(&mut self, authorities: &[u8]) -> Result<(), Error> {
+    pub fn set_authorities(&mut self, authorities: &[u8]) -> Result<(), Error> {
         // SAFETY: the handle is valid, and the bytes are copied.
-        checked(unsafe { gnutls_certificate_set_x509_trust_mem(self.0, &Datum::of(authorities), FORMAT_PEM) }).map(drop)
+        checked(unsafe { gnutls_certificate_set_x509_trust_mem(self.0, &Datum::new(authorities), FORMAT_PEM) })
+            .map(drop)
     }
 
-    /// Fails if the key is not the first certificate's.
-    pub fn identify(&mut self, chain: &[u8], key: &[u8]) -> Result<(), Error> {
-        let (chain, key) = (Datum::of(chain), Datum::of(key));
+    /// Sets the client's own certificates and key. This fails if the key is not the first certificate's.
+    pub fn set_identity(&mut self, chain: &[u8], key: &[u8]) -> Result<(), Error> {
+        let chain = Datum::new(chain);
+        let key = Datum::new(key);
         // SAFETY: the handle is valid, and the bytes are copied.
         checked(unsafe { gnutls_certificate_set_x509_key_mem(self.0, &chain, &key, FORMAT_PEM) }).map(drop)
     }
 
-    /// The client's own certificate, and then those that were given with it.
+    /// Returns the client's own certificate, and then those that were given with it.
     pub fn own_chain(&self) -> Result<Vec<Certificate>, Error> {
         let mut chain = Vec::new();
         for index in 0.. {
-            let mut der = Datum::of(&[]);
+            let mut der = Datum::new(&[]);
             // SAFETY: the handle is valid, and `der` then points into the credentials, which outlive it.
             match checked(unsafe { gnutls_certificate_get_crt_raw(self.0, 0, index, &mut der) }) {
                 Ok(_) => chain.push(Certificate::from_der(&der)?),
@@ -241,7 +252,8 @@ impl Credentials {
         Ok(chain)
     }
 
-    pub fn distrust(&self, chain: &mut [Certificate]) -> Result<Option<Distrust>, Error> {
+    /// Returns why the authorities do not vouch for `chain`, or `None` if they do.
+    pub fn verify(&self, chain: &mut [Certificate]) -> Result<Option<VerifyFailure>, Error> {
         let mut trusted = ptr::null_mut();
         let mut status = 0;
         let length = chain.len().try_into().unwrap_or(c_uint::MAX);
@@ -250,7 +262,7 @@ impl Credentials {
             gnutls_certificate_get_trust_list(self.0, &mut trusted);
             gnutls_x509_trust_list_verify_crt(trusted, chain.as_mut_ptr().cast(), length, 0, &mut status, ptr::null())
         })?;
-        Ok(Distrust::of(status))
+        Ok(VerifyFailure::from_status(status))
     }
 }
 
@@ -298,23 +310,27 @@ impl Session {
         checked(unsafe { gnutls_handshake(self.handle) }).map(drop)
     }
 
-    /// Whether the call that could not end was writing.
+    /// Returns whether the call that could not end was writing.
     pub fn was_writing(&self) -> bool {
         // SAFETY: the handle is valid.
         unsafe { gnutls_record_get_direction(self.handle) == 1 }
     }
 
-    /// Why the handshake failed with [`Error::NOT_VERIFIED`].
-    pub fn distrust(&self) -> Distrust {
+    /// Returns why the handshake failed with [`Error::NOT_VERIFIED`].
+    pub fn verify_failure(&self) -> VerifyFailure {
         // SAFETY: the handle is valid.
-        Distrust::of(unsafe { gnutls_session_get_verify_cert_status(self.handle) }).unwrap_or(Distrust::Invalid)
+        let status = unsafe { gnutls_session_get_verify_cert_status(self.handle) };
+        VerifyFailure::from_status(status).unwrap_or(VerifyFailure::Invalid)
     }
 
     pub fn server_certificate(&self) -> Result<Certificate, Error> {
         let mut length = 0;
         // SAFETY: the result is null, or the first of `length` certificates that live as long as the session.
         let first = unsafe { gnutls_certificate_get_peers(self.handle, &mut length).as_ref() };
-        Certificate::from_der(first.filter(|_| length > 0).ok_or(Error::NO_SUCH_DATA)?)
+        match first {
+            Some(der) if length > 0 => Certificate::from_der(der),
+            _ => Err(Error::NO_SUCH_DATA),
+        }
     }
 
     pub fn receive(&mut self, buffer: &mut [u8]) -> Result<usize, Error> {
@@ -328,7 +344,7 @@ impl Session {
             // SAFETY: the handle is valid, and the length is the data's.
             match checked_length(unsafe { gnutls_record_send(self.handle, data.as_ptr().cast(), data.len()) }) {
                 Ok(length) => Ok(length),
-                Err(error) if error.is_passing() => Err(io::ErrorKind::WouldBlock.into()),
+                Err(error) if error.is_retryable() => Err(io::ErrorKind::WouldBlock.into()),
                 Err(error) => Err(io::Error::other(error)),
             }
         })

@@ -9,9 +9,11 @@ use uuid::Uuid;
 /// libvirt fills an abstract address with NULs to its full length, and they count as part of the name.
 const ADDRESS_LENGTH: usize = 108;
 
+/// A listener accepts one client, which must be this process.
 pub struct Listener {
     listener: UnixListener,
     address: String,
+    /// Where sockets cannot be abstract, this file is removed when the listener is dropped.
     file: Option<PathBuf>,
 }
 
@@ -27,7 +29,7 @@ impl Listener {
         Ok(Self { listener: UnixListener::bind(&file)?, address: file.display().to_string(), file: Some(file) })
     }
 
-    /// As libvirt's `socket` option takes it.
+    /// Returns the address as libvirt's `socket` option takes it.
     pub fn address(&self) -> &str {
         &self.address
     }

@@ -1,7 +1,13 @@
-//! libvirt behind the [`Hypervisor`] trait.
+//! libvirt behind the `Hypervisor` trait.
+//!
+//! A call takes one `connection` from the `connection_pool`, and `calls` makes it there through libvirt's `client`.
+//! The client talks only to a `tunnel` of ours, which reaches the host by `ssh`, `tls` or a plain socket (`dial`).
 
-mod connect;
-mod daemon;
+mod calls;
+mod client;
+mod connection;
+mod connection_pool;
+mod connector;
 mod descriptors;
 mod dial;
 mod domains;
@@ -11,25 +17,10 @@ mod ffi;
 mod gnutls;
 mod listener;
 mod pacing;
-mod pool;
+mod power;
 mod problem;
 mod ssh;
 mod tls;
 mod tunnel;
 
-use connect::Connection;
-use pool::ConnectionPool;
-
-use super::*;
-
-pub struct Libvirt;
-
-impl Connector for Libvirt {
-    fn connect(&self, endpoint: &Endpoint, events: Option<EventSink>) -> Result<Arc<dyn Hypervisor>, LinkProblem> {
-        let endpoint = endpoint.clone();
-        let pool = ConnectionPool::open(events, move |events, closer| Connection::open(&endpoint, events, closer))?;
-        Ok(Arc::new(pool))
-    }
-}
-
-forward_calls!(ConnectionPool<Connection>);
+pub use connector::Libvirt;

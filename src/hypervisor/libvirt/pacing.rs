@@ -6,13 +6,13 @@
 use std::io::{self, Read};
 use std::time::{Duration, Instant};
 
-/// How long the data that is on its way should take to arrive.
-const TARGET: Duration = Duration::from_millis(500);
-const SMALLEST_WINDOW: usize = 128 << 10;
+/// The data that is on its way should take this long to arrive.
+const TARGET_DELAY: Duration = Duration::from_millis(500);
+const MIN_WINDOW: usize = 128 << 10;
 /// If a fast link suddenly falls to 2 Mbit/s, this much still arrives before the keepalive gives up.
-const LARGEST_WINDOW: usize = 2 << 20;
+const MAX_WINDOW: usize = 2 << 20;
 
-/// Gives a window of data at a time, and waits for each to arrive before it gives the next.
+/// A paced reader gives a window of data at a time, and waits for each to arrive before it gives the next.
 pub struct Paced<R, F> {
     data: R,
     round_trip: F,
@@ -24,7 +24,7 @@ pub struct Paced<R, F> {
 impl<R: Read, F: FnMut()> Paced<R, F> {
     /// `round_trip` returns once the other side has all that was sent before it.
     pub fn new(data: R, round_trip: F) -> Self {
-        Self { data, round_trip, window: SMALLEST_WINDOW, given: 0, began: Instant::now() }
+        Self { data, round_trip, window: MIN_WINDOW, given: 0, began: Instant::now() }
     }
 }
 
@@ -42,11 +42,11 @@ impl<R: Read, F: FnMut()> Read for Paced<R, F> {
     }
 }
 
-/// It grows by steps, because a link may let a first burst through faster than it can go on.
+/// The window grows by steps, because a link may let a first burst through faster than it can go on.
 fn next_window(window: usize, took: Duration) -> usize {
-    let growth = TARGET.div_duration_f64(took).min(2.0);
+    let growth = TARGET_DELAY.div_duration_f64(took).min(2.0);
     let wanted = (window as f64 * growth) as usize;
-    wanted.clamp(SMALLEST_WINDOW, LARGEST_WINDOW)
+    wanted.clamp(MIN_WINDOW, MAX_WINDOW)
 }
 
 #[cfg(test)]
@@ -62,22 +62,22 @@ mod tests {
 
     #[test]
     fn the_window_follows_the_links_rate() {
-        assert_eq!(window_after(4, SMALLEST_WINDOW, 125e6), LARGEST_WINDOW);
-        assert_eq!(window_after(1, LARGEST_WINDOW, 250e3), SMALLEST_WINDOW);
-        assert!((900_000..1_000_000).contains(&window_after(20, SMALLEST_WINDOW, 2e6)));
-        assert_eq!(next_window(SMALLEST_WINDOW, Duration::ZERO), 2 * SMALLEST_WINDOW);
+        assert_eq!(window_after(4, MIN_WINDOW, 125e6), MAX_WINDOW);
+        assert_eq!(window_after(1, MAX_WINDOW, 250e3), MIN_WINDOW);
+        assert!((900_000..1_000_000).contains(&window_after(20, MIN_WINDOW, 2e6)));
+        assert_eq!(next_window(MIN_WINDOW, Duration::ZERO), 2 * MIN_WINDOW);
     }
 
     #[test]
     fn no_more_than_a_window_is_given_between_round_trips() {
-        let data: Vec<u8> = (0..5 * LARGEST_WINDOW).map(|index| (index % 251) as u8).collect();
+        let data: Vec<u8> = (0..5 * MAX_WINDOW).map(|index| (index % 251) as u8).collect();
         let unconfirmed = std::cell::Cell::new(0);
         let mut paced = Paced::new(&data[..], || unconfirmed.set(0));
         let mut buffer = [0; 4096];
         let mut sent = Vec::new();
         while let length @ 1.. = paced.read(&mut buffer).unwrap() {
             unconfirmed.set(unconfirmed.get() + length);
-            assert!(unconfirmed.get() <= LARGEST_WINDOW);
+            assert!(unconfirmed.get() <= MAX_WINDOW);
             sent.extend_from_slice(&buffer[..length]);
         }
         assert!(sent == data);

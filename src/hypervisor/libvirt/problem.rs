@@ -17,7 +17,7 @@ pub fn silent_for(time: Duration) -> LinkProblem {
     LinkProblem::new(LinkProblemKind::Unreachable, format!("libvirt has not answered for {} s", time.as_secs()))
 }
 
-/// The fault is on this side of the link.
+/// Reports a fault on this side of the link.
 pub fn cannot(what: &str, cause: impl Display) -> LinkProblem {
     LinkProblem::new(LinkProblemKind::Unreachable, format!("the manager cannot {what}: {cause}"))
 }

@@ -13,21 +13,21 @@ use std::process::{Child, Command};
 use tempfile::TempDir;
 
 use super::problem;
-use crate::hypervisor::Endpoint;
-use crate::hypervisor::endpoint::SshCredentials;
+use crate::hypervisor::credentials::SshCredentials;
+use crate::hypervisor::endpoint::Endpoint;
 use crate::model::{LinkProblem, LinkProblemKind};
 
-const COMPLAINTS: &str = "stderr";
+const STDERR_FILE: &str = "stderr";
 
-/// A process that is killed when dropped.
+/// An `ssh` process, which is killed when this is dropped.
 pub struct Ssh {
     process: Child,
-    /// Private, and holds the key until ssh has logged in.
+    /// This private folder holds the key until ssh has logged in.
     folder: Option<TempDir>,
 }
 
 impl Ssh {
-    /// Also gives the stream that leads to the daemon.
+    /// Starts ssh, and also returns the stream that leads to the daemon.
     pub fn start(endpoint: &Endpoint, secret: &SshCredentials) -> Result<(Self, tokio::net::UnixStream), LinkProblem> {
         // The error's own words would hold the folder's random name.
         let folder = write_files(secret).map_err(|error| {
@@ -45,7 +45,7 @@ impl Ssh {
             .args(endpoint.ssh_arguments(folder.path()))
             .stdin(theirs.try_clone()?)
             .stdout(theirs)
-            .stderr(File::create(folder.path().join(COMPLAINTS))?)
+            .stderr(File::create(folder.path().join(STDERR_FILE))?)
             .spawn()?;
         Ok((Self { process, folder: Some(folder) }, ours))
     }
@@ -54,16 +54,11 @@ impl Ssh {
         self.folder = None;
     }
 
-    /// What ssh has complained of while it logged in, if anything.
-    pub fn complaint(&self) -> Option<LinkProblem> {
+    /// Returns what ssh has complained of while it logged in, if anything.
+    pub fn login_problem(&self) -> Option<LinkProblem> {
         let folder = self.folder.as_ref()?.path();
-        let said = fs::read(folder.join(COMPLAINTS)).ok()?;
-        // The folder's name is random, and would make every attempt a new status.
-        let said = String::from_utf8_lossy(&said).replace(&*folder.to_string_lossy(), "<Secret>");
-        let lines = said.lines().map(str::trim);
-        let lines: Vec<_> = lines.filter(|line| !line.is_empty() && !line.starts_with('@')).collect();
-        let last = lines[lines.len().saturating_sub(3)..].join(" ");
-        (!last.is_empty()).then(|| explain(&last))
+        let stderr = fs::read(folder.join(STDERR_FILE)).ok()?;
+        explain(&String::from_utf8_lossy(&stderr), &folder.to_string_lossy())
     }
 }
 
@@ -81,23 +76,64 @@ fn write_files(secret: &SshCredentials) -> io::Result<TempDir> {
     Ok(folder)
 }
 
-/// ssh gives every failure one exit code, so here alone its words are read.
-fn explain(said: &str) -> LinkProblem {
+/// Joins the last three lines that say something. Those that begin with `@` only frame a warning.
+fn last_lines(stderr: &str) -> String {
+    let lines = stderr.lines().map(str::trim);
+    let lines: Vec<_> = lines.filter(|line| !line.is_empty() && !line.starts_with('@')).collect();
+    lines[lines.len().saturating_sub(3)..].join(" ")
+}
+
+/// Sorts a failure by what ssh printed, since it gives every failure the same exit code.
+///
+/// `folder` is where the Secret's files were written.
+fn explain(stderr: &str, folder: &str) -> Option<LinkProblem> {
+    let said = last_lines(stderr);
+    if said.is_empty() {
+        return None;
+    }
+    let names_a_secret_file = said.contains(&format!("{folder}/"));
+    // The folder's name is random, and would make every attempt a new status.
+    let said = said.replace(folder, "<Secret>");
     let lower = said.to_lowercase();
-    if lower.contains("host key") {
+    let problem = if lower.contains("host key") {
         let advice = "the host's SSH key is not the one in the Secret's known_hosts, or is not there";
         LinkProblem::new(LinkProblemKind::HostIdentityRejected, format!("{advice}: {said}"))
-    } else if lower.contains("<secret>/") {
+    } else if names_a_secret_file {
         let advice = "the Secret's key or certificate cannot be used; a key must have no passphrase";
         LinkProblem::new(LinkProblemKind::InvalidCredentials, format!("{advice}: {said}"))
     } else if lower.contains("authenticat") || lower.contains("permission denied") {
         problem::refused(said)
     } else if lower.contains("no user exists for uid") {
-        problem::cannot(
-            "run ssh",
-            format!("its user needs an entry in /etc/passwd; remove the Pod's runAsUser: {said}"),
-        )
+        let advice = "its user needs an entry in /etc/passwd; remove the Pod's runAsUser";
+        problem::cannot("run ssh", format!("{advice}: {said}"))
     } else {
         problem::unreachable(said)
+    };
+    Some(problem)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FOLDER: &str = "/tmp/capi-libvirt-Ab12Cd";
+
+    #[test]
+    fn a_failed_login_is_sorted_by_its_remedy_and_does_not_name_the_folder() {
+        let denied = "me@a: Permission denied (publickey).\r\n";
+        for (stderr, kind) in [
+            (
+                format!("@@@\nOffending key in {FOLDER}/known_hosts:1\nHost key verification failed.\n"),
+                LinkProblemKind::HostIdentityRejected,
+            ),
+            (format!("Load key \"{FOLDER}/key\": error in libcrypto\n{denied}"), LinkProblemKind::InvalidCredentials),
+            (denied.to_owned(), LinkProblemKind::AuthenticationFailed),
+            ("ssh: connect to host a port 22: Connection refused\n".to_owned(), LinkProblemKind::Unreachable),
+        ] {
+            let problem = explain(&stderr, FOLDER).unwrap();
+            assert_eq!(problem.kind, kind, "{stderr}");
+            assert!(!problem.message.contains(FOLDER), "{}", problem.message);
+        }
+        assert!(explain("\n@@@\n", FOLDER).is_none());
     }
 }

@@ -10,50 +10,54 @@ use futures::future::poll_fn;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-use super::gnutls::{self, Certificate, Credentials, Distrust, Session};
+use super::gnutls::{self, Certificate, Credentials, Session, VerifyFailure};
 use super::problem;
-use crate::hypervisor::endpoint::TlsCredentials;
+use crate::hypervisor::credentials::TlsCredentials;
 use crate::model::{LinkProblem, LinkProblemKind};
 
 const SERVER_PURPOSE: &str = "1.3.6.1.5.5.7.3.1";
 const CLIENT_PURPOSE: &str = "1.3.6.1.5.5.7.3.2";
 const ANY_PURPOSE: &str = "2.5.29.37.0";
 /// The daemon sends this byte after the handshake, once it has accepted the client.
-const WELCOME: u8 = 1;
+const CLIENT_ACCEPTED: u8 = 1;
 
-/// Checks the Secret by itself, so that a fault in it is not blamed on the host.
+/// Loads the Secret and checks it by itself, so that a fault in it is not blamed on the host.
 pub fn load(secret: &TlsCredentials) -> Result<Credentials, LinkProblem> {
     let invalid =
         |cause: String| LinkProblem::new(LinkProblemKind::InvalidCredentials, format!("the Secret's {cause}"));
     let unreadable = |error| invalid(format!("tls.crt cannot be read: {error}"));
     let mut credentials = Credentials::new().map_err(problem::unreachable)?;
-    credentials.trust(&secret.authorities.0).map_err(|error| invalid(format!("ca.crt cannot be read: {error}")))?;
-    credentials.identify(&secret.certificate.0, &secret.key.0).map_err(|error| {
+    credentials
+        .set_authorities(&secret.authorities.0)
+        .map_err(|error| invalid(format!("ca.crt cannot be read: {error}")))?;
+    credentials.set_identity(&secret.certificate.0, &secret.key.0).map_err(|error| {
         invalid(format!("tls.key and tls.crt cannot be used; a key must have no passphrase: {error}"))
     })?;
     let mut chain = credentials.own_chain().map_err(unreadable)?;
-    if let Some(distrust) = credentials.distrust(&mut chain).map_err(unreadable)? {
-        return Err(invalid(format!("tls.crt cannot be used: the certificate {}", describe(distrust))));
+    if let Some(failure) = credentials.verify(&mut chain).map_err(unreadable)? {
+        return Err(invalid(format!("tls.crt cannot be used: the certificate {}", describe(failure))));
     }
-    if let Some(cause) = chain.first().and_then(|certificate| misuse(certificate, CLIENT_PURPOSE)) {
+    if let Some(certificate) = chain.first()
+        && let Some(cause) = usage_fault(certificate, CLIENT_PURPOSE)
+    {
         return Err(invalid(format!("tls.crt cannot be used: the certificate {cause}")));
     }
     Ok(credentials)
 }
 
-fn describe(distrust: Distrust) -> &'static str {
-    match distrust {
-        Distrust::UnknownIssuer => "was not issued by a CA in ca.crt",
-        Distrust::Expired => "has expired, or its CA has",
-        Distrust::NotYetValid => "is not valid yet, or its CA is not",
-        Distrust::WeakAlgorithm => "uses an algorithm that is not safe",
-        Distrust::OtherName => "is not for the name or address in spec.uri",
-        Distrust::Invalid => "is not valid",
+fn describe(failure: VerifyFailure) -> &'static str {
+    match failure {
+        VerifyFailure::UnknownIssuer => "was not issued by a CA in ca.crt",
+        VerifyFailure::Expired => "has expired, or its CA has",
+        VerifyFailure::NotYetValid => "is not valid yet, or its CA is not",
+        VerifyFailure::WeakAlgorithm => "uses an algorithm that is not safe",
+        VerifyFailure::OtherName => "is not for the name or address in spec.uri",
+        VerifyFailure::Invalid => "is not valid",
     }
 }
 
-/// As in libvirt, a usage binds only where it is marked critical.
-fn misuse(certificate: &Certificate, purpose: &str) -> Option<&'static str> {
+/// Says why a certificate may not serve `purpose`. As in libvirt, a usage binds only where it is marked critical.
+fn usage_fault(certificate: &Certificate, purpose: &str) -> Option<&'static str> {
     let allows = |purposes: Vec<String>| {
         purposes.is_empty() || purposes.iter().any(|allowed| allowed == purpose || allowed == ANY_PURPOSE)
     };
@@ -70,6 +74,7 @@ fn rejected(cause: impl Display) -> LinkProblem {
     LinkProblem::new(LinkProblemKind::HostIdentityRejected, format!("the host's certificate {cause}"))
 }
 
+/// A stream to a daemon that we trust, and that has accepted our certificate.
 pub struct TlsStream(Session);
 
 impl TlsStream {
@@ -78,14 +83,14 @@ impl TlsStream {
         let mut stream = Self(Session::new(socket, host, credentials).map_err(problem::unreachable)?);
         stream.handshake().await?;
         let fault = match stream.0.server_certificate() {
-            Ok(certificate) => misuse(&certificate, SERVER_PURPOSE),
+            Ok(certificate) => usage_fault(&certificate, SERVER_PURPOSE),
             Err(_) => Some("cannot be read"),
         };
         if let Some(fault) = fault {
             return Err(rejected(fault));
         }
         match stream.read_u8().await {
-            Ok(WELCOME) => Ok(stream),
+            Ok(CLIENT_ACCEPTED) => Ok(stream),
             _ => Err(problem::refused("libvirt does not trust the Secret's tls.crt, or does not allow its name")),
         }
     }
@@ -94,8 +99,10 @@ impl TlsStream {
         loop {
             let waited = match self.0.handshake() {
                 Ok(()) => return Ok(()),
-                Err(gnutls::Error::NOT_VERIFIED) => return Err(rejected(describe(self.0.distrust()))),
-                Err(error) if !error.is_passing() => return Err(problem::unreachable(format!("TLS failed: {error}"))),
+                Err(gnutls::Error::NOT_VERIFIED) => return Err(rejected(describe(self.0.verify_failure()))),
+                Err(error) if !error.is_retryable() => {
+                    return Err(problem::unreachable(format!("TLS failed: {error}")));
+                }
                 Err(_) if self.0.was_writing() => self.0.socket().writable().await,
                 Err(_) => {
                     let socket = self.0.socket();
@@ -121,7 +128,7 @@ impl AsyncRead for TlsStream {
                     buffer.advance(length);
                     return Poll::Ready(Ok(()));
                 }
-                Err(error) if error.is_passing() => ready!(poll_readable(self.0.socket(), context))?,
+                Err(error) if error.is_retryable() => ready!(poll_readable(self.0.socket(), context))?,
                 Err(error) => return Poll::Ready(Err(io::Error::other(error))),
             }
         }

@@ -19,33 +19,32 @@ use super::listener::Listener;
 use super::ssh::Ssh;
 use super::tls::{self, TlsStream};
 use super::{dial, problem};
-use crate::hypervisor::Endpoint;
-use crate::hypervisor::endpoint::Transport;
+use crate::hypervisor::endpoint::{Endpoint, Transport};
 use crate::model::LinkProblem;
 
-const LONGEST_SILENCE: Duration = Duration::from_secs(10);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A daemon that is stuck may still send its keepalives.
-const LONGEST_OPENING: Duration = Duration::from_secs(20);
-/// Time for libvirt's client to say goodbye, without which the daemon logs an error.
+const OPENING_TIMEOUT: Duration = Duration::from_secs(20);
+/// libvirt's client gets this long to say goodbye, without which the daemon logs an error.
 const LINGER: Duration = Duration::from_secs(1);
 /// Images go up, and little but short answers comes down.
-const UPWARD_BUFFER: usize = 64 << 10;
-const DOWNWARD_BUFFER: usize = 8 << 10;
+const UPLOAD_BUFFER: usize = 64 << 10;
+const DOWNLOAD_BUFFER: usize = 8 << 10;
 
-/// Apart from the caller's runtime, so that no keepalive waits for other work.
-fn relays() -> io::Result<&'static Runtime> {
-    static RELAYS: OnceLock<Runtime> = OnceLock::new();
+/// Returns the runtime of all relays. It is apart from the caller's, so that no keepalive waits for other work.
+fn relay_runtime() -> io::Result<&'static Runtime> {
+    static RUNTIME: OnceLock<Runtime> = OnceLock::new();
     static STARTING: Mutex<()> = Mutex::new(());
-    let _turn = STARTING.lock();
-    if let Some(runtime) = RELAYS.get() {
+    let _guard = STARTING.lock();
+    if let Some(runtime) = RUNTIME.get() {
         return Ok(runtime);
     }
     let mut builder = runtime::Builder::new_multi_thread();
     let runtime = builder.worker_threads(2).thread_name("libvirt-relay").enable_all().build()?;
-    Ok(RELAYS.get_or_init(|| runtime))
+    Ok(RUNTIME.get_or_init(|| runtime))
 }
 
-/// Its sockets close, and its process ends, when it is dropped.
+/// A tunnel relays one connection. Its sockets close, and its process ends, when it is dropped.
 pub struct Tunnel {
     runtime: &'static Runtime,
     closer: CancellationToken,
@@ -67,18 +66,18 @@ pub struct Opening {
     tunnel: Tunnel,
     socket: String,
     opened: oneshot::Sender<()>,
-    /// Gets its one message when every socket has been closed.
+    /// This gets its one message when every socket has been closed.
     outcome: mpsc::Receiver<Result<(), LinkProblem>>,
 }
 
 impl Opening {
-    /// Does not block. Cancelling `parent` closes the tunnel at once, now or later.
+    /// Begins to open a tunnel, and does not block. Cancelling `parent` closes the tunnel at once, now or later.
     pub fn begin(endpoint: &Endpoint, parent: &CancellationToken) -> Result<Self, LinkProblem> {
-        let runtime = relays().map_err(|error| problem::cannot("start a thread", error))?;
+        let runtime = relay_runtime().map_err(|error| problem::cannot("start a thread", error))?;
         let _context = runtime.enter();
         let listener = Listener::open().map_err(|error| problem::cannot("open a socket", error))?;
         let socket = listener.address().to_owned();
-        let (daemon, ssh) = reach(endpoint.clone())?;
+        let (daemon, ssh) = start_transport(endpoint.clone())?;
 
         let closer = parent.child_token();
         let (opened, has_opened) = oneshot::channel();
@@ -97,12 +96,12 @@ impl Opening {
         Ok(Self { tunnel: Tunnel { runtime, closer, ssh }, socket, opened, outcome })
     }
 
-    /// Where libvirt's client is to connect, once.
+    /// Returns the address to which libvirt's client is to connect, once.
     pub fn socket(&self) -> &str {
         &self.socket
     }
 
-    /// From here on, silence is for libvirt's keepalive to find.
+    /// Marks the tunnel as working. From here on, silence is for libvirt's keepalive to find.
     pub fn succeed(mut self) -> Tunnel {
         if let Some(ssh) = &mut self.tunnel.ssh {
             ssh.remove_files();
@@ -116,16 +115,16 @@ impl Opening {
         self.tunnel.closer.cancel();
         match self.outcome.recv() {
             Ok(Err(problem)) => Some(problem),
-            _ => self.tunnel.ssh.as_ref().and_then(Ssh::complaint),
+            _ => self.tunnel.ssh.as_ref().and_then(Ssh::login_problem),
         }
     }
 }
 
-/// Never ends once the connection has opened.
+/// Returns when the opening has taken too long, and never once the connection has opened.
 async fn watch_opening(last_heard: &Mutex<Instant>, has_opened: oneshot::Receiver<()>) -> LinkProblem {
     let silence = async {
         loop {
-            let deadline = *last_heard.lock() + LONGEST_SILENCE;
+            let deadline = *last_heard.lock() + SILENCE_TIMEOUT;
             if deadline <= Instant::now() {
                 return;
             }
@@ -133,8 +132,8 @@ async fn watch_opening(last_heard: &Mutex<Instant>, has_opened: oneshot::Receive
         }
     };
     tokio::select! {
-        () = silence => problem::silent_for(LONGEST_SILENCE),
-        () = sleep(LONGEST_OPENING) => problem::silent_for(LONGEST_OPENING),
+        () = silence => problem::silent_for(SILENCE_TIMEOUT),
+        () = sleep(OPENING_TIMEOUT) => problem::silent_for(OPENING_TIMEOUT),
         Ok(()) = has_opened => std::future::pending().await,
     }
 }
@@ -143,21 +142,24 @@ trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
-/// The way to the daemon, which is taken when this is awaited.
-type Approach = BoxFuture<'static, Result<Box<dyn Stream>, LinkProblem>>;
+/// Awaiting this connects to the daemon.
+type PendingStream = BoxFuture<'static, Result<Box<dyn Stream>, LinkProblem>>;
 
-fn approach<S: Stream + 'static>(way: impl Future<Output = Result<S, LinkProblem>> + Send + 'static) -> Approach {
-    Box::pin(async move { Ok(Box::new(way.await?) as Box<dyn Stream>) })
+fn pending_stream<S: Stream + 'static>(
+    connecting: impl Future<Output = Result<S, LinkProblem>> + Send + 'static,
+) -> PendingStream {
+    Box::pin(async move { Ok(Box::new(connecting.await?) as Box<dyn Stream>) })
 }
 
-fn reach(endpoint: Endpoint) -> Result<(Approach, Option<Ssh>), LinkProblem> {
+/// Prepares the stream to the daemon, and starts ssh if the endpoint needs it.
+fn start_transport(endpoint: Endpoint) -> Result<(PendingStream, Option<Ssh>), LinkProblem> {
     let mut ssh = None;
     let daemon = match endpoint.transport().clone() {
-        Transport::Unix => approach(async move { dial::local(&endpoint).await }),
-        Transport::Tcp { port } => approach(async move { dial::tcp(endpoint.host(), port).await }),
+        Transport::Unix => pending_stream(async move { dial::local(&endpoint).await }),
+        Transport::Tcp { port } => pending_stream(async move { dial::tcp(endpoint.host(), port).await }),
         Transport::Tls { port, secret } => {
             let credentials = tls::load(&secret)?;
-            approach(async move {
+            pending_stream(async move {
                 let socket = dial::tcp(endpoint.host(), port).await?;
                 TlsStream::connect(socket, endpoint.host(), credentials).await
             })
@@ -165,26 +167,26 @@ fn reach(endpoint: Endpoint) -> Result<(Approach, Option<Ssh>), LinkProblem> {
         Transport::Ssh(secret) => {
             let (process, stream) = Ssh::start(&endpoint, &secret)?;
             ssh = Some(process);
-            approach(async move { Ok(stream) })
+            pending_stream(async move { Ok(stream) })
         }
     };
     Ok((daemon, ssh))
 }
 
-/// Ends well when either side closes.
-async fn relay(listener: Listener, daemon: Approach, last_heard: Arc<Mutex<Instant>>) -> Result<(), LinkProblem> {
+/// Copies between libvirt's client and the daemon, and succeeds when either side closes.
+async fn relay(listener: Listener, daemon: PendingStream, last_heard: Arc<Mutex<Instant>>) -> Result<(), LinkProblem> {
     let mut client = listener.accept_own_process().await.map_err(|error| problem::cannot("open a socket", error))?;
     let daemon = daemon.await?;
     let (from_daemon, to_daemon) = tokio::io::split(daemon);
     let (from_client, to_client) = client.split();
     let _ = tokio::select! {
-        ended = pump(from_client, to_daemon, UPWARD_BUFFER, || ()) => ended,
-        ended = pump(from_daemon, to_client, DOWNWARD_BUFFER, || *last_heard.lock() = Instant::now()) => ended,
+        ended = copy(from_client, to_daemon, UPLOAD_BUFFER, || ()) => ended,
+        ended = copy(from_daemon, to_client, DOWNLOAD_BUFFER, || *last_heard.lock() = Instant::now()) => ended,
     };
     Ok(())
 }
 
-async fn pump(
+async fn copy(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
     buffer_size: usize,

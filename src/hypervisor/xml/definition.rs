@@ -2,47 +2,47 @@
 
 use roxmltree::{Document, Node};
 
-use super::METADATA_URI;
-use crate::hypervisor::{HostError, HostResult};
-use crate::model::{Bytes, Key, Owner, Shape};
+use super::metadata;
+use super::read::{number, unreadable};
+use crate::hypervisor::error::HostResult;
+use crate::model::{Bytes, Owner};
 
+/// The parts of a domain's XML that say whose it is and what it takes from its host.
 #[derive(Debug, Default)]
 pub struct Definition {
     pub owner: Option<Owner>,
     pub cpu: u64,
     pub memory: Bytes,
     pub disks: Vec<DefinedDisk>,
-    /// The files that QEMU hands to the firmware.
+    /// QEMU hands these files to the firmware.
     pub firmware_files: Vec<String>,
     pub console_log: Option<String>,
     pub pci_addresses: Vec<String>,
     pub ports: Vec<Port>,
 }
 
+/// A disk, as a definition states it.
 #[derive(Debug, PartialEq, Eq)]
 pub struct DefinedDisk {
-    /// The disk's own file, then as much of its backing chain as the definition states.
+    /// The chain has the disk's own file, and then as many of its backing files as the definition states.
     pub chain: Vec<Location>,
-    /// The last of them may have a backing file that the definition does not state.
+    /// The chain's last file may have a backing file that the definition does not state.
     pub is_open_ended: bool,
     pub is_writable: bool,
 }
 
+/// A definition names a file either by its path or as a pool's volume.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Location {
     Path(String),
     Volume { pool: String, name: String },
 }
 
-/// Where a running domain is plugged into a network whose bridge libvirt makes.
+/// A port is where a running domain is plugged into a network whose bridge libvirt makes.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Port {
     pub network: String,
     pub id: String,
-}
-
-fn document(xml: &str) -> HostResult<Document<'_>> {
-    Document::parse(xml).map_err(|error| HostError::Refused(format!("libvirt sent XML that cannot be read: {error}")))
 }
 
 fn children<'a, 'input>(parent: Node<'a, 'input>, name: &'static str) -> impl Iterator<Item = Node<'a, 'input>> {
@@ -53,66 +53,75 @@ fn child<'a, 'input>(parent: Node<'a, 'input>, name: &'static str) -> Option<Nod
     children(parent, name).next()
 }
 
-fn number(text: Option<&str>) -> Option<u64> {
-    text?.trim().parse().ok()
+/// Returns the domain's devices of one kind.
+fn devices<'a, 'input>(domain: Node<'a, 'input>, kind: &'static str) -> impl Iterator<Item = Node<'a, 'input>> {
+    children(domain, "devices").flat_map(move |devices| children(devices, kind))
 }
 
 impl Definition {
     pub fn parse(xml: &str) -> HostResult<Self> {
-        let document = document(xml)?;
+        let document = Document::parse(xml).map_err(unreadable)?;
         let domain = document.root_element();
-        let devices = |name| children(domain, "devices").flat_map(move |devices| children(devices, name));
-        let mut metadata = children(domain, "metadata").flat_map(|metadata| metadata.children());
-        let vcpu = child(domain, "vcpu");
-        let firmware_entries = children(domain, "sysinfo").flat_map(|sysinfo| children(sysinfo, "entry"));
+        let may_be_pci = devices(domain, "hostdev").chain(devices(domain, "interface"));
         Ok(Self {
-            owner: metadata.find(|node| node.tag_name().namespace() == Some(METADATA_URI)).and_then(owner),
-            cpu: number(vcpu.and_then(|vcpu| vcpu.attribute("current").or(vcpu.text()))).unwrap_or_default(),
-            // libvirt always prints KiB, and includes memory that was plugged in.
-            memory: Bytes::kib(number(child(domain, "memory").and_then(|memory| memory.text())).unwrap_or_default()),
-            disks: devices("disk").flat_map(disks).collect(),
-            firmware_files: firmware_entries.filter_map(|entry| entry.attribute("file")).map(str::to_owned).collect(),
-            console_log: devices("serial")
-                .find_map(|serial| child(serial, "log")?.attribute("file"))
-                .map(str::to_owned),
-            pci_addresses: devices("hostdev").chain(devices("interface")).filter_map(pci_address).collect(),
-            ports: devices("interface").filter_map(port).collect(),
+            owner: owner(domain),
+            cpu: vcpus(domain).unwrap_or_default(),
+            memory: memory(domain).unwrap_or_default(),
+            disks: devices(domain, "disk").flat_map(disks).collect(),
+            firmware_files: firmware_files(domain),
+            console_log: devices(domain, "serial").find_map(log_file),
+            pci_addresses: may_be_pci.filter_map(pci_address).collect(),
+            ports: devices(domain, "interface").filter_map(port).collect(),
         })
     }
 }
 
-/// Reads our element as `virDomainGetMetadata` gives it.
-pub fn parse_owner(xml: &str) -> Option<Owner> {
-    owner(document(xml).ok()?.root_element())
+fn owner(domain: Node<'_, '_>) -> Option<Owner> {
+    let mut elements = children(domain, "metadata").flat_map(|metadata| metadata.children());
+    let ours = elements.find(|node| node.tag_name().namespace() == Some(metadata::URI))?;
+    metadata::from_node(ours)
 }
 
-/// Metadata that cannot be read proves nothing, so it gives `None`.
-fn owner(element: Node<'_, '_>) -> Option<Owner> {
-    let is_set = |name: &str| element.attribute(name) == Some("true");
-    let cpu = number(element.attribute("cpu"));
-    let memory = number(element.attribute("memory")).map(Bytes);
-    Some(Owner {
-        machine: Key::new(element.attribute("namespace")?, element.attribute("name")?),
-        management_cluster: element.attribute("managementCluster")?.to_owned(),
-        scrubbed: is_set("scrubbed"),
-        parked: is_set("parked"),
-        size: cpu.zip(memory).map(|(vcpus, memory)| Shape { vcpus, memory }),
-        hostname: element.attribute("hostname").map(str::to_owned),
-    })
+fn vcpus(domain: Node<'_, '_>) -> Option<u64> {
+    let vcpu = child(domain, "vcpu")?;
+    number(vcpu.attribute("current").or(vcpu.text())?)
 }
 
-/// A disk that a block job is copying has a second chain, in `<mirror>`.
-fn disks(disk: Node<'_, '_>) -> impl Iterator<Item = DefinedDisk> {
+/// libvirt always prints KiB, and includes memory that was plugged in.
+fn memory(domain: Node<'_, '_>) -> Option<Bytes> {
+    let text = child(domain, "memory")?.text()?;
+    number(text).map(Bytes::kib)
+}
+
+fn firmware_files(domain: Node<'_, '_>) -> Vec<String> {
+    let entries = children(domain, "sysinfo").flat_map(|sysinfo| children(sysinfo, "entry"));
+    entries.filter_map(|entry| entry.attribute("file")).map(str::to_owned).collect()
+}
+
+fn log_file(serial: Node<'_, '_>) -> Option<String> {
+    child(serial, "log")?.attribute("file").map(str::to_owned)
+}
+
+/// Reads a `<disk>`. One that a block job is copying has a second chain, in `<mirror>`.
+fn disks(disk: Node<'_, '_>) -> Vec<DefinedDisk> {
     let is_writable = child(disk, "readonly").is_none();
-    std::iter::once(disk).chain(child(disk, "mirror")).filter_map(move |top| {
-        let layers: Vec<_> = std::iter::successors(Some(top), |layer| child(*layer, "backingStore")).collect();
-        let chain: Vec<_> = layers.iter().filter_map(|layer| location(child(*layer, "source")?)).collect();
-        let last = *layers.last()?;
-        // An empty `<backingStore/>` ends a chain. A disk with no format is raw.
-        let format = child(last, "format").or(child(last, "driver")).and_then(|format| format.attribute("type"));
-        let is_open_ended = child(last, "source").is_some() && format.is_some_and(|format| format != "raw");
-        (!chain.is_empty()).then_some(DefinedDisk { chain, is_open_ended, is_writable })
-    })
+    let mut tops = vec![disk];
+    tops.extend(child(disk, "mirror"));
+    tops.into_iter().filter_map(|top| disk_from(top, is_writable)).collect()
+}
+
+/// Follows the chain that begins at `top`. Returns `None` if it names no file or volume.
+fn disk_from(top: Node<'_, '_>, is_writable: bool) -> Option<DefinedDisk> {
+    let layers: Vec<_> = std::iter::successors(Some(top), |layer| child(*layer, "backingStore")).collect();
+    let chain: Vec<_> = layers.iter().filter_map(|layer| location(child(*layer, "source")?)).collect();
+    if chain.is_empty() {
+        return None;
+    }
+    let last = *layers.last()?;
+    // An empty `<backingStore/>` ends a chain. A disk with no format is raw.
+    let format = child(last, "format").or(child(last, "driver")).and_then(|format| format.attribute("type"));
+    let is_open_ended = child(last, "source").is_some() && format.is_some_and(|format| format != "raw");
+    Some(DefinedDisk { chain, is_open_ended, is_writable })
 }
 
 fn location(source: Node<'_, '_>) -> Option<Location> {
@@ -130,40 +139,27 @@ fn pci_address(device: Node<'_, '_>) -> Option<String> {
 
 /// A network that only names a bridge of the host shows as `type='bridge'`, and stopping it unplugs nothing.
 fn port(interface: Node<'_, '_>) -> Option<Port> {
-    let source = child(interface, "source").filter(|_| interface.attribute("type") == Some("network"))?;
+    if interface.attribute("type") != Some("network") {
+        return None;
+    }
+    let source = child(interface, "source")?;
     Some(Port { network: source.attribute("network")?.to_owned(), id: source.attribute("portid")?.to_owned() })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Key;
 
     fn path(path: &str) -> Location {
         Location::Path(path.to_owned())
     }
 
     #[test]
-    fn stored_metadata_is_read_with_or_without_its_optional_attributes() {
-        let read =
-            |more: &str| parse_owner(&format!(r#"<machine namespace="a" name="b" managementCluster="c"{more}/>"#));
-        let plain = Owner::new(Key::new("a", "b"), "c".to_owned());
-        assert_eq!(read(""), Some(plain.clone()));
-        assert_eq!(
-            read(r#" cpu="2" memory="1073741824" scrubbed="true" parked="true""#),
-            Some(Owner {
-                size: Some(Shape { vcpus: 2, memory: Bytes::gib(1) }),
-                scrubbed: true,
-                parked: true,
-                ..plain
-            })
-        );
-    }
-
-    #[test]
     fn only_an_element_of_our_namespace_names_an_owner() {
         let sample = include_str!("../../../test/e2e/samples/v0.1.0/kept.xml");
         assert_eq!(Definition::parse(sample).unwrap().owner.unwrap().machine, Key::new("stored", "kept"));
-        assert_eq!(Definition::parse(&sample.replace(METADATA_URI, "urn:other")).unwrap().owner, None);
+        assert_eq!(Definition::parse(&sample.replace(metadata::URI, "urn:other")).unwrap().owner, None);
     }
 
     #[test]

@@ -1,35 +1,49 @@
 //! A machine's domain definition.
 
-use super::{Element, METADATA_URI, owner_element};
+use super::element::Element;
+use super::metadata;
 use crate::model::{
-    Architecture, Attachment, Disk, DiskFile, DiskFormat, DomainSpec, Firmware, Hardware, Nic, Virtualization,
+    Architecture, Attachment, Bytes, Disk, DiskFile, DiskFormat, DomainSpec, Firmware, Hardware, Nic, Virtualization,
 };
 
-/// Where Fedora CoreOS and Flatcar look for their configuration.
+/// Fedora CoreOS and Flatcar look for their configuration under these keys.
 const IGNITION_KEYS: [&str; 2] = ["opt/com.coreos/config", "opt/org.flatcar-linux/config"];
-/// Holds a 128 GiB BAR and its neighbours. OVMF's own 32 GiB is too small for a data-centre GPU.
+/// This much holds a 128 GiB BAR and its neighbours. OVMF's own 32 GiB is too small for a data-centre GPU.
 const MMIO_WINDOW_MIB_PER_CARD: usize = 256 * 1024;
 
+/// Writes the XML that defines a machine's domain.
 pub fn domain(spec: &DomainSpec) -> String {
     let hardware = &spec.hardware;
-    let owner = spec.owner();
     let mmio_window = mmio_window(hardware);
     Element::new("domain")
         .attr("type", if hardware.virtualization == Virtualization::Kvm { "kvm" } else { "qemu" })
-        .attr_if("xmlns:qemu", mmio_window.is_some().then_some("http://libvirt.org/schemas/domain/qemu/1.0"))
+        .attr_if(mmio_window.is_some(), "xmlns:qemu", "http://libvirt.org/schemas/domain/qemu/1.0")
         .child(Element::text("name", spec.id.domain_name()))
         .child(Element::text("uuid", spec.id.uuid))
-        .child(Element::new("metadata").child(owner_element("capi:machine", &owner).attr("xmlns:capi", METADATA_URI)))
-        .child(Element::text("memory", hardware.memory.0).attr("unit", "bytes"))
-        .child(Element::text("vcpu", hardware.cpu))
-        .children(spec.ignition_path.as_deref().map(ignition))
+        .child(Element::new("metadata").child(metadata::with_namespace(&spec.owner())))
+        .child(memory(hardware.memory))
+        .child(vcpu(hardware.cpu))
+        .optional_child(spec.ignition_path.as_deref().map(ignition))
         .child(os(hardware))
         .child(features(hardware))
         .child(cpu(hardware))
         .child(Element::new("clock").attr("offset", "utc"))
         .child(devices(spec))
-        .children(mmio_window)
+        .optional_child(mmio_window)
         .to_string()
+}
+
+pub(super) fn memory(amount: Bytes) -> Element {
+    Element::text("memory", amount.0).attr("unit", "bytes")
+}
+
+pub(super) fn vcpu(count: u64) -> Element {
+    Element::text("vcpu", count)
+}
+
+/// Gives one socket. libvirt's default of a socket for each vCPU makes the guest schedule as if no cache were shared.
+pub(super) fn topology(vcpus: u64) -> Element {
+    Element::new("topology").attr("sockets", 1).attr("cores", vcpus).attr("threads", 1)
 }
 
 fn ignition(path: &str) -> Element {
@@ -43,15 +57,17 @@ fn os(hardware: &Hardware) -> Element {
         Architecture::Arm64 => ("aarch64", "virt"),
     };
     let os = Element::new("os").child(Element::text("type", "hvm").attr("arch", arch).attr("machine", machine));
-    let secure = match hardware.firmware {
-        // So that the console's log says when there is nothing to boot.
-        Firmware::Bios => return os.child(Element::new("bios").attr("useserial", "yes")),
-        Firmware::Uefi => "no",
-        Firmware::UefiSecureBoot => "yes",
-    };
-    let wanted =
-        ["enrolled-keys", "secure-boot"].map(|name| Element::new("feature").attr("enabled", secure).attr("name", name));
-    os.attr("firmware", "efi").child(Element::new("firmware").children(wanted))
+    match hardware.firmware {
+        // With `useserial`, the console's log says when there is nothing to boot.
+        Firmware::Bios => os.child(Element::new("bios").attr("useserial", "yes")),
+        Firmware::Uefi | Firmware::UefiSecureBoot => os.attr("firmware", "efi").child(efi_features(hardware)),
+    }
+}
+
+fn efi_features(hardware: &Hardware) -> Element {
+    let enabled = if hardware.firmware == Firmware::UefiSecureBoot { "yes" } else { "no" };
+    let feature = |name| Element::new("feature").attr("enabled", enabled).attr("name", name);
+    Element::new("firmware").child(feature("enrolled-keys")).child(feature("secure-boot"))
 }
 
 fn features(hardware: &Hardware) -> Element {
@@ -60,8 +76,10 @@ fn features(hardware: &Hardware) -> Element {
         (Architecture::Arm64, Virtualization::Kvm) => Element::new("gic").attr("version", "host"),
         (Architecture::Arm64, Virtualization::Emulated) => Element::new("gic").attr("version", 3),
     };
-    let smm = (hardware.firmware == Firmware::UefiSecureBoot).then(|| Element::new("smm").attr("state", "on"));
-    Element::new("features").child(Element::new("acpi")).child(interrupts).children(smm)
+    Element::new("features")
+        .child(Element::new("acpi"))
+        .child(interrupts)
+        .child_if(hardware.firmware == Firmware::UefiSecureBoot, Element::new("smm").attr("state", "on"))
 }
 
 fn cpu(hardware: &Hardware) -> Element {
@@ -73,26 +91,28 @@ fn cpu(hardware: &Hardware) -> Element {
         (Virtualization::Emulated, Architecture::Amd64) => model("Nehalem"),
         (Virtualization::Emulated, Architecture::Arm64) => model("cortex-a72"),
     };
-    // libvirt's default of a socket for each vCPU makes the guest schedule as if no cache were shared.
-    cpu.child(super::resize::topology(hardware.cpu))
+    cpu.child(topology(hardware.cpu))
 }
 
-/// libvirt reserves `opt/ovmf/` in its own fw_cfg element, so this has to be a QEMU argument.
+/// Widens OVMF's window for PCI devices. libvirt reserves `opt/ovmf/` in its own fw_cfg element, so this has to be a
+/// QEMU argument.
 fn mmio_window(hardware: &Hardware) -> Option<Element> {
     let is_ovmf = hardware.firmware != Firmware::Bios && hardware.architecture == Architecture::Amd64;
-    (is_ovmf && !hardware.pci_addresses.is_empty()).then(|| {
-        // A card's other functions, such as its audio, have small BARs.
-        let cards = hardware.pci_addresses.iter().filter(|address| address.ends_with(".0")).count().max(1);
-        let size = cards.next_power_of_two() * MMIO_WINDOW_MIB_PER_CARD;
-        let arguments = ["-fw_cfg".to_owned(), format!("name=opt/ovmf/X-PciMmio64Mb,string={size}")];
-        Element::new("qemu:commandline").children(arguments.map(|value| Element::new("qemu:arg").attr("value", value)))
-    })
+    if !is_ovmf || hardware.pci_addresses.is_empty() {
+        return None;
+    }
+    // A card's other functions, such as its audio, have small BARs.
+    let cards = hardware.pci_addresses.iter().filter(|address| address.ends_with(".0")).count().max(1);
+    let size = cards.next_power_of_two() * MMIO_WINDOW_MIB_PER_CARD;
+    let arguments = ["-fw_cfg".to_owned(), format!("name=opt/ovmf/X-PciMmio64Mb,string={size}")];
+    let arguments = arguments.map(|value| Element::new("qemu:arg").attr("value", value));
+    Some(Element::new("qemu:commandline").children(arguments))
 }
 
 fn devices(spec: &DomainSpec) -> Element {
     let hardware = &spec.hardware;
     let is_amd64 = hardware.architecture == Architecture::Amd64;
-    // On virtio, because slim cloud kernels have no IDE or SATA driver.
+    // The seed is a virtio disk, because slim cloud kernels have no IDE or SATA driver.
     let seed_file = DiskFile { path: spec.seed_path.clone(), format: DiskFormat::Raw };
     let seed = Disk { serial: None, chain: vec![seed_file], is_open_ended: false };
     let console_log =
@@ -101,52 +121,58 @@ fn devices(spec: &DomainSpec) -> Element {
     let tpm = Element::new("tpm")
         .attr("model", if is_amd64 { "tpm-crb" } else { "tpm-tis" })
         .child(Element::new("backend").attr("type", "emulator").attr("version", "2.0"));
+    let video = Element::new("video").child(Element::new("model").attr("type", "vga"));
+    let entropy = Element::text("backend", "/dev/urandom").attr("model", "random");
     Element::new("devices")
-        .children(spec.disks.iter().enumerate().map(|(index, each)| disk(index, each, false)))
-        .child(disk(spec.disks.len(), &seed, true))
+        .children(spec.disks.iter().enumerate().map(|(index, each)| disk(index, each, Access::ReadWrite)))
+        .child(disk(spec.disks.len(), &seed, Access::ReadOnly))
         .child(Element::new("controller").attr("type", "usb").attr("model", "none"))
         .children(hardware.nics.iter().map(|nic| interface(nic, hardware.virtualization)))
-        .child(Element::new("serial").attr("type", "pty").children(console_log))
+        .child(Element::new("serial").attr("type", "pty").optional_child(console_log))
         .child(Element::new("channel").attr("type", "unix").child(agent))
-        .children(hardware.tpm.then_some(tpm))
+        .child_if(hardware.tpm, tpm)
         // GRUB in some cloud images resets the machine if it finds no display adapter.
-        .children(is_amd64.then(|| Element::new("video").child(Element::new("model").attr("type", "vga"))))
+        .child_if(is_amd64, video)
         .children(hardware.pci_addresses.iter().map(|address| host_device(address)))
         .child(Element::new("memballoon").attr("model", "none"))
-        .child(
-            Element::new("rng")
-                .attr("model", "virtio")
-                .child(Element::text("backend", "/dev/urandom").attr("model", "random")),
-        )
+        .child(Element::new("rng").attr("model", "virtio").child(entropy))
 }
 
-/// By path and with its chain spelled out: AppArmor denies a disk given as pool and volume.
-fn disk(index: usize, disk: &Disk, read_only: bool) -> Element {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Access {
+    ReadWrite,
+    ReadOnly,
+}
+
+/// Gives a disk by its path and spells out its chain, since AppArmor denies a disk given as pool and volume.
+fn disk(index: usize, disk: &Disk, access: Access) -> Element {
     let element = Element::new("disk").attr("type", "file").attr("device", "disk");
     let Some((file, backing)) = disk.chain.split_first() else { return element };
+    let driver = Element::new("driver").attr("name", "qemu").attr("type", &file.format);
+    let letter = ('a'..='z').nth(index).unwrap_or('z');
+    element
+        .child(driver.attr_if(access == Access::ReadWrite, "discard", "unmap"))
+        .child(Element::new("source").attr("file", &file.path))
+        .optional_child(backing_chain(backing, disk.is_open_ended))
+        .child(Element::new("target").attr("dev", format!("vd{letter}")).attr("bus", "virtio"))
+        .child_if(access == Access::ReadOnly, Element::new("readonly"))
+        .optional_child(disk.serial.as_ref().map(|serial| Element::text("serial", serial)))
+        .child_if(index == 0, Element::new("boot").attr("order", 1))
+}
+
+/// Nests each backing file in the one before it.
+fn backing_chain(files: &[DiskFile], is_open_ended: bool) -> Option<Element> {
     // An empty element ends the chain. Without one, libvirt follows it further.
-    let mut chain = (!disk.is_open_ended).then(|| Element::new("backingStore"));
-    for file in backing.iter().rev() {
+    let mut chain = if is_open_ended { None } else { Some(Element::new("backingStore")) };
+    for file in files.iter().rev() {
         let layer = Element::new("backingStore")
             .attr("type", "file")
             .child(Element::new("format").attr("type", &file.format))
-            .child(Element::new("source").attr("file", &file.path));
-        chain = Some(layer.children(chain));
+            .child(Element::new("source").attr("file", &file.path))
+            .optional_child(chain);
+        chain = Some(layer);
     }
-    let letter = ('a'..='z').nth(index).unwrap_or('z');
-    element
-        .child(
-            Element::new("driver")
-                .attr("name", "qemu")
-                .attr("type", &file.format)
-                .attr_if("discard", (!read_only).then_some("unmap")),
-        )
-        .child(Element::new("source").attr("file", &file.path))
-        .children(chain)
-        .child(Element::new("target").attr("dev", format!("vd{letter}")).attr("bus", "virtio"))
-        .children(read_only.then(|| Element::new("readonly")))
-        .children(disk.serial.as_ref().map(|serial| Element::text("serial", serial)))
-        .children((index == 0).then(|| Element::new("boot").attr("order", 1)))
+    chain
 }
 
 /// The MTU is set only inside the guest: libvirt would give it to the tap, and a bridge takes its smallest port's.
@@ -159,18 +185,20 @@ fn interface(nic: &Nic, virtualization: Virtualization) -> Element {
         .attr("type", kind)
         .child(Element::new("mac").attr("address", &nic.mac))
         .child(Element::new("source").attr(kind, name))
-        .children(nic.vlan.map(|id| Element::new("vlan").child(Element::new("tag").attr("id", id))))
+        .optional_child(nic.vlan.map(|id| Element::new("vlan").child(Element::new("tag").attr("id", id))))
         .child(Element::new("model").attr("type", "virtio"))
         // A host without KVM rarely has vhost-net either.
-        .children((virtualization == Virtualization::Emulated).then(|| Element::new("driver").attr("name", "qemu")))
+        .child_if(virtualization == Virtualization::Emulated, Element::new("driver").attr("name", "qemu"))
         // Nothing boots from the network, and not every host has the boot ROMs.
         .child(Element::new("rom").attr("enabled", "no"))
 }
 
-fn host_device(address: &str) -> Element {
-    let parts = ["domain", "bus", "slot", "function"].into_iter().zip(address.split([':', '.']));
-    let address =
-        parts.fold(Element::new("address"), |element, (name, digits)| element.attr(name, format!("0x{digits}")));
+/// Passes through the PCI device at an address such as `0000:65:00.1`.
+fn host_device(pci_address: &str) -> Element {
+    let mut address = Element::new("address");
+    for (name, digits) in ["domain", "bus", "slot", "function"].into_iter().zip(pci_address.split([':', '.'])) {
+        address = address.attr(name, format!("0x{digits}"));
+    }
     Element::new("hostdev")
         .attr("mode", "subsystem")
         .attr("type", "pci")

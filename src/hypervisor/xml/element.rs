@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 
 use quick_xml::escape::escape;
 
+/// An element is built by chained calls, and displays as XML.
 pub struct Element {
     name: &'static str,
     attributes: Vec<(&'static str, String)>,
@@ -16,21 +17,38 @@ impl Element {
         Self::text(name, "")
     }
 
+    /// Makes an element that holds text.
     pub fn text(name: &'static str, text: impl Display) -> Self {
         Self { name, attributes: Vec::new(), text: text.to_string(), children: Vec::new() }
     }
 
-    pub fn attr(self, name: &'static str, value: impl Display) -> Self {
-        self.attr_if(name, Some(value))
-    }
-
-    pub fn attr_if(mut self, name: &'static str, value: Option<impl Display>) -> Self {
-        self.attributes.extend(value.map(|value| (name, value.to_string())));
+    pub fn attr(mut self, name: &'static str, value: impl Display) -> Self {
+        self.attributes.push((name, value.to_string()));
         self
     }
 
-    pub fn child(self, child: Self) -> Self {
-        self.children([child])
+    pub fn attr_if(self, condition: bool, name: &'static str, value: impl Display) -> Self {
+        if condition { self.attr(name, value) } else { self }
+    }
+
+    pub fn optional_attr(self, name: &'static str, value: Option<impl Display>) -> Self {
+        match value {
+            Some(value) => self.attr(name, value),
+            None => self,
+        }
+    }
+
+    pub fn child(mut self, child: Self) -> Self {
+        self.children.push(child);
+        self
+    }
+
+    pub fn child_if(self, condition: bool, child: Self) -> Self {
+        if condition { self.child(child) } else { self }
+    }
+
+    pub fn optional_child(self, child: Option<Self>) -> Self {
+        self.children(child)
     }
 
     pub fn children(mut self, children: impl IntoIterator<Item = Self>) -> Self {
@@ -49,7 +67,9 @@ impl Display for Element {
             return f.write_str("/>");
         }
         write!(f, ">{}", escape(self.text.as_str()))?;
-        self.children.iter().try_for_each(|child| child.fmt(f))?;
+        for child in &self.children {
+            child.fmt(f)?;
+        }
         write!(f, "</{}>", self.name)
     }
 }

@@ -1,26 +1,36 @@
 //! The parts of libvirt's documents about hosts, storage and networks that we read.
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use crate::hypervisor::{HostError, HostResult};
+use crate::hypervisor::error::{HostError, HostResult};
 use crate::model::{Architecture, Bytes, DiskFile, NetworkKind, Virtualization};
 
 pub fn parse<T: DeserializeOwned>(xml: &str) -> HostResult<T> {
-    quick_xml::de::from_str(xml)
-        .map_err(|error| HostError::Refused(format!("libvirt sent XML that cannot be read: {error}")))
+    quick_xml::de::from_str(xml).map_err(unreadable)
 }
 
+pub(super) fn unreadable(error: impl Display) -> HostError {
+    HostError::Refused(format!("libvirt sent XML that cannot be read: {error}"))
+}
+
+pub(super) fn number(text: &str) -> Option<u64> {
+    text.trim().parse().ok()
+}
+
+/// An element of which only the attribute `type` is read.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Typed {
+struct Typed {
     #[serde(rename = "@type")]
-    pub kind: String,
+    kind: String,
 }
 
+/// An element whose text is a number.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Number {
@@ -28,6 +38,7 @@ pub struct Number {
     pub value: u64,
 }
 
+/// What a host says that it has and can run.
 #[derive(Deserialize)]
 pub struct Capabilities {
     host: CapabilitiesHost,
@@ -96,7 +107,7 @@ impl Capabilities {
         self.host.uuid
     }
 
-    /// Each NUMA cell lists its ordinary pages too, and those are the smallest.
+    /// Returns the memory in huge pages. Each NUMA cell lists its ordinary pages too, and those are the smallest.
     pub fn huge_pages(&self) -> Bytes {
         let pages = self.host.topology.cells.cell.iter().flat_map(|cell| &cell.pages);
         let ordinary = pages.clone().map(|pages| pages.size_kib).min();
@@ -110,24 +121,29 @@ impl Capabilities {
         models.flat_map(|each| &each.baselabel).any(|label| label.starts_with("+0:"))
     }
 
+    /// Returns the kinds of guest that the host can run, among those that we know.
     pub fn guests(&self) -> BTreeSet<(Virtualization, Architecture)> {
-        let offers = self
-            .guest
-            .iter()
-            .flat_map(|guest| guest.arch.domain.iter().map(|domain| (&*domain.kind, &*guest.arch.name)));
-        offers
-            .filter_map(|(kind, arch)| {
-                let virtualization = [("kvm", Virtualization::Kvm), ("qemu", Virtualization::Emulated)];
-                let architectures = [("x86_64", Architecture::Amd64), ("aarch64", Architecture::Arm64)];
-                Some((
-                    virtualization.iter().find(|known| known.0 == kind)?.1,
-                    architectures.iter().find(|known| known.0 == arch)?.1,
-                ))
-            })
-            .collect()
+        let mut guests = BTreeSet::new();
+        for guest in &self.guest {
+            let architecture = match guest.arch.name.as_str() {
+                "x86_64" => Architecture::Amd64,
+                "aarch64" => Architecture::Arm64,
+                _ => continue,
+            };
+            for domain in &guest.arch.domain {
+                let virtualization = match domain.kind.as_str() {
+                    "kvm" => Virtualization::Kvm,
+                    "qemu" => Virtualization::Emulated,
+                    _ => continue,
+                };
+                guests.insert((virtualization, architecture));
+            }
+        }
+        guests
     }
 }
 
+/// A volume's description.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct VolumeXml {
@@ -137,6 +153,7 @@ pub struct VolumeXml {
     pub backing_store: Option<FileXml>,
 }
 
+/// A file in a volume's description: its own, or its backing file.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct FileXml {
@@ -150,6 +167,7 @@ impl From<FileXml> for DiskFile {
     }
 }
 
+/// A pool's description.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct PoolXml {
@@ -166,6 +184,7 @@ pub struct PoolTarget {
     pub path: String,
 }
 
+/// A network's description.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct NetworkXml {
@@ -182,10 +201,12 @@ struct Forward {
 
 impl NetworkXml {
     pub fn kind(&self) -> NetworkKind {
-        match (&*self.virtualport.kind, &*self.forward.mode) {
-            ("openvswitch", _) => NetworkKind::OpenVswitch,
-            (_, "bridge") => NetworkKind::HostBridge,
-            _ => NetworkKind::Managed,
+        if self.virtualport.kind == "openvswitch" {
+            NetworkKind::OpenVswitch
+        } else if self.forward.mode == "bridge" {
+            NetworkKind::HostBridge
+        } else {
+            NetworkKind::Managed
         }
     }
 }

@@ -3,47 +3,60 @@
 use quick_xml::events::Event;
 use quick_xml::reader::Reader;
 
-use super::Element;
-use crate::hypervisor::{HostError, HostResult};
-use crate::model::Bytes;
+use super::domain::{memory, topology, vcpu};
+use super::read::unreadable;
+use crate::hypervisor::error::HostResult;
+use crate::model::Shape;
 
-pub(super) fn topology(cpu: u64) -> Element {
-    Element::new("topology").attr("sockets", 1).attr("cores", cpu).attr("threads", 1)
-}
-
-pub fn resized(definition: &str, cpu: u64, memory: Bytes) -> HostResult<String> {
-    let unreadable =
-        |error: quick_xml::Error| HostError::Refused(format!("libvirt sent XML that cannot be read: {error}"));
-    let (mut reader, mut path, mut result, mut copied) = (Reader::from_str(definition), Vec::new(), String::new(), 0);
+/// Returns `definition` with the elements that give its size replaced, and every other byte as it was.
+pub fn resized(definition: &str, shape: Shape) -> HostResult<String> {
+    let mut reader = Reader::from_str(definition);
     reader.config_mut().expand_empty_elements = true;
+    let mut path = Vec::new();
+    let mut result = String::new();
+    let mut copied_up_to = 0;
     loop {
         let start = reader.buffer_position() as usize;
         match reader.read_event().map_err(unreadable)? {
             Event::Start(tag) => {
                 path.push(String::from_utf8_lossy(tag.name().as_ref().as_ref()).into_owned());
-                let replacement = match &*path.join("/") {
-                    "domain/memory" => Element::text("memory", memory.0).attr("unit", "bytes").to_string(),
-                    "domain/vcpu" => Element::text("vcpu", cpu).to_string(),
-                    "domain/cpu/topology" => topology(cpu).to_string(),
-                    "domain/currentMemory" | "domain/vcpus" => String::new(),
-                    _ => continue,
-                };
+                let Some(replacement) = replacement_for(&path.join("/"), shape) else { continue };
                 reader.read_to_end(tag.name()).map_err(unreadable)?;
                 path.pop();
-                result += definition.get(copied..start).unwrap_or_default();
+                result += definition.get(copied_up_to..start).unwrap_or_default();
                 result += &replacement;
-                copied = reader.buffer_position() as usize;
+                copied_up_to = reader.buffer_position() as usize;
             }
-            Event::End(_) => drop(path.pop()),
-            Event::Eof => return Ok(result + definition.get(copied..).unwrap_or_default()),
+            Event::End(_) => {
+                path.pop();
+            }
+            Event::Eof => {
+                result += definition.get(copied_up_to..).unwrap_or_default();
+                return Ok(result);
+            }
             _ => {}
         }
+    }
+}
+
+/// Returns the text that takes the place of the element at `path`, or `None` if that element stays.
+fn replacement_for(path: &str, shape: Shape) -> Option<String> {
+    match path {
+        "domain/memory" => Some(memory(shape.memory).to_string()),
+        "domain/vcpu" => Some(vcpu(shape.vcpus).to_string()),
+        "domain/cpu/topology" => Some(topology(shape.vcpus).to_string()),
+        "domain/currentMemory" | "domain/vcpus" => Some(String::new()),
+        _ => None,
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::hypervisor::xml::definition::Definition;
+    use crate::model::Bytes;
+
+    const SHAPE: Shape = Shape { vcpus: 2, memory: Bytes(1024) };
 
     #[test]
     fn only_the_domains_own_size_changes() {
@@ -51,7 +64,7 @@ mod tests {
             <vcpu current='1'>8</vcpu><cpu><topology cores='8'/><feature/></cpu></domain>";
         let wanted = "<domain><metadata><memory>x</memory></metadata> <memory unit=\"bytes\">1024</memory>\
             <vcpu>2</vcpu><cpu><topology sockets=\"1\" cores=\"2\" threads=\"1\"/><feature/></cpu></domain>";
-        assert_eq!(resized(edited, 2, Bytes(1024)).unwrap(), wanted);
+        assert_eq!(resized(edited, SHAPE).unwrap(), wanted);
     }
 
     #[test]
@@ -59,11 +72,11 @@ mod tests {
         let sample = include_str!("../../../test/e2e/samples/v0.1.0/kept.xml");
         let short = "<domain><memory>9</memory><vcpu current='1'>8</vcpu><cpu><topology cores='8'/></cpu></domain>";
         crate::fuzz::text_mutations(&[short, short, short, sample], |xml| {
-            if let Ok(domain) = super::super::definition::Definition::parse(xml) {
+            if let Ok(domain) = Definition::parse(xml) {
                 assert!(domain.pci_addresses.len() + domain.disks.len() <= xml.len());
             }
-            let Ok(once) = resized(xml, 2, Bytes(1024)) else { return };
-            assert_eq!(resized(&once, 2, Bytes(1024)), Ok(once));
+            let Ok(once) = resized(xml, SHAPE) else { return };
+            assert_eq!(resized(&once, SHAPE), Ok(once));
         });
     }
 }

@@ -11,26 +11,31 @@ use std::{mem, thread};
 use parking_lot::{Condvar, Mutex};
 use tokio_util::sync::CancellationToken;
 
-use crate::hypervisor::{EventSink, HostError, HostEvent, HostResult};
+use crate::hypervisor::error::{HostError, HostResult};
+use crate::hypervisor::event::{EventSink, HostEvent};
 use crate::model::{LinkProblem, LinkProblemKind, backoff};
 
 /// sshd turns clients away when ten are logging in.
-const MOST_OPENING: usize = 3;
-const ALWAYS_KEPT: usize = 3;
-/// Longer than the pause between two surveys, so that a host at rest sees no logins.
-const LONGEST_IDLE: Duration = Duration::from_secs(120);
+const MAX_OPENING: usize = 3;
+const MIN_CONNECTIONS: usize = 3;
+/// This is longer than the pause between two surveys, so that a host at rest sees no logins.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// A connection that a pool can hold.
 pub trait Pooled: Send + 'static {
-    /// Asks the host nothing.
+    /// Returns whether the connection is still open, without asking the host.
     fn is_alive(&self) -> bool;
 }
 
-/// Opens a connection that ends when the token is cancelled.
+/// An opener makes a connection that ends when the token is cancelled.
 type Opener<C> = dyn Fn(Option<EventSink>, &CancellationToken) -> Result<C, LinkProblem> + Send + Sync;
 
+/// A pool holds the connections to one daemon.
+///
 /// One broken connection ends them all, and every call on them, since events may have been lost.
 pub struct ConnectionPool<C: Pooled>(Arc<Shared<C>>);
 
+/// What the pool shares with the threads that open connections, and with the sink of its events.
 struct Shared<C> {
     open: Box<Opener<C>>,
     events: Option<EventSink>,
@@ -39,9 +44,10 @@ struct Shared<C> {
     changed: Condvar,
 }
 
+/// A connection in the pool.
 struct Member<C> {
     connection: C,
-    /// The first carries the events, and is kept to the end.
+    /// The first connection carries the events, and is kept to the end.
     is_first: bool,
     last_used: Instant,
 }
@@ -51,15 +57,17 @@ struct State<C> {
     idle: Vec<Member<C>>,
     busy: usize,
     opening: usize,
-    /// The callers that wait, in the order in which they came.
+    /// These callers wait, in the order in which they came.
     queue: VecDeque<thread::ThreadId>,
     /// A daemon that takes no more clients is served through those that it has, and asked again later.
     refusals: usize,
     next_opening: Instant,
+    /// Once the pool has ended, every call fails with this error.
     broken: Option<HostError>,
 }
 
 impl<C: Pooled> ConnectionPool<C> {
+    /// Opens the first connection. Others are opened as calls need them.
     pub fn open(
         events: Option<EventSink>,
         open: impl Fn(Option<EventSink>, &CancellationToken) -> Result<C, LinkProblem> + Send + Sync + 'static,
@@ -85,6 +93,7 @@ impl<C: Pooled> ConnectionPool<C> {
         Ok(Self(shared))
     }
 
+    /// Runs `call` on a connection that no other call is using.
     pub fn call<T>(&self, _name: &str, call: impl FnOnce(&C) -> HostResult<T>) -> HostResult<T> {
         let member = self.0.take()?;
         let result = call(&member.connection);
@@ -119,14 +128,13 @@ impl<C: Pooled> Shared<C> {
             if event != HostEvent::Closed {
                 events(event);
             } else if let Some(pool) = pool.upgrade() {
-                pool.end(HostError::Disconnected(
-                    "the connection closed: libvirt stopped, or no longer answers".into(),
-                ));
+                let cause = "the connection closed: libvirt stopped, or no longer answers";
+                pool.end(HostError::Disconnected(cause.into()));
             }
         }))
     }
 
-    /// Gives the first cause, since all later ones follow from it.
+    /// Ends the pool, and returns the first cause, since all later ones follow from it.
     fn end(&self, cause: HostError) -> HostError {
         let mut state = self.state.lock();
         if let Some(first_cause) = &state.broken {
@@ -144,6 +152,7 @@ impl<C: Pooled> Shared<C> {
         cause
     }
 
+    /// Waits for the caller's turn and for an idle connection, and has more opened meanwhile.
     fn take(self: &Arc<Self>) -> HostResult<Member<C>> {
         let caller = thread::current().id();
         let mut state = self.state.lock();
@@ -164,11 +173,11 @@ impl<C: Pooled> Shared<C> {
                 self.changed.notify_all();
                 return Ok(member);
             }
-            let lacking = state.queue.len().saturating_sub(state.idle.len());
+            let shortfall = state.queue.len().saturating_sub(state.idle.len());
             let next_opening = state.next_opening;
             if next_opening > Instant::now() {
                 self.changed.wait_until(&mut state, next_opening);
-            } else if state.opening < lacking.min(MOST_OPENING) {
+            } else if state.opening < shortfall.min(MAX_OPENING) {
                 self.begin_opening(&mut state);
             } else {
                 self.changed.wait(&mut state);
@@ -176,7 +185,7 @@ impl<C: Pooled> Shared<C> {
         }
     }
 
-    /// On a thread of its own, since a connection that comes free may serve the caller sooner.
+    /// Opens a connection on a thread of its own, since one that comes free may serve the caller sooner.
     fn begin_opening(self: &Arc<Self>, state: &mut State<C>) {
         let pool = self.clone();
         match thread::Builder::new().name("libvirt-open".into()).spawn(move || pool.open_another()) {
@@ -221,14 +230,16 @@ impl<C: Pooled> Shared<C> {
 impl<C> State<C> {
     fn note_refusal(&mut self, kind: LinkProblemKind) {
         // Hosts ban a client that keeps offering a wrong key.
-        let longest = Duration::from_secs(if kind == LinkProblemKind::Unreachable { 10 } else { 60 });
+        let max_seconds = if kind == LinkProblemKind::Unreachable { 10 } else { 60 };
         self.refusals += 1;
-        self.next_opening = Instant::now() + backoff(Duration::from_millis(500), longest, self.refusals);
+        let delay = backoff(Duration::from_millis(500), Duration::from_secs(max_seconds), self.refusals);
+        self.next_opening = Instant::now() + delay;
     }
 
+    /// Takes out the connections that have long been idle, for the caller to drop outside the lock.
     fn remove_surplus(&mut self, now: Instant) -> Vec<Member<C>> {
-        let surplus = (self.idle.len() + self.busy).saturating_sub(ALWAYS_KEPT);
-        let is_unused = |member: &mut Member<C>| !member.is_first && now - member.last_used >= LONGEST_IDLE;
+        let surplus = (self.idle.len() + self.busy).saturating_sub(MIN_CONNECTIONS);
+        let is_unused = |member: &mut Member<C>| !member.is_first && now - member.last_used >= IDLE_TIMEOUT;
         self.idle.extract_if(.., is_unused).take(surplus).collect()
     }
 }
@@ -314,7 +325,7 @@ mod tests {
         let mut state = pool.0.state.lock();
         state.idle.sort_by_key(|member| member.connection.number);
         assert_eq!(state.remove_surplus(Instant::now()).len(), 0);
-        assert_eq!(state.remove_surplus(Instant::now() + LONGEST_IDLE).len(), 5);
+        assert_eq!(state.remove_surplus(Instant::now() + IDLE_TIMEOUT).len(), 5);
         assert_eq!(state.idle.iter().map(|member| member.connection.number).collect::<Vec<_>>(), [0, 6, 7]);
     }
 

@@ -1,0 +1,326 @@
+//! Each method of [`Hypervisor`], as calls on one connection to a real libvirt daemon.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+
+use uuid::Uuid;
+use virt::connect::Connect;
+use virt::domain::Domain as VirtDomain;
+use virt::error::{Error, ErrorNumber};
+use virt::storage_pool::StoragePool;
+use virt::storage_vol::StorageVol;
+use virt::stream::Stream;
+use virt::sys;
+
+use super::client::{Client, found, without_nul};
+use super::domains::DomainReader;
+use super::ffi;
+use crate::hypervisor::error::{HostError, HostResult};
+use crate::hypervisor::traits::Hypervisor;
+use crate::hypervisor::types::{AddressSource, Detail, DomainCommand, SeenAddress, Volume, VolumeSpec};
+use crate::hypervisor::xml::read::{self, parse};
+use crate::hypervisor::xml::{self, metadata};
+use crate::model::{
+    Bytes, DiskFile, Domain, DomainSpec, DomainState, HostFacts, Network, Owner, Pool, Power, Shape, VolumeRef,
+};
+
+/// A chunk fits a socket's buffer, so the daemon stores one while the next is downloaded and hashed.
+const CHUNK: usize = 128 << 10;
+const AGENT_TIMEOUT_SECONDS: i32 = 5;
+/// TPM state goes by default, and older daemons refuse the flag for it.
+const UNDEFINE_EVERYTHING: u32 = sys::VIR_DOMAIN_UNDEFINE_MANAGED_SAVE
+    | sys::VIR_DOMAIN_UNDEFINE_SNAPSHOTS_METADATA
+    | sys::VIR_DOMAIN_UNDEFINE_CHECKPOINTS_METADATA
+    | sys::VIR_DOMAIN_UNDEFINE_NVRAM;
+
+impl Hypervisor for Client {
+    fn facts(&self) -> HostResult<HostFacts> {
+        let capabilities = self.call(Connect::get_capabilities)?;
+        let node = self.call(Connect::get_node_info)?;
+        let libvirt_version = self.call(Connect::get_lib_version)?;
+        let capabilities: read::Capabilities = parse(&capabilities)?;
+        Ok(HostFacts {
+            uuid: capabilities.host_uuid(),
+            libvirt_version,
+            cpu: node.cpus.into(),
+            memory: Bytes::kib(node.memory),
+            huge_pages: capabilities.huge_pages(),
+            guests: capabilities.guests(),
+            qemu_is_root: capabilities.qemu_is_root(),
+        })
+    }
+
+    fn domain_states(&self) -> HostResult<BTreeMap<Uuid, DomainState>> {
+        const IN_SERVICE: u32 = sys::VIR_CONNECT_LIST_DOMAINS_RUNNING
+            | sys::VIR_CONNECT_LIST_DOMAINS_AUTOSTART
+            | sys::VIR_CONNECT_LIST_DOMAINS_PERSISTENT;
+        let all = self.domain_uuids(0)?;
+        // A host at rest is asked this all day, so its answer takes only two calls.
+        if self.domain_uuids(IN_SERVICE)? == all {
+            let in_service = DomainState { power: Power::Running, autostart: true, persistent: true };
+            return Ok(all.into_iter().map(|uuid| (uuid, in_service)).collect());
+        }
+        let off = self.domain_uuids(sys::VIR_CONNECT_LIST_DOMAINS_SHUTOFF)?;
+        let running = self.domain_uuids(sys::VIR_CONNECT_LIST_DOMAINS_RUNNING)?;
+        let autostart = self.domain_uuids(sys::VIR_CONNECT_LIST_DOMAINS_AUTOSTART)?;
+        let transient = self.domain_uuids(sys::VIR_CONNECT_LIST_DOMAINS_TRANSIENT)?;
+        let mut states = BTreeMap::new();
+        for uuid in all {
+            let power = if off.contains(&uuid) {
+                Power::Off
+            } else if running.contains(&uuid) {
+                Power::Running
+            } else {
+                Power::Paused
+            };
+            let state =
+                DomainState { power, autostart: autostart.contains(&uuid), persistent: !transient.contains(&uuid) };
+            states.insert(uuid, state);
+        }
+        Ok(states)
+    }
+
+    fn domain(&self, uuid: Uuid) -> HostResult<Option<Domain>> {
+        DomainReader::new(self, Detail::Full).read_one(uuid)
+    }
+
+    fn domains(&self, uuids: &[Uuid], detail: Detail) -> HostResult<BTreeMap<Uuid, Domain>> {
+        DomainReader::new(self, detail).read_many(uuids)
+    }
+
+    fn define(&self, spec: &DomainSpec) -> HostResult<()> {
+        let xml = xml::domain(spec);
+        let xml = without_nul(&xml)?;
+        self.call(|connect| VirtDomain::define_xml(connect, xml).map(drop))
+    }
+
+    fn command(&self, uuid: Uuid, command: &DomainCommand) -> HostResult<()> {
+        let domain = self.call(|connect| VirtDomain::lookup_by_uuid(connect, uuid))?;
+        match command {
+            DomainCommand::StartPaused => {
+                self.call(|_| domain.create_with_flags(sys::VIR_DOMAIN_START_PAUSED).map(drop))
+            }
+            DomainCommand::Resume => self.call(|_| domain.resume().map(drop)),
+            DomainCommand::Wake => self.call(|_| domain.pm_wakeup(0).map(drop)),
+            DomainCommand::SetAutostart(wanted) => self.call(|_| domain.set_autostart(*wanted).map(drop)),
+            DomainCommand::Resize(shape) => resize(self, &domain, *shape),
+            DomainCommand::ShutDown => self.call(|_| shut_down(&domain)),
+            DomainCommand::WriteMetadata(owner) => self.call(|_| write_metadata(&domain, owner)),
+            DomainCommand::Destroy => self.call(|_| domain.destroy()),
+            DomainCommand::Undefine => self.call(|_| domain.undefine_flags(UNDEFINE_EVERYTHING)),
+        }
+    }
+
+    fn addresses(&self, uuid: Uuid, source: AddressSource) -> HostResult<Vec<SeenAddress>> {
+        self.call(|connect| {
+            let domain = VirtDomain::lookup_by_uuid(connect, uuid)?;
+            let source = match source {
+                AddressSource::Agent => {
+                    ffi::limit_agent_wait(&domain, AGENT_TIMEOUT_SECONDS)?;
+                    sys::VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_AGENT
+                }
+                AddressSource::Lease => sys::VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_LEASE,
+                AddressSource::Arp => sys::VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_ARP,
+            };
+            ffi::interface_addresses(&domain, source)
+        })
+    }
+
+    fn networks(&self) -> HostResult<BTreeMap<String, Network>> {
+        let mut networks = BTreeMap::new();
+        for network in self.call(|connect| connect.list_all_networks(0))? {
+            let read_all =
+                || Ok((network.get_name()?, network.is_active()?, network.get_autostart()?, network.get_xml_desc(0)?));
+            let answer = self.call(|_| found(read_all(), ErrorNumber::NoNetwork))?;
+            // The network may have gone since it was listed.
+            let Some((name, active, autostart, xml)) = answer else { continue };
+            let kind = parse::<read::NetworkXml>(&xml)?.kind();
+            networks.insert(name, Network { active, autostart, kind });
+        }
+        Ok(networks)
+    }
+
+    fn pool_names(&self) -> HostResult<Vec<String>> {
+        self.call(|connect| connect.list_all_storage_pools(0)?.iter().map(StoragePool::get_name).collect())
+    }
+
+    fn pool(&self, name: &str) -> HostResult<Option<Pool>> {
+        let name = without_nul(name)?;
+        let read_all = |connect: &Connect| {
+            let pool = StoragePool::lookup_by_name(connect, name)?;
+            Ok((pool.is_active()?, pool.get_autostart()?, pool.get_xml_desc(0)?))
+        };
+        let answer = self.call(|connect| found(read_all(connect), ErrorNumber::NoStoragePool))?;
+        let Some((active, autostart, xml)) = answer else { return Ok(None) };
+        let read::PoolXml { kind, capacity, available, target } = parse(&xml)?;
+        Ok(Some(Pool {
+            kind: kind.as_str().into(),
+            path: target.path,
+            active,
+            autostart,
+            capacity: Bytes(capacity.value),
+            available: Bytes(available.value),
+            withheld: Bytes(0),
+        }))
+    }
+
+    fn refresh_pool(&self, name: &str) -> HostResult<()> {
+        let pool = self.lookup_pool(name)?;
+        self.call(|_| pool.refresh(0).map(drop))
+    }
+
+    fn start_pool(&self, name: &str) -> HostResult<()> {
+        let pool = self.lookup_pool(name)?;
+        self.call(|_| pool.create(0).map(drop))
+    }
+
+    fn create_pool(&self, name: &str, path: &str) -> HostResult<()> {
+        let xml = xml::pool(without_nul(name)?, without_nul(path)?);
+        self.call(|connect| {
+            let pool = match found(StoragePool::lookup_by_name(connect, name), ErrorNumber::NoStoragePool)? {
+                Some(pool) => pool,
+                None => StoragePool::define_xml(connect, &xml, 0)?,
+            };
+            pool.set_autostart(true)?;
+            if !pool.is_active()? {
+                pool.create(sys::VIR_STORAGE_POOL_CREATE_WITH_BUILD)?;
+            }
+            Ok(())
+        })
+    }
+
+    fn volume_names(&self, pool: &str) -> HostResult<Vec<String>> {
+        let pool = self.lookup_pool(pool)?;
+        self.call(|_| pool.list_all_volumes(0)?.iter().map(StorageVol::get_name).collect())
+    }
+
+    fn volume(&self, volume: &VolumeRef) -> HostResult<Option<Volume>> {
+        let Some(xml) = self.describe(self.lookup_volume(volume)?)? else { return Ok(None) };
+        let chain = self.follow_chain(xml.backing_store.map(DiskFile::from))?;
+        Ok(Some(Volume {
+            file: xml.target.into(),
+            capacity: Bytes(xml.capacity.value),
+            backing: chain.files,
+            is_open_ended: chain.is_open_ended,
+        }))
+    }
+
+    fn volume_at(&self, path: &str) -> HostResult<Option<VolumeRef>> {
+        let Some(volume) = self.lookup_path(path)? else { return Ok(None) };
+        self.call(|_| {
+            let pool = StoragePool::lookup_by_volume(&volume)?.get_name()?;
+            Ok(Some(VolumeRef { pool, name: volume.get_name()? }))
+        })
+    }
+
+    fn create_volume(&self, volume: &VolumeRef, spec: &VolumeSpec) -> HostResult<()> {
+        let pool = self.lookup_pool(&volume.pool)?;
+        let xml = xml::volume(&volume.name, spec);
+        let xml = without_nul(&xml)?;
+        let VolumeSpec::CopyOf { source, size } = spec else {
+            return self.call(|_| StorageVol::create_xml(&pool, xml, 0).map(drop));
+        };
+        let source = self.existing_volume(source)?;
+        self.call(|_| {
+            // qemu-img gives the copy its source's size, whatever was asked for.
+            let copy = StorageVol::create_xml_from(&pool, xml, &source, 0)?;
+            if copy.get_info()?.capacity < size.0 {
+                copy.resize(size.0, 0)?;
+            }
+            Ok(())
+        })
+    }
+
+    fn write_volume(&self, volume: &VolumeRef, offset: u64, data: &mut dyn Read) -> HostResult<()> {
+        let volume = self.existing_volume(volume)?;
+        let stream = self.call(|connect| Stream::new(connect, 0))?;
+        self.call(|_| volume.upload(&stream, offset, 0, 0))?;
+        match send_all(self, &stream, data) {
+            Ok(()) => self.call(|_| stream.finish()),
+            Err(error) => {
+                let _ = stream.abort();
+                Err(error)
+            }
+        }
+    }
+
+    fn read_volume(&self, volume: &VolumeRef, offset: u64, limit: u64) -> HostResult<Vec<u8>> {
+        let volume = self.existing_volume(volume)?;
+        self.call(|connect| {
+            let stream = Stream::new(connect, 0)?;
+            volume.download(&stream, offset, limit, 0)?;
+            let mut content = Vec::new();
+            let mut chunk = vec![0; CHUNK];
+            loop {
+                let length = stream.recv(&mut chunk)?;
+                if length == 0 {
+                    break;
+                }
+                content.extend_from_slice(&chunk[..length]);
+            }
+            stream.finish()?;
+            Ok(content)
+        })
+    }
+
+    fn volume_length(&self, volume: &VolumeRef) -> HostResult<u64> {
+        let volume = self.existing_volume(volume)?;
+        self.call(|_| Ok(volume.get_info_flags(sys::VIR_STORAGE_VOL_GET_PHYSICAL)?.allocation))
+    }
+
+    fn delete_volume(&self, volume: &VolumeRef) -> HostResult<()> {
+        let Some(volume) = self.lookup_volume(volume)? else { return Ok(()) };
+        self.call(|_| found(volume.delete(0), ErrorNumber::NoStorageVolume).map(drop))
+    }
+}
+
+fn resize(client: &Client, domain: &VirtDomain, shape: Shape) -> HostResult<()> {
+    let definition = client.call(|_| domain.get_xml_desc(sys::VIR_DOMAIN_XML_INACTIVE | sys::VIR_DOMAIN_XML_SECURE))?;
+    let resized = xml::resized(&definition, shape)?;
+    client.call(|connect| VirtDomain::define_xml(connect, &resized).map(drop))
+}
+
+/// Asks the guest's agent, and presses the power button if there is no agent or it fails.
+fn shut_down(domain: &VirtDomain) -> Result<(), Error> {
+    ffi::limit_agent_wait(domain, AGENT_TIMEOUT_SECONDS)?;
+    if domain.shutdown().is_err() {
+        domain.shutdown_flags(sys::VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN)?;
+    }
+    Ok(())
+}
+
+/// Writes to the running domain and to its stored definition, whichever of them exist.
+fn write_metadata(domain: &VirtDomain, owner: &Owner) -> Result<(), Error> {
+    let live = if domain.is_active()? { sys::VIR_DOMAIN_AFFECT_LIVE } else { 0 };
+    let config = if domain.is_persistent()? { sys::VIR_DOMAIN_AFFECT_CONFIG } else { 0 };
+    let kind = sys::VIR_DOMAIN_METADATA_ELEMENT as i32;
+    let element = metadata::write(owner);
+    domain.set_metadata(kind, Some(&element), Some(metadata::PREFIX), Some(metadata::URI), config | live)?;
+    Ok(())
+}
+
+fn send_all(client: &Client, stream: &Stream, data: &mut dyn Read) -> HostResult<()> {
+    let mut buffer = vec![0; CHUNK];
+    loop {
+        let mut unsent = fill(&mut buffer, data).map_err(|error| HostError::Refused(error.to_string()))?;
+        if unsent.is_empty() {
+            return Ok(());
+        }
+        while !unsent.is_empty() {
+            let sent = client.call(|_| stream.send(unsent))?;
+            unsent = &unsent[sent..];
+        }
+    }
+}
+
+/// Returns as much of `buffer` as `data` fills. A decompressor or TLS gives only a few KiB at a time.
+fn fill<'a>(buffer: &'a mut [u8], data: &mut dyn Read) -> io::Result<&'a [u8]> {
+    let mut length = 0;
+    while length < buffer.len() {
+        match data.read(&mut buffer[length..])? {
+            0 => break,
+            more => length += more,
+        }
+    }
+    Ok(&buffer[..length])
+}

@@ -1,0 +1,75 @@
+//! The arguments and results of calls to a host.
+
+use std::net::IpAddr;
+
+use crate::model::{Bytes, DiskFile, Owner, Shape, VolumeRef};
+
+/// A command is one change to a domain that exists.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum DomainCommand {
+    StartPaused,
+    Resume,
+    /// Wakes a guest that has put itself to sleep.
+    Wake,
+    SetAutostart(bool),
+    /// Changes the definition, and not a guest that runs.
+    Resize(Shape),
+    /// Asks the guest to shut down, and does not wait for it.
+    ShutDown,
+    /// Records in the domain's metadata which machine it belongs to.
+    WriteMetadata(Owner),
+    /// Powers the guest off at once.
+    Destroy,
+    /// Removes the definition, with its NVRAM, TPM state, snapshots, checkpoints and managed save.
+    Undefine,
+}
+
+/// A host can learn a guest's addresses from the guest agent, from its own DHCP leases, or from its ARP table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AddressSource {
+    Agent,
+    Lease,
+    Arp,
+}
+
+/// An address that the host has seen on one of a guest's interfaces.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SeenAddress {
+    pub mac: String,
+    pub ip: IpAddr,
+    pub prefix: u32,
+}
+
+/// A volume, as its pool describes it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Volume {
+    pub file: DiskFile,
+    pub capacity: Bytes,
+    /// The chain begins with the volume's backing file, and goes on with that file's.
+    pub backing: Vec<DiskFile>,
+    /// The chain may go on, since its last file is in no pool.
+    pub is_open_ended: bool,
+}
+
+/// The kinds of volume that can be created.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum VolumeSpec {
+    /// An empty raw file that grows as it is written.
+    File,
+    /// A raw file that takes all of its room at once.
+    Filler(Bytes),
+    /// A sparse qcow2 file, which may be an overlay on a backing file.
+    Qcow2 { size: Bytes, backing: Option<DiskFile> },
+    /// A qcow2 copy that does not depend on its source.
+    CopyOf { source: VolumeRef, size: Bytes },
+}
+
+/// How much of a domain to read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    /// Reads the domain with the sizes of its disks and the state of its network ports.
+    Full,
+    /// Reads every file that the domain uses now or at its next start, with all that pools know of their backing files,
+    /// but not their sizes.
+    Files,
+}
