@@ -6,27 +6,34 @@ use super::redact::{printable, without_secrets};
 use super::signs::{self, Sign};
 use crate::model::{BootState, Diagnosis};
 
-const LONGEST_LINE: usize = 2048;
-const LONGEST_EXCERPT: usize = 240;
+const MAX_LINE_BYTES: usize = 2048;
+const MAX_EXCERPT_CHARS: usize = 240;
 /// The kernel may write between kubeadm's error and its last line, and the error may have several lines itself.
 const LINES_KEPT: usize = 6;
 
-/// A state, and the words that go with it.
-type Told = (BootState, String);
+/// One reading of the console: a state, and the words that go with it.
+struct Verdict {
+    state: BootState,
+    detail: String,
+}
 
-/// Takes the log in pieces, and keeps only the first line of each kind that matters.
+/// A reader takes the log in pieces, and keeps only the first line of each kind that matters.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ConsoleReader {
+    /// Each sign that was seen has an excerpt of its line, which may be empty.
     signs: BTreeMap<Sign, String>,
+    /// This is the beginning of a line whose end has not come yet.
     unfinished: Vec<u8>,
-    /// The newest comes first.
+    /// The last few lines are kept, and the newest comes first.
     recent: VecDeque<String>,
 }
 
 impl ConsoleReader {
+    /// Reads the next piece of the log, which may end in the middle of a line.
     pub fn read(&mut self, bytes: &[u8]) {
         for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
-            self.unfinished.extend(piece.iter().take(LONGEST_LINE - self.unfinished.len()));
+            let room = MAX_LINE_BYTES - self.unfinished.len();
+            self.unfinished.extend(piece.iter().take(room));
             if piece.ends_with(b"\n") {
                 let line = std::mem::take(&mut self.unfinished);
                 self.read_line(&line);
@@ -58,23 +65,23 @@ impl ConsoleReader {
         }
     }
 
-    /// Not every version of kubeadm begins its errors with that word.
+    /// Finds kubeadm's error among the recent lines. Not every version begins its errors with that word.
     fn last_error(&self) -> &str {
         let marked = self.recent.iter().find(|line| line.starts_with("error"));
         marked.or(self.recent.front()).map_or("kubeadm ended with an error", String::as_str)
     }
 
-    /// `has_address` is what is known from outside the console.
+    /// Says how the boot stands. `has_address` is what is known from outside the console.
     pub fn diagnosis(&self, has_address: Option<bool>) -> Diagnosis {
         // A prompt, or the firmware's last words, has no line end.
         let mut all = self.clone();
         all.read(b"\n");
-        all.weigh(has_address)
+        all.diagnose_finished_lines(has_address)
     }
 
-    fn weigh(&self, has_address: Option<bool>) -> Diagnosis {
+    fn diagnose_finished_lines(&self, has_address: Option<bool>) -> Diagnosis {
         let has_run_kubeadm = self.has(Sign::KubeadmSucceeded);
-        if let Some((state, detail)) = self.fatal() {
+        if let Some(Verdict { state, detail }) = self.fatal() {
             return Diagnosis { state, detail, is_final: true, has_run_kubeadm };
         }
         let failure = self.kubeadm_failure().or_else(|| self.cloud_init_failure());
@@ -84,9 +91,10 @@ impl ConsoleReader {
             Some(_) => has_ended || self.kubeadm_error().is_some() || self.has(Sign::NoSuccessFile),
             None => has_ended && no_address.is_none(),
         };
-        // These are retried, so they are the cause only of a boot that has not ended well.
-        let hindrance = self.hindrance().filter(|_| failure.is_some() || !has_ended);
-        let (state, detail) = no_address.or(hindrance).or(failure).unwrap_or_else(|| self.stage());
+        // Lookups and pulls are retried, so they are the cause only of a boot that has not ended well.
+        let retried_failure = if failure.is_some() || !has_ended { self.retried_failure() } else { None };
+        let cause = no_address.or(retried_failure).or(failure);
+        let Verdict { state, detail } = cause.unwrap_or_else(|| self.stage());
         Diagnosis { state, detail, is_final, has_run_kubeadm }
     }
 
@@ -94,12 +102,18 @@ impl ConsoleReader {
         self.signs.contains_key(&sign)
     }
 
-    /// The first of these signs that was seen, with its words before its excerpt.
-    fn first_of(&self, signs: &[(Sign, BootState, &str)]) -> Option<Told> {
-        signs.iter().find_map(|(sign, state, words)| Some((*state, format!("{words}{}", self.signs.get(sign)?))))
+    /// Returns the verdict of the first of these signs that was seen, with its words before its excerpt.
+    fn first_of(&self, signs: &[(Sign, BootState, &str)]) -> Option<Verdict> {
+        for &(sign, state, words) in signs {
+            if let Some(excerpt) = self.signs.get(&sign) {
+                return Some(Verdict { state, detail: format!("{words}{excerpt}") });
+            }
+        }
+        None
     }
 
-    fn fatal(&self) -> Option<Told> {
+    /// Finds a failure after which the boot cannot go on.
+    fn fatal(&self) -> Option<Verdict> {
         // Ignition fails into emergency mode, as a missing root does.
         self.first_of(&[
             (
@@ -119,7 +133,7 @@ impl ConsoleReader {
         Some(self.signs.get(&Sign::Preflight).unwrap_or(error))
     }
 
-    fn kubeadm_failure(&self) -> Option<Told> {
+    fn kubeadm_failure(&self) -> Option<Verdict> {
         let is_cut_short =
             self.has(Sign::KubeadmStarted) && self.has(Sign::CloudInitFinished) && !self.has(Sign::KubeadmSucceeded);
         let detail = if let Some(error) = self.kubeadm_error() {
@@ -133,10 +147,10 @@ impl ConsoleReader {
         } else {
             return None;
         };
-        Some((BootState::KubeadmFailed, detail))
+        Some(Verdict { state: BootState::KubeadmFailed, detail })
     }
 
-    fn cloud_init_failure(&self) -> Option<Told> {
+    fn cloud_init_failure(&self) -> Option<Verdict> {
         let state = BootState::CloudInitFailed;
         self.first_of(&[
             (Sign::NoSeed, state, "cloud-init found no seed; the image must allow NoCloud"),
@@ -156,21 +170,22 @@ impl ConsoleReader {
         ])
     }
 
-    fn no_address(&self, has_address: Option<bool>) -> Option<Told> {
+    fn no_address(&self, has_address: Option<bool>) -> Option<Verdict> {
         let console_shows_none =
             (self.has(Sign::AddressTable) || self.has(Sign::NoNetwork)) && !self.has(Sign::Address);
         if has_address.unwrap_or(!console_shows_none) {
             return None;
         }
         let advice = "the guest has no IP address; check DHCP on its network, or give it an IP pool";
-        Some((BootState::NoAddress, advice.to_owned()))
+        Some(Verdict { state: BootState::NoAddress, detail: advice.to_owned() })
     }
 
-    fn hindrance(&self) -> Option<Told> {
+    fn retried_failure(&self) -> Option<Verdict> {
         self.first_of(&[(Sign::Dns, BootState::DnsFailed, ""), (Sign::ImagePull, BootState::ImagePullFailed, "")])
     }
 
-    fn stage(&self) -> Told {
+    /// Says how far a boot without a failure has come.
+    fn stage(&self) -> Verdict {
         let reached = self.first_of(&[
             (Sign::KubeadmSucceeded, BootState::Bootstrapped, ""),
             (Sign::CloudInitFinished, BootState::Bootstrapped, ""),
@@ -183,18 +198,23 @@ impl ConsoleReader {
             ),
             (Sign::Kernel, BootState::Booting, "the kernel has started"),
         ]);
-        reached.unwrap_or_else(|| (BootState::Booting, "no kernel has written to the serial console yet".to_owned()))
+        reached.unwrap_or_else(|| Verdict {
+            state: BootState::Booting,
+            detail: "no kernel has written to the serial console yet".to_owned(),
+        })
     }
 }
 
+/// Returns a line without its secrets, and without its middle if it is long.
 fn excerpt(line: &str) -> String {
-    // In this order, since half of a secret is no longer recognized.
+    // Secrets go before the line is cut, since half of a secret is no longer recognized.
     let line: Vec<_> = without_secrets(line.trim()).chars().collect();
-    if line.len() <= LONGEST_EXCERPT {
+    if line.len() <= MAX_EXCERPT_CHARS {
         return line.into_iter().collect();
     }
     // Go's errors begin with what failed, and end with why.
-    let (head, tail) = (&line[..LONGEST_EXCERPT / 2 - 1], &line[line.len() - LONGEST_EXCERPT / 2..]);
+    let head = &line[..MAX_EXCERPT_CHARS / 2 - 1];
+    let tail = &line[line.len() - MAX_EXCERPT_CHARS / 2..];
     head.iter().chain(&['…']).chain(tail).collect()
 }
 
@@ -216,9 +236,12 @@ mod tests {
     const UNMARKED: &str = "kubeadm has not succeeded\n";
 
     fn diagnose(log: &str) -> Diagnosis {
-        let (mut whole, mut in_pieces) = (ConsoleReader::default(), ConsoleReader::default());
+        let mut whole = ConsoleReader::default();
+        let mut in_pieces = ConsoleReader::default();
         whole.read(log.as_bytes());
-        log.as_bytes().chunks(7).for_each(|piece| in_pieces.read(piece));
+        for piece in log.as_bytes().chunks(7) {
+            in_pieces.read(piece);
+        }
         assert_eq!(whole, in_pieces);
         whole.diagnosis(None)
     }
@@ -395,7 +418,7 @@ mod tests {
         );
         let found = diagnose(&line);
         assert!(
-            found.detail.chars().count() <= LONGEST_EXCERPT
+            found.detail.chars().count() <= MAX_EXCERPT_CHARS
                 && found.detail.ends_with("y expired")
                 && !found.detail.contains("abcdef"),
             "{found:?}"
@@ -404,7 +427,8 @@ mod tests {
 
     #[test]
     fn no_bytes_make_it_panic_or_grow() {
-        let (mut random, mut reader) = (fastrand::Rng::with_seed(1), ConsoleReader::default());
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut reader = ConsoleReader::default();
         let words = [START, MODULE, PHASE, "\x1b[", "é", "Kernel panic - not syncing"].map(str::as_bytes);
         for _ in 0..3000 {
             let word = random.choice(words).unwrap();
@@ -412,7 +436,7 @@ mod tests {
             reader.read(&[random.u8(..)]);
         }
         reader.read(&[b'x'; 100_000]);
-        assert!(reader.unfinished.len() <= LONGEST_LINE && reader.diagnosis(None).detail.len() < 1024);
+        assert!(reader.unfinished.len() <= MAX_LINE_BYTES && reader.diagnosis(None).detail.len() < 1024);
     }
 
     #[test]
@@ -425,7 +449,9 @@ mod tests {
         ];
         crate::fuzz::mutations(&samples.map(str::as_bytes), |console| {
             let mut reader = ConsoleReader::default();
-            console.chunks(37).for_each(|piece| reader.read(piece));
+            for piece in console.chunks(37) {
+                reader.read(piece);
+            }
             let detail = reader.diagnosis(None).detail;
             assert!(detail.len() < 2048 && !detail.contains(char::is_control), "{detail:?}");
         });

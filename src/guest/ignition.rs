@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::network::{GuestInterface, metric_of};
+use super::network::{GuestInterface, route_metric};
 use crate::model::Sensitive;
 
 #[derive(Deserialize)]
@@ -21,16 +21,15 @@ struct Header {
     version: String,
 }
 
+/// Returns the configuration that the guest's Ignition is to read.
 pub fn config(bootstrap: &Sensitive, hostname: &str, interfaces: &[GuestInterface]) -> io::Result<Sensitive> {
-    let is_plain_dhcp = |each: &GuestInterface| {
-        *each == GuestInterface { name: each.name.clone(), mac: each.mac.clone(), ..GuestInterface::default() }
-    };
     if interfaces.iter().all(is_plain_dhcp) {
         return Ok(bootstrap.clone());
     }
     // The parser's own error would quote the data.
-    let Config { ignition: Header { version } } = serde_json::from_slice(&bootstrap.0)
+    let config: Config = serde_json::from_slice(&bootstrap.0)
         .map_err(|_| io::Error::other("its format is ignition, but it is not JSON with ignition.version"))?;
+    let version = config.ignition.version;
     let is_spec_2 = version.starts_with("2.");
     let file = |path: String, mode: u32, content: String| {
         let mut file = json!({"path": path, "mode": mode, "contents": {"source": data_url(content.as_bytes())}});
@@ -45,12 +44,10 @@ pub fn config(bootstrap: &Sensitive, hostname: &str, interfaces: &[GuestInterfac
     for (position, interface) in interfaces.iter().enumerate() {
         let name = &interface.name;
         // Flatcar reads the first and Fedora CoreOS the second; each ignores the other.
-        files.push(file(format!("/etc/systemd/network/10-{name}.network"), 0o644, networkd(position, interface)));
-        files.push(file(
-            format!("/etc/NetworkManager/system-connections/{name}.nmconnection"),
-            0o600,
-            keyfile(position, interface),
-        ));
+        let networkd_path = format!("/etc/systemd/network/10-{name}.network");
+        let keyfile_path = format!("/etc/NetworkManager/system-connections/{name}.nmconnection");
+        files.push(file(networkd_path, 0o644, networkd(position, interface)));
+        files.push(file(keyfile_path, 0o600, keyfile(position, interface)));
     }
     let verb = if is_spec_2 { "append" } else { "merge" };
     let wrapper: Value = json!({
@@ -60,23 +57,35 @@ pub fn config(bootstrap: &Sensitive, hostname: &str, interfaces: &[GuestInterfac
     Ok(Sensitive(wrapper.to_string().into_bytes()))
 }
 
+/// Returns whether nothing is set on the interface but its name and its MAC.
+fn is_plain_dhcp(interface: &GuestInterface) -> bool {
+    let plain =
+        GuestInterface { name: interface.name.clone(), mac: interface.mac.clone(), ..GuestInterface::default() };
+    *interface == plain
+}
+
 fn data_url(content: &[u8]) -> String {
     format!("data:;base64,{}", BASE64_STANDARD.encode(content))
 }
 
+/// Writes an interface's file for systemd-networkd.
 fn networkd(position: usize, interface: &GuestInterface) -> String {
     let mut lines = vec![format!("[Match]\nMACAddress={}", interface.mac)];
-    lines.extend(interface.mtu.map(|mtu| format!("[Link]\nMTUBytes={mtu}")));
+    if let Some(mtu) = interface.mtu {
+        lines.push(format!("[Link]\nMTUBytes={mtu}"));
+    }
     lines.push("[Network]".into());
     lines.extend(interface.addresses.iter().map(|address| format!("Address={address}")));
     lines.extend(interface.nameservers.iter().map(|server| format!("DNS={server}")));
     lines.extend(interface.search_domains.iter().map(|domain| format!("Domains={domain}")));
     if interface.uses_dhcp() {
-        lines.push(format!("DHCP=ipv4\n[DHCPv4]\nClientIdentifier=mac\nRouteMetric={}", metric_of(position)));
+        lines.push(format!("DHCP=ipv4\n[DHCPv4]\nClientIdentifier=mac\nRouteMetric={}", route_metric(position)));
     }
     for route in interface.all_routes(position) {
         lines.push(format!("[Route]\nDestination={}\nGateway={}", route.to, route.via));
-        lines.extend(route.metric.map(|metric| format!("Metric={metric}")));
+        if let Some(metric) = route.metric {
+            lines.push(format!("Metric={metric}"));
+        }
         if interface.needs_on_link(&route) {
             lines.push("GatewayOnLink=yes".into());
         }
@@ -84,38 +93,69 @@ fn networkd(position: usize, interface: &GuestInterface) -> String {
     lines.join("\n") + "\n"
 }
 
+/// Writes an interface's file for NetworkManager.
 fn keyfile(position: usize, interface: &GuestInterface) -> String {
-    let mut lines =
-        vec![format!("[connection]\nid={}\ntype=ethernet\n[ethernet]\nmac-address={}", interface.name, interface.mac)];
-    lines.extend(interface.mtu.map(|mtu| format!("mtu={mtu}")));
-    for (section, is_v6) in [("ipv4", false), ("ipv6", true)] {
-        let in_family = |text: &String| text.contains(':') == is_v6;
-        let addresses: Vec<_> = interface.addresses.iter().map(ToString::to_string).filter(in_family).collect();
-        let method = match (addresses.is_empty(), is_v6 || interface.uses_dhcp()) {
-            (false, _) => "manual",
-            (true, true) => "auto",
-            (true, false) => "disabled",
-        };
-        lines.push(format!("[{section}]\nmethod={method}"));
-        if method == "disabled" {
-            continue;
-        }
-        lines.push(format!("route-metric={}", metric_of(position)));
-        lines.extend((1..).zip(addresses).map(|(number, address)| format!("address{number}={address}")));
-        let routes = interface.all_routes(position).into_iter().filter(|route| in_family(&route.to));
-        for (number, route) in (1..).zip(routes) {
-            let metric = route.metric.map(|metric| format!(",{metric}")).unwrap_or_default();
-            lines.push(format!("route{number}={},{}{metric}", route.to, route.via));
-            if interface.needs_on_link(&route) {
-                lines.push(format!("route{number}_options=onlink=true"));
-            }
-        }
-        let servers: Vec<_> = interface.nameservers.iter().filter(|server| in_family(server)).cloned().collect();
-        for (key, values) in [("dns", &servers), ("dns-search", &interface.search_domains)] {
-            lines.extend((!values.is_empty()).then(|| format!("{key}={};", values.join(";"))));
+    let mut lines = vec![
+        format!("[connection]\nid={}\ntype=ethernet", interface.name),
+        format!("[ethernet]\nmac-address={}", interface.mac),
+    ];
+    if let Some(mtu) = interface.mtu {
+        lines.push(format!("mtu={mtu}"));
+    }
+    lines.push("[ipv4]".into());
+    lines.extend(keyfile_section(position, interface, IpFamily::V4));
+    lines.push("[ipv6]".into());
+    lines.extend(keyfile_section(position, interface, IpFamily::V6));
+    lines.join("\n") + "\n"
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum IpFamily {
+    V4,
+    V6,
+}
+
+impl IpFamily {
+    fn of(address: &str) -> Self {
+        if address.contains(':') { Self::V6 } else { Self::V4 }
+    }
+}
+
+/// Returns the lines of a keyfile's section for one family.
+fn keyfile_section(position: usize, interface: &GuestInterface, family: IpFamily) -> Vec<String> {
+    let mut addresses: Vec<_> = interface.addresses.iter().map(ToString::to_string).collect();
+    addresses.retain(|address| IpFamily::of(address) == family);
+    let method = if !addresses.is_empty() {
+        "manual"
+    } else if family == IpFamily::V6 || interface.uses_dhcp() {
+        "auto"
+    } else {
+        return vec!["method=disabled".into()];
+    };
+    let mut lines = vec![format!("method={method}"), format!("route-metric={}", route_metric(position))];
+    for (number, address) in (1..).zip(addresses) {
+        lines.push(format!("address{number}={address}"));
+    }
+
+    let mut routes = interface.all_routes(position);
+    routes.retain(|route| IpFamily::of(&route.to) == family);
+    for (number, route) in (1..).zip(routes) {
+        let metric = route.metric.map(|metric| format!(",{metric}")).unwrap_or_default();
+        lines.push(format!("route{number}={},{}{metric}", route.to, route.via));
+        if interface.needs_on_link(&route) {
+            lines.push(format!("route{number}_options=onlink=true"));
         }
     }
-    lines.join("\n") + "\n"
+
+    let mut servers = interface.nameservers.clone();
+    servers.retain(|server| IpFamily::of(server) == family);
+    if !servers.is_empty() {
+        lines.push(format!("dns={};", servers.join(";")));
+    }
+    if !interface.search_domains.is_empty() {
+        lines.push(format!("dns-search={};", interface.search_domains.join(";")));
+    }
+    lines
 }
 
 #[cfg(test)]
@@ -124,10 +164,8 @@ mod tests {
     use crate::guest::network::tests::{dual_stack_and_dhcp, with_gateways_outside};
 
     fn decoded(source: &Value) -> String {
-        String::from_utf8(
-            BASE64_STANDARD.decode(source.as_str().unwrap().strip_prefix("data:;base64,").unwrap()).unwrap(),
-        )
-        .unwrap()
+        let encoded = source.as_str().unwrap().strip_prefix("data:;base64,").unwrap();
+        String::from_utf8(BASE64_STANDARD.decode(encoded).unwrap()).unwrap()
     }
 
     #[test]

@@ -5,11 +5,12 @@ use std::net::IpAddr;
 
 use serde_json::{Map, Value, json};
 
+/// How a guest is to configure one of its interfaces.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GuestInterface {
     pub name: String,
     pub mac: String,
-    /// None means DHCP.
+    /// An interface without addresses uses DHCP.
     pub addresses: Vec<StaticAddress>,
     pub nameservers: Vec<String>,
     pub search_domains: Vec<String>,
@@ -17,6 +18,7 @@ pub struct GuestInterface {
     pub mtu: Option<u16>,
 }
 
+/// An address that the guest is given, and need not ask DHCP for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StaticAddress {
     pub ip: IpAddr,
@@ -41,6 +43,7 @@ impl fmt::Display for StaticAddress {
     }
 }
 
+/// A route to the network `to` through the gateway `via`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GuestRoute {
     pub to: String,
@@ -48,45 +51,52 @@ pub struct GuestRoute {
     pub metric: Option<u16>,
 }
 
+/// Returns the metric of the interface at `position`.
+///
 /// An earlier interface wins the default route, which is also where the kubelet takes its address from.
-pub fn metric_of(position: usize) -> u16 {
+pub fn route_metric(position: usize) -> u16 {
     100 * (position as u16 + 1)
 }
 
 impl GuestInterface {
-    pub fn uses_dhcp(&self) -> bool {
+    pub(super) fn uses_dhcp(&self) -> bool {
         self.addresses.is_empty()
     }
 
     /// The kernel refuses a gateway outside the interface's subnets, unless it is told that the gateway is on the link.
-    pub fn needs_on_link(&self, route: &GuestRoute) -> bool {
+    pub(super) fn needs_on_link(&self, route: &GuestRoute) -> bool {
         let Ok(gateway) = route.via.parse::<IpAddr>() else { return false };
         let is_link_local = matches!(gateway, IpAddr::V6(gateway) if gateway.is_unicast_link_local());
         let is_in_a_subnet = self.addresses.iter().any(|address| address.shares_subnet_with(gateway));
         !self.uses_dhcp() && !is_link_local && !is_in_a_subnet
     }
 
-    /// Its own routes, and a default route for each family that has a gateway and no such route yet.
-    pub fn all_routes(&self, position: usize) -> Vec<GuestRoute> {
+    /// Returns the interface's own routes, and a default route for each family that has a gateway and no such route
+    /// yet.
+    pub(super) fn all_routes(&self, position: usize) -> Vec<GuestRoute> {
         let mut routes = self.routes.clone();
         for gateway in self.addresses.iter().filter_map(|address| address.gateway) {
             // Talos does not read netplan's word `default`.
             let to = if gateway.is_ipv4() { "0.0.0.0/0" } else { "::/0" };
             if routes.iter().all(|route| route.to != to) {
-                routes.push(GuestRoute { to: to.into(), via: gateway.to_string(), metric: Some(metric_of(position)) });
+                routes.push(GuestRoute {
+                    to: to.into(),
+                    via: gateway.to_string(),
+                    metric: Some(route_metric(position)),
+                });
             }
         }
         routes
     }
 }
 
-/// Version 2, within what both cloud-init and Talos read.
+/// Writes a network configuration of version 2, within what both cloud-init and Talos read.
 pub fn cloud_init(interfaces: &[GuestInterface]) -> Value {
-    let ethernets = interfaces
-        .iter()
-        .enumerate()
-        .map(|(position, interface)| (interface.name.clone(), ethernet(position, interface)));
-    json!({"version": 2, "ethernets": ethernets.collect::<Map<_, _>>()})
+    let mut ethernets = Map::new();
+    for (position, interface) in interfaces.iter().enumerate() {
+        ethernets.insert(interface.name.clone(), ethernet(position, interface));
+    }
+    json!({"version": 2, "ethernets": ethernets})
 }
 
 fn ethernet(position: usize, interface: &GuestInterface) -> Value {
@@ -95,14 +105,15 @@ fn ethernet(position: usize, interface: &GuestInterface) -> Value {
     if interface.uses_dhcp() {
         // Clones of one image can share a machine-id, and with it the default client identifier.
         config["dhcp-identifier"] = json!("mac");
-        config["dhcp4-overrides"] = json!({"route-metric": metric_of(position)});
+        config["dhcp4-overrides"] = json!({"route-metric": route_metric(position)});
     } else {
         config["addresses"] = interface.addresses.iter().map(ToString::to_string).collect();
     }
-    for (key, values) in [("addresses", &interface.nameservers), ("search", &interface.search_domains)] {
-        if !values.is_empty() {
-            config["nameservers"][key] = json!(values);
-        }
+    if !interface.nameservers.is_empty() {
+        config["nameservers"]["addresses"] = json!(interface.nameservers);
+    }
+    if !interface.search_domains.is_empty() {
+        config["nameservers"]["search"] = json!(interface.search_domains);
     }
     let routes = interface.all_routes(position);
     if !routes.is_empty() {

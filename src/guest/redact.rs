@@ -6,41 +6,52 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+/// This text stands where a secret was.
 pub const REMOVED: &str = "[removed]";
 
-type Rules<const N: usize> = LazyLock<Option<[(Regex, &'static str); N]>>;
+/// A list of patterns, each with the text that replaces its matches. It is `None` if a pattern does not compile.
+struct Rules(Option<Vec<(Regex, &'static str)>>);
 
-fn rules<const N: usize>(rules: [(&str, &'static str); N]) -> Option<[(Regex, &'static str); N]> {
-    let compiled = rules.into_iter().map(|(pattern, with)| Some((Regex::new(pattern).ok()?, with)));
-    compiled.collect::<Option<Vec<_>>>()?.try_into().ok()
+impl Rules {
+    fn new(rules: &[(&str, &'static str)]) -> Self {
+        let compiled = rules.iter().map(|&(pattern, replacement)| Some((Regex::new(pattern).ok()?, replacement)));
+        Self(compiled.collect())
+    }
+
+    /// Applies the rules in order. If they did not compile, nothing of the text is shown.
+    fn apply(&self, text: &str) -> String {
+        let Some(rules) = &self.0 else { return REMOVED.to_owned() };
+        let mut text = text.to_owned();
+        for (pattern, replacement) in rules {
+            text = pattern.replace_all(&text, *replacement).into_owned();
+        }
+        text
+    }
 }
 
-fn apply<const N: usize>(rules: &Rules<N>, text: &str) -> String {
-    let Some(rules) = rules.as_ref() else { return REMOVED.to_owned() };
-    rules.iter().fold(text.to_owned(), |text, (pattern, with)| pattern.replace_all(&text, *with).into_owned())
-}
-
-/// Without terminal escapes, and without control characters but the line end.
+/// Removes terminal escapes, and all control characters but the line end.
 pub fn printable(bytes: &[u8]) -> String {
-    static ESCAPES: Rules<2> = LazyLock::new(|| rules([(r"\x1b(\[[0-?]*[ -/]*[@-~]|[c78])", ""), (r"\t", " ")]));
-    apply(&ESCAPES, &String::from_utf8_lossy(bytes)).chars().filter(|c| *c == '\n' || !c.is_control()).collect()
+    static ESCAPES: LazyLock<Rules> =
+        LazyLock::new(|| Rules::new(&[(r"\x1b(\[[0-?]*[ -/]*[@-~]|[c78])", ""), (r"\t", " ")]));
+    let text = ESCAPES.apply(&String::from_utf8_lossy(bytes));
+    text.chars().filter(|c| *c == '\n' || !c.is_control()).collect()
 }
 
-/// Without the accounts and the queries of URLs, which is where signed links keep their secret.
+/// Removes the accounts and the queries of URLs, which is where signed links keep their secret.
 pub fn without_url_secrets(text: &str) -> String {
-    static URLS: Rules<2> = LazyLock::new(|| {
-        rules([
+    static URLS: LazyLock<Rules> = LazyLock::new(|| {
+        Rules::new(&[
             (r"((?i-u:https?)://)[^/ \n]*@", "$1[removed]@"),
             (r#"((?i-u:https?)://[^ \n?"]*\?)[^ \n"]+"#, "$1[removed]"),
         ])
     });
-    apply(&URLS, text)
+    URLS.apply(text)
 }
 
-/// The most bytes of an error that can hold a server's words.
+/// An error that can hold a server's words is cut to this many bytes.
 pub const MESSAGE_LIMIT: usize = 512;
 
-/// A stranger's words as one line of at most `limit` bytes, without the secrets of URLs.
+/// Makes a stranger's words one line of at most `limit` bytes, without the secrets of URLs.
 pub fn one_line(text: &str, limit: usize) -> String {
     const CUT: &str = "...";
     // Cut last, or a password would be left without the `@` that it is known by.
@@ -52,9 +63,10 @@ pub fn one_line(text: &str, limit: usize) -> String {
     format!("{}{CUT}", &line[..end])
 }
 
+/// Removes all that looks like a key, a password or a token, and the secrets of URLs.
 pub fn without_secrets(text: &str) -> String {
-    static SECRETS: Rules<5> = LazyLock::new(|| {
-        rules([
+    static SECRETS: LazyLock<Rules> = LazyLock::new(|| {
+        Rules::new(&[
             (r"(?s)-----BEGIN [A-Z ]*KEY-----.*?(-----END [A-Z ]*KEY-----|$)", REMOVED),
             (
                 r#"(?i-u:((?:password|passwd|secret|token|key)"?[=:] *"?|--[-a-z]*(?:password|token|key) +|bearer +))[^ \n"]+"#,
@@ -67,7 +79,7 @@ pub fn without_secrets(text: &str) -> String {
             (r"[A-Za-z0-9+/]{60,}=*", REMOVED),
         ])
     });
-    apply(&SECRETS, &without_url_secrets(text))
+    SECRETS.apply(&without_url_secrets(text))
 }
 
 #[cfg(test)]

@@ -11,8 +11,14 @@ use serde_json::{Value, json};
 use crate::model::{Sensitive, VmId};
 
 const SECTOR: usize = 2048;
+/// The root directory's record lies here, in the primary volume descriptor (ECMA-119, 8.4).
+const ROOT_RECORD_OFFSET: usize = 16 * SECTOR + 156;
+// These are offsets in a directory record, whose first byte is its own length (ECMA-119, 9.1).
+const FIRST_SECTOR_OFFSET: usize = 2;
+const DATA_LENGTH_OFFSET: usize = 10;
+const NAME_OFFSET: usize = 33;
 
-/// What templates can use as `{{ ds.meta_data.<name> }}`.
+/// The facts about a machine that templates can use as `{{ ds.meta_data.<name> }}`.
 #[derive(Clone, Debug)]
 pub struct MetaData {
     pub id: VmId,
@@ -24,24 +30,31 @@ pub struct MetaData {
     pub kubernetes_version: Option<String>,
 }
 
-pub fn build(user_data: &[u8], meta_data: &MetaData, network_config: &Value) -> io::Result<Sensitive> {
-    let version = &meta_data.kubernetes_version;
-    let mut meta_data = json!({
-        "instance-id": meta_data.id.uuid,
-        "local-hostname": meta_data.hostname,
-        "local_hostname": meta_data.hostname,
-        "provider_id": meta_data.id.provider_id(),
-        "zone": meta_data.zone,
-        "host": meta_data.host,
-        "instance_type": meta_data.instance_type,
-        "control_plane_endpoint_host": meta_data.control_plane_endpoint_host,
-        // Talos reads only these spellings.
-        "provider-id": meta_data.id.provider_id(),
-        "instance-type": meta_data.instance_type,
-    });
-    if let Some(version) = version {
-        meta_data["kubernetes_version"] = json!(version);
+impl MetaData {
+    fn to_json(&self) -> Value {
+        let mut document = json!({
+            "instance-id": self.id.uuid,
+            "local-hostname": self.hostname,
+            "local_hostname": self.hostname,
+            "provider_id": self.id.provider_id(),
+            "zone": self.zone,
+            "host": self.host,
+            "instance_type": self.instance_type,
+            "control_plane_endpoint_host": self.control_plane_endpoint_host,
+            // Talos reads only these spellings.
+            "provider-id": self.id.provider_id(),
+            "instance-type": self.instance_type,
+        });
+        if let Some(version) = &self.kubernetes_version {
+            document["kubernetes_version"] = json!(version);
+        }
+        document
     }
+}
+
+/// Builds the image from its three files.
+pub fn build(user_data: &[u8], meta_data: &MetaData, network_config: &Value) -> io::Result<Sensitive> {
+    let meta_data = meta_data.to_json();
     // JSON is YAML with every string quoted: cloud-init would read a bare MAC of digits as a base-60 number.
     let files = vec![
         InputEntry::file("meta-data", format!("{meta_data:#}\n")),
@@ -69,30 +82,38 @@ pub fn build(user_data: &[u8], meta_data: &MetaData, network_config: &Value) -> 
     Ok(Sensitive(image))
 }
 
-/// Where the user-data lies, by the root directory of the primary volume descriptor (ECMA-119, 8.4 and 9.1).
+/// Finds the user-data in a seed. Returns `None` if the seed is damaged.
 pub fn user_data_extent(seed: &[u8]) -> Option<Range<usize>> {
-    let extent_of = |record: &[u8]| {
-        let number = |at: usize| Some(u32::from_le_bytes(record.get(at..at + 4)?.try_into().ok()?) as usize);
-        let start = number(2)?.checked_mul(SECTOR)?;
-        Some(start..start.checked_add(number(10)?)?).filter(|extent| extent.end <= seed.len())
-    };
-    let mut records = seed.get(extent_of(seed.get(16 * SECTOR + 156..)?)?)?;
+    let root_record = seed.get(ROOT_RECORD_OFFSET..)?;
+    let mut records = seed.get(extent_of(root_record, seed.len())?)?;
     loop {
-        let (record, rest) = records.split_at_checked((*records.first()?).into())?;
-        if record.get(33..)?.starts_with(b"USER") {
-            return extent_of(record);
+        let record_length = usize::from(*records.first()?);
+        let (record, rest) = records.split_at_checked(record_length)?;
+        if record.get(NAME_OFFSET..)?.starts_with(b"USER") {
+            return extent_of(record, seed.len());
         }
         records = rest;
     }
 }
 
+/// Returns the bytes that a directory record points to, if they lie within the image.
+fn extent_of(record: &[u8], image_length: usize) -> Option<Range<usize>> {
+    let start = number_at(record, FIRST_SECTOR_OFFSET)?.checked_mul(SECTOR)?;
+    let end = start.checked_add(number_at(record, DATA_LENGTH_OFFSET)?)?;
+    if end <= image_length { Some(start..end) } else { None }
+}
+
+fn number_at(record: &[u8], offset: usize) -> Option<usize> {
+    let bytes = record.get(offset..)?.first_chunk()?;
+    Some(u32::from_le_bytes(*bytes) as usize)
+}
+
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
-    use crate::guest::scrub_seed;
     use crate::model::Key;
 
-    fn seed_of(user_data: &[u8]) -> Vec<u8> {
+    pub fn seed_of(user_data: &[u8]) -> Vec<u8> {
         let meta_data = MetaData {
             id: VmId { uuid: uuid::Uuid::nil(), machine: Key::new("a", "b") },
             hostname: "b".into(),
@@ -116,17 +137,9 @@ mod tests {
     }
 
     #[test]
-    fn scrubbing_removes_the_user_data_and_nothing_else() {
-        let mut seed = seed_of(b"#cloud-config\npassword: marker-marker");
-        let (offset, filler) = scrub_seed(&seed).unwrap();
-        seed[offset as usize..][..filler.len()].copy_from_slice(&filler);
-        let text = String::from_utf8_lossy(&seed);
-        assert!(!text.contains("marker") && text.contains("\"local-hostname\": \"b\""));
-    }
-
-    #[test]
     fn a_damaged_seed_is_refused_without_a_panic() {
-        let (whole, mut random) = (seed_of(b"data"), fastrand::Rng::with_seed(3));
+        let whole = seed_of(b"data");
+        let mut random = fastrand::Rng::with_seed(3);
         assert_eq!(user_data_extent(&whole[..17 * SECTOR]), None);
         for _ in 0..300 {
             let mut seed = whole.clone();

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use regex::{Regex, RegexSet};
 
+/// A sign is a kind of console line that tells how far a boot has come, or why it failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Sign {
     NewBoot,
@@ -36,13 +37,14 @@ pub enum Sign {
     NoKubeadm,
     Preflight,
     PhaseError,
-    /// The line that follows any of kubeadm's errors.
+    /// This line follows any of kubeadm's errors.
     KubeadmGaveUp,
     /// The commands have ended without Cluster API's `bootstrap-success.complete`.
     NoSuccessFile,
 }
 
-/// The first group, if any, may be quoted. What cloud-init says of data that it cannot read holds some of that data.
+/// Each sign has one or more patterns. Only a pattern's first group, if it has one, may be quoted: what cloud-init says
+/// of data that it cannot read holds some of that data.
 const SIGNS: &[(Sign, &str)] = &[
     (Sign::NewBoot, r"SeaBIOS \(version|BdsDxe: loading Boot|Linux version \d"),
     (Sign::Kernel, r"Linux version \d|systemd\[1\]"),
@@ -89,7 +91,7 @@ const SIGNS: &[(Sign, &str)] = &[
     (Sign::NoSuccessFile, r"^kubeadm has not succeeded$"),
 ];
 
-/// What comes before a program's own words, in any order.
+/// These may come before a program's own words, in any order.
 const PREFIXES: [&str; 4] = [
     // A login prompt has no line end.
     r"\S+ login: ",
@@ -104,6 +106,7 @@ const PREFIXES: [&str; 4] = [
 /// kubeadm warns of names that do not resolve in every healthy boot, and data with nothing in it is no fault.
 const HARMLESS: &str = r"\[WARNING [A-Z]|^W\d{4} |: empty cloud config$";
 
+/// The compiled patterns. `any` finds which of [`SIGNS`] match in one pass, and `each` then finds their quotes.
 struct Patterns {
     any: RegexSet,
     each: Vec<Regex>,
@@ -123,14 +126,16 @@ static PATTERNS: LazyLock<Option<Patterns>> = LazyLock::new(|| {
     })
 });
 
+/// Returns a program's own words, without the prompt, clocks and names before them.
 pub fn without_prefixes(line: &str) -> &str {
-    match PATTERNS.as_ref().and_then(|patterns| patterns.prefixes.find(line)) {
+    let Some(patterns) = PATTERNS.as_ref() else { return line };
+    match patterns.prefixes.find(line) {
         Some(prefixes) => &line[prefixes.end()..],
         None => line,
     }
 }
 
-/// Each sign in the line, with the part of the line that may be quoted for it.
+/// Returns each sign in the line, with the part of the line that may be quoted for it.
 pub fn find(line: &str) -> Vec<(Sign, &str)> {
     let Some(patterns) = PATTERNS.as_ref() else { return Vec::new() };
     let mut found = Vec::new();
