@@ -76,7 +76,7 @@ async fn listen(flag: &str, address: &str) -> Result<Option<TcpListener>> {
         return Ok(None);
     }
     let listener = match address.strip_prefix(':') {
-        // The first also takes IPv4, but not every kernel has IPv6.
+        // An IPv6 socket also takes IPv4, but not every kernel has IPv6.
         Some(port) => match TcpListener::bind(format!("[::]:{port}")).await {
             Ok(listener) => Ok(listener),
             Err(_) => TcpListener::bind(format!("0.0.0.0:{port}")).await,

@@ -23,7 +23,7 @@ fn is_without_effect(flag: &str) -> bool {
 /// A command line, divided into what the parser is to see and what it is not.
 pub struct Split {
     pub kept: Vec<OsString>,
-    /// The names of the flags that were taken out, along with their values.
+    /// These flags were taken out along with their values. Only their names are kept.
     pub ignored: Vec<String>,
 }
 

@@ -10,7 +10,8 @@ use super::options::LogFormat;
 
 /// Sets up logging for the whole process.
 pub fn init(format: LogFormat, level: Level) {
-    // Only our own: kube logs a response that it cannot parse, which may be a Secret, and HTTP libraries log headers.
+    // Only our own logs are kept. kube logs a response that it cannot parse, which may be a Secret, and HTTP libraries
+    // log headers.
     let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
     let layer = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
     let layer = match format {

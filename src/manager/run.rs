@@ -37,7 +37,8 @@ pub async fn run(options: Options, connector: Arc<dyn Connector>) -> Result<()> 
         .and_then(|server| server.client())
         .context("cannot configure the Kubernetes client; outside a pod, set KUBECONFIG")?;
     http::serve_metrics(&options, &client, registry).await?;
-    let election = options.leader_elect.then(|| Arc::new(Election::new(client.clone(), &options.pod_namespace)));
+    let election =
+        if options.leader_elect { Some(Arc::new(Election::new(client.clone(), &options.pod_namespace))) } else { None };
     let lead = async {
         let settings = settings(&options, management_cluster(&client).await);
         let is_leader = become_leader(election.clone()).await;
