@@ -65,6 +65,7 @@ impl Resolved {
         Shape { vcpus: self.cpu, memory: self.memory }
     }
 
+    /// Returns the root disk, and then the data disks.
     pub fn disks(&self) -> impl Iterator<Item = &BoundDisk> {
         std::iter::once(&self.root_disk).chain(&self.data_disks)
     }
@@ -74,6 +75,7 @@ impl Resolved {
         self.disks().map(|disk| disk.size).sum()
     }
 
+    /// Returns libvirt's names for the pools that hold its disks.
     pub fn pools(&self) -> BTreeSet<String> {
         self.disks().map(|disk| disk.pool.clone()).collect()
     }
@@ -148,11 +150,12 @@ pub struct BoundDevice {
     pub pci_addresses: Vec<String>,
 }
 
-/// The scheduler's word on a machine that has no provider ID yet.
+/// The scheduler's decision about a machine that has no provider ID yet.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
     /// The room is reserved. Nothing is done on a host for any other binding.
     Granted(Arc<Binding>),
+    /// The machine has to wait, for this cause.
     Refused(Arc<Finding>),
     /// The binding with this UUID is to be given up.
     Revoked(Uuid),

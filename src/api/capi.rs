@@ -8,10 +8,11 @@ use kube::Resource;
 use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
+use super::names::CAPI_GROUP;
 use super::{Endpoint, FailureDomain, Object, PoolRef};
 use crate::model::Key;
 
-pub const GROUP: &str = "cluster.x-k8s.io";
+pub const GROUP: &str = CAPI_GROUP;
 pub const CLUSTER_NAME_LABEL: &str = "cluster.x-k8s.io/cluster-name";
 pub const CONTROL_PLANE_LABEL: &str = "cluster.x-k8s.io/control-plane";
 pub const DEPLOYMENT_NAME_LABEL: &str = "cluster.x-k8s.io/deployment-name";
@@ -19,10 +20,10 @@ pub const SET_NAME_LABEL: &str = "cluster.x-k8s.io/set-name";
 pub const WATCH_FILTER_LABEL: &str = "cluster.x-k8s.io/watch-filter";
 pub const PAUSED_ANNOTATION: &str = "cluster.x-k8s.io/paused";
 pub const SKIP_REMEDIATION_ANNOTATION: &str = "cluster.x-k8s.io/skip-remediation";
-/// Its value when we set it, so that we never remove someone else's.
+/// We give that annotation this value, so that we never remove someone else's.
 pub const SKIP_FOR_MAINTENANCE: &str = "capi-libvirt: host maintenance";
 pub const MANAGED_BY_ANNOTATION: &str = "cluster.x-k8s.io/managed-by";
-/// How `clusterctl move` finds objects that no Cluster owns.
+/// `clusterctl move` finds the objects that no Cluster owns by these labels.
 pub const MOVE_LABEL: &str = "clusterctl.cluster.x-k8s.io/move";
 pub const MOVE_HIERARCHY_LABEL: &str = "clusterctl.cluster.x-k8s.io/move-hierarchy";
 pub const DELETE_FOR_MOVE_ANNOTATION: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
@@ -75,15 +76,32 @@ views! {
     struct ConditionView { #[serde(rename = "type")] kind: String, status: String }
 
     struct Cluster { metadata: ObjectMeta, spec: ClusterSpec, status: ClusterStatus }
-    struct ClusterSpec { paused: bool, infrastructure_ref: Reference, control_plane_ref: Reference, control_plane_endpoint: PartialEndpoint, cluster_network: ClusterNetwork }
+    struct ClusterSpec {
+        paused: bool,
+        infrastructure_ref: Reference,
+        control_plane_ref: Reference,
+        control_plane_endpoint: PartialEndpoint,
+        cluster_network: ClusterNetwork,
+    }
     struct PartialEndpoint { host: String, port: u16 }
     struct ClusterNetwork { api_server_port: Option<u16> }
-    struct ClusterStatus { initialization: ClusterInitialization, failure_domains: Vec<FailureDomain>, control_plane: Replicas, workers: Replicas }
+    struct ClusterStatus {
+        initialization: ClusterInitialization,
+        failure_domains: Vec<FailureDomain>,
+        control_plane: Replicas,
+        workers: Replicas,
+    }
     struct Replicas { desired_replicas: usize }
     struct ClusterInitialization { infrastructure_provisioned: bool }
 
     struct Machine { metadata: ObjectMeta, spec: MachineSpec, status: MachineStatus }
-    struct MachineSpec { cluster_name: String, infrastructure_ref: Reference, bootstrap: Bootstrap, version: Option<String>, failure_domain: Option<String> }
+    struct MachineSpec {
+        cluster_name: String,
+        infrastructure_ref: Reference,
+        bootstrap: Bootstrap,
+        version: Option<String>,
+        failure_domain: Option<String>,
+    }
     struct Bootstrap { data_secret_name: Option<String> }
     struct MachineStatus { node_ref: Option<Reference>, conditions: Vec<ConditionView> }
 
@@ -97,15 +115,19 @@ views! {
 }
 
 impl Cluster {
+    /// Returns the control plane's endpoint, once both of its parts are set.
     pub fn endpoint(&self) -> Option<Endpoint> {
         let PartialEndpoint { host, port } = &self.spec.control_plane_endpoint;
-        (!host.is_empty() && *port != 0).then(|| Endpoint { host: host.clone(), port: *port })
+        if host.is_empty() || *port == 0 {
+            return None;
+        }
+        Some(Endpoint { host: host.clone(), port: *port })
     }
 
-    /// Its LibvirtCluster, unless another provider makes the cluster's infrastructure.
+    /// Returns its LibvirtCluster, unless another provider makes the cluster's infrastructure.
     pub fn libvirt_cluster(&self) -> Option<Key> {
         let reference = &self.spec.infrastructure_ref;
-        (reference.kind == "LibvirtCluster").then(|| self.key().sibling(&reference.name))
+        if reference.kind == "LibvirtCluster" { Some(self.key().sibling(&reference.name)) } else { None }
     }
 }
 
@@ -122,16 +144,17 @@ impl Machine {
         self.spec.failure_domain.as_deref().filter(|zone| !zone.is_empty())
     }
 
+    /// Returns whether it has a condition of that type with that status.
     pub fn has(&self, condition: &str, status: &str) -> bool {
         self.status.conditions.iter().any(|each| each.kind == condition && each.status == status)
     }
 
-    /// A rollout is going to replace it.
+    /// Returns whether a rollout is going to replace it.
     pub fn is_outdated(&self) -> bool {
         self.has("UpToDate", "False")
     }
 
-    /// Something makes another when it goes.
+    /// Returns whether a MachineSet or a control plane makes another when it goes.
     pub fn has_controller(&self) -> bool {
         self.metadata
             .owner_references
@@ -140,6 +163,7 @@ impl Machine {
             .any(|owner| owner.controller == Some(true) && owner.kind != "Cluster")
     }
 
+    /// Returns the value of its [`SKIP_REMEDIATION_ANNOTATION`].
     pub fn skips_remediation(&self) -> Option<&str> {
         self.metadata.annotations.as_ref()?.get(SKIP_REMEDIATION_ANNOTATION).map(String::as_str)
     }

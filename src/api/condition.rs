@@ -12,7 +12,7 @@ pub const READY: &str = "Ready";
 pub const PAUSED: &str = "Paused";
 pub const BOOTSTRAPPED: &str = "Bootstrapped";
 pub const CLEARED: &str = "Cleared";
-/// Present only while it is True.
+/// This condition is present only while it is True.
 pub const DRIFTED: &str = "Drifted";
 pub const ENDPOINT_REACHABLE: &str = "EndpointReachable";
 /// Cluster API copies our message into its own, and refuses one over 32768 characters.
@@ -54,7 +54,7 @@ impl Reason {
         Self::ALL.iter().copied().find(|reason| reason.as_str() == name)
     }
 
-    /// It is neither health nor a stage that healthy objects pass through.
+    /// Returns whether this is neither health nor a stage that healthy objects pass through.
     pub fn is_fault(self) -> bool {
         use Reason::*;
         let health = [Ready, Paused, NotPaused, Bootstrapped, EndpointReachable, Cleared];
@@ -126,6 +126,7 @@ impl ConditionExt for Condition {
 /// A condition without its type and its bookkeeping.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Finding {
+    /// The condition's status is `True`.
     pub holds: bool,
     pub reason: Reason,
     pub message: String,
@@ -146,7 +147,8 @@ impl Finding {
     }
 
     pub fn paused(paused: bool) -> Self {
-        Self { holds: paused, reason: if paused { Reason::Paused } else { Reason::NotPaused }, message: String::new() }
+        let reason = if paused { Reason::Paused } else { Reason::NotPaused };
+        Self { holds: paused, reason, message: String::new() }
     }
 
     /// Sets the condition of that type, keeping its transition time while its status stays.
@@ -157,14 +159,17 @@ impl Finding {
             false => "False",
         };
         let existing = conditions.iter_mut().find(|condition| condition.type_ == type_);
-        let since = existing.as_ref().filter(|old| old.status == status).map(|old| old.last_transition_time.clone());
+        let last_transition_time = match &existing {
+            Some(old) if old.status == status => old.last_transition_time.clone(),
+            _ => Time(now),
+        };
         let condition = Condition {
             type_: type_.to_owned(),
             status: status.to_owned(),
             reason: self.reason.to_string(),
             message: self.message.chars().take(MESSAGE_LIMIT).collect(),
             observed_generation: generation,
-            last_transition_time: since.unwrap_or(Time(now)),
+            last_transition_time,
         };
         match existing {
             Some(old) => *old = condition,
@@ -173,9 +178,9 @@ impl Finding {
     }
 }
 
-/// `1 machine`, `3 machines`.
+/// Writes a count with its noun, as in `1 machine` and `3 machines`.
 pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+    if count == 1 { format!("1 {noun}") } else { format!("{count} {noun}s") }
 }
 
 #[cfg(test)]

@@ -4,11 +4,15 @@ use kube::CustomResourceExt;
 use schemars::Schema;
 use serde_json::{Value, json};
 
-use super::*;
+use super::{
+    LibvirtCluster, LibvirtClusterTemplate, LibvirtHost, LibvirtImage, LibvirtInstanceType, LibvirtMachine,
+    LibvirtMachineTemplate, LibvirtQuota, LibvirtTombstone, capi, schema,
+};
 
 const IMMUTABLE_MACHINE_FIELDS: &[&str] =
     &["instanceType", "instanceTypePreference", "image", "rootDisk", "dataDisks", "interfaces", "placement", "tpm"];
 
+/// Returns the definition of each of our kinds.
 pub fn all() -> Vec<Value> {
     // Transition rules go on here, not on the types: templates share those, and must accept a ClusterClass's dry run.
     let mut cluster = definition::<LibvirtCluster>(None);
@@ -37,6 +41,7 @@ pub fn all() -> Vec<Value> {
     ]
 }
 
+/// Derives a kind's definition, and adds the labels and the columns that all kinds have.
 fn definition<K: CustomResourceExt>(move_label: Option<&str>) -> Value {
     let mut crd = json!(K::crd());
     crd["metadata"]["labels"] = json!({
@@ -85,7 +90,11 @@ fn tidy(schema: &mut Value) {
     }
     for (keyword, value) in keywords {
         match (keyword.as_str(), value) {
-            ("properties", Value::Object(properties)) => properties.values_mut().for_each(tidy),
+            ("properties", Value::Object(properties)) => {
+                for property in properties.values_mut() {
+                    tidy(property);
+                }
+            }
             ("items" | "additionalProperties", inner) => tidy(inner),
             ("minimum" | "maximum", bound) => *bound = json!(bound.as_f64().map(|bound| bound as i64)),
             _ => {}

@@ -137,9 +137,10 @@ pub struct HostPool {
 }
 
 impl HostPool {
-    /// What may be promised out of `space`.
+    /// Returns what may be promised out of `space`.
     pub fn allocatable(&self, space: Bytes) -> Bytes {
-        (space - self.reserved.unwrap_or_default()).times(self.overcommit.unwrap_or(Quantity::whole(1)))
+        let unreserved = space - self.reserved.unwrap_or_default();
+        unreserved.times(self.overcommit.unwrap_or(Quantity::whole(1)))
     }
 }
 
@@ -214,16 +215,19 @@ impl LibvirtHostSpec {
         self.mode() == HostMode::Active
     }
 
+    /// Returns the pools that the host offers. Without any in the spec, that is libvirt's pool `default`.
     pub fn pools(&self) -> &[HostPool] {
         static FALLBACK: LazyLock<[HostPool; 1]> =
             LazyLock::new(|| [HostPool { name: DEFAULT.into(), pool: DEFAULT.into(), ..HostPool::default() }]);
         if self.storage_pools.is_empty() { &*FALLBACK } else { &self.storage_pools }
     }
 
+    /// Finds a pool by the name that tenants use.
     pub fn pool(&self, name: &str) -> Option<&HostPool> {
         self.pools().iter().find(|pool| pool.name == name)
     }
 
+    /// Returns the networks that the host offers. Without any in the spec, that is libvirt's network `default`.
     pub fn networks(&self) -> &[HostNetwork] {
         static FALLBACK: LazyLock<[HostNetwork; 1]> = LazyLock::new(|| {
             [HostNetwork { name: DEFAULT.into(), network: Some(DEFAULT.into()), ..HostNetwork::default() }]
@@ -231,16 +235,19 @@ impl LibvirtHostSpec {
         if self.networks.is_empty() { &*FALLBACK } else { &self.networks }
     }
 
+    /// Finds a network by the name that tenants use.
     pub fn network(&self, name: &str) -> Option<&HostNetwork> {
         self.networks().iter().find(|network| network.name == name)
     }
 
+    /// Returns the vCPUs that may be promised, given the number of CPUs that the host reports.
     pub fn allocatable_cpu(&self, reported: u64) -> u64 {
         let capacity = self.capacity.cpu.unwrap_or(Quantity::whole(reported));
         let overcommit = self.overcommit.cpu.unwrap_or(Quantity::whole(4));
         capacity.saturating_sub(self.reserved.cpu.unwrap_or_default()).times(overcommit).floor()
     }
 
+    /// Returns the memory that may be promised, given the memory that the host reports.
     pub fn allocatable_memory(&self, reported: Bytes) -> Bytes {
         let unreserved = self.capacity.memory.unwrap_or(reported) - self.reserved.memory.unwrap_or(Bytes::gib(1));
         unreserved.times(self.overcommit.memory.unwrap_or(Quantity::whole(1)))

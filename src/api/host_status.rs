@@ -9,6 +9,7 @@ use uuid::Uuid;
 use super::{Condition, schema};
 use crate::model::{Architecture, Bytes};
 
+/// A host's status lists at most this many orphans.
 pub const MOST_ORPHANS: usize = 512;
 
 /// Quantities by name: `cpu`, `memory`, `storage/<pool>`, `devices/<name>`.

@@ -74,7 +74,7 @@ pub struct HttpSource {
 }
 
 impl HttpSource {
-    /// The checksum in lower case and with its prefix, however it was written.
+    /// Returns the checksum in lower case and with its prefix, however it was written.
     pub fn digest(&self) -> String {
         let digits = self.checksum.rsplit(':').next().unwrap_or_default().to_lowercase();
         format!("sha{}:{digits}", digits.len() * 4)
@@ -110,63 +110,67 @@ pub enum Distribution {
 }
 
 impl LibvirtImageSpec {
+    /// Returns the source for the hosts of a zone.
     pub fn source_in(&self, zone: &str) -> &ImageSource {
         self.zones.iter().find(|entry| entry.zone == zone).map_or(&self.source, |entry| &entry.source)
     }
 
+    /// Returns the Secrets of all of its sources.
     pub fn secrets(&self) -> impl Iterator<Item = &SecretRef> {
-        std::iter::once(&self.source).chain(self.zones.iter().map(|entry| &entry.source)).filter_map(|source| {
-            source
-                .http
-                .as_ref()
-                .map(|http| &http.credentials_ref)
-                .or(source.oci.as_ref().map(|oci| &oci.credentials_ref))?
-                .as_ref()
-        })
+        let zone_sources = self.zones.iter().map(|entry| &entry.source);
+        std::iter::once(&self.source).chain(zone_sources).filter_map(ImageSource::secret)
     }
 
     pub fn firmware(&self) -> Firmware {
-        self.firmware.unwrap_or(if self.architecture == Some(Architecture::Arm64) {
-            Firmware::Uefi
-        } else {
-            Firmware::Bios
-        })
+        match (self.firmware, self.architecture) {
+            (Some(firmware), _) => firmware,
+            (None, Some(Architecture::Arm64)) => Firmware::Uefi,
+            (None, _) => Firmware::Bios,
+        }
     }
 
-    /// Where the image is, or will be, on that host. The error is the name of a pool that the host lacks.
+    /// Returns where the image is, or will be, on that host. The error is the name of a pool that the host lacks.
     pub fn volume_on(&self, host: &LibvirtHostSpec, management_cluster: &str) -> Result<VolumeRef, &str> {
         let source = self.source_in(host.zone());
         Ok(VolumeRef { pool: source.pool_on(host)?.to_owned(), name: self.volume_name(source, management_cluster) })
     }
 
+    /// Returns the name of the staged volume, or else of the copy that this management cluster downloads.
     pub fn volume_name(&self, source: &ImageSource, management_cluster: &str) -> String {
         if let Some(staged) = &source.volume {
             return staged.name.clone();
         }
-        // One OCI index can hold a disk for each architecture.
-        let oci_content = |oci: &OciSource| {
-            format!(
-                "{}/{}",
-                oci.reference.rsplit('@').next().unwrap_or_default(),
-                self.architecture.unwrap_or_default()
-            )
+        let content_id = if let Some(http) = &source.http {
+            http.digest()
+        } else if let Some(oci) = &source.oci {
+            // One OCI index can hold a disk for each architecture.
+            let digest = oci.reference.rsplit('@').next().unwrap_or_default();
+            format!("{digest}/{}", self.architecture.unwrap_or_default())
+        } else {
+            String::new()
         };
-        let content = source.http.as_ref().map(HttpSource::digest).or(source.oci.as_ref().map(oci_content));
-        copy_name(management_cluster, &content.unwrap_or_default())
+        copy_name(management_cluster, &content_id)
     }
 }
 
 impl ImageSource {
-    /// libvirt's name for the pool that holds the image. The error is the name of a pool that the host lacks.
+    /// Returns libvirt's name for the pool that holds the image. The error is the name of a pool that the host lacks.
     pub fn pool_on<'h>(&self, host: &'h LibvirtHostSpec) -> Result<&'h str, &str> {
         let pool = match &self.volume {
             Some(staged) => {
-                let alias = staged.storage_pool.as_deref().unwrap_or(DEFAULT);
-                host.pool(alias).ok_or(alias)
+                let name = staged.storage_pool.as_deref().unwrap_or(DEFAULT);
+                host.pool(name).ok_or(name)?
             }
-            None => host.pools().first().ok_or(DEFAULT),
+            None => host.pools().first().ok_or(DEFAULT)?,
         };
-        Ok(&pool?.pool)
+        Ok(&pool.pool)
+    }
+
+    fn secret(&self) -> Option<&SecretRef> {
+        match &self.http {
+            Some(http) => http.credentials_ref.as_ref(),
+            None => self.oci.as_ref()?.credentials_ref.as_ref(),
+        }
     }
 }
 

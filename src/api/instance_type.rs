@@ -33,6 +33,7 @@ impl LibvirtInstanceTypeSpec {
         self.cpu.ceil()
     }
 
+    /// Returns the memory that a guest gets, which is a whole number of MiB.
     pub fn ram(&self) -> Bytes {
         self.memory.rounded_up_to_mib()
     }

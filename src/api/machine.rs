@@ -9,13 +9,14 @@ use serde::{Deserialize, Serialize};
 use super::{Addressing, Binding, Condition, DEFAULT, Initialization, LabelSelector, Object, Resolved, schema};
 use crate::model::{Bytes, VmId};
 
-/// Holds the UID of the object that last claimed the domain. An object with another UID is a copy,
+/// This annotation holds the UID of the object that last claimed the domain. An object with another UID is a copy,
 /// made by a move or a restore, and may adopt the domain once.
 pub const ADOPTED_ANNOTATION: &str = "libvirt.infrastructure.cluster.x-k8s.io/adopted-by";
 
-/// Records that an administrator has migrated or copied the VM to another host, as `away` or `gone`.
+/// This annotation records that an administrator has migrated or copied the VM to another host, as `away` or `gone`.
 pub const MIGRATED_ANNOTATION: &str = "libvirt.infrastructure.cluster.x-k8s.io/migrated";
 
+/// What [`MIGRATED_ANNOTATION`] says of a VM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Migrated {
     /// It may run on another host.
@@ -25,7 +26,7 @@ pub enum Migrated {
 }
 
 impl Migrated {
-    /// Any value but `gone` is taken the safe way.
+    /// Reads an object's annotation. Any value but `gone` is taken the safe way.
     pub fn of(object: &impl Object) -> Option<Self> {
         let value = object.meta().annotations.as_ref()?.get(MIGRATED_ANNOTATION)?;
         Some(if value == Self::Gone.as_str() { Self::Gone } else { Self::Away })
@@ -118,6 +119,7 @@ impl RootDisk {
         self.storage_pool.as_deref().unwrap_or(DEFAULT)
     }
 
+    /// Returns the disk's size, given the size of its image.
     pub fn size_for(&self, image: Bytes) -> Bytes {
         self.size.unwrap_or(image.max(Bytes::gib(20))).rounded_up_to_mib()
     }
@@ -202,17 +204,18 @@ pub enum DriftPolicy {
 }
 
 impl LibvirtMachineSpec {
-    /// The instance type, then its fallbacks.
+    /// Returns the instance type, and then its fallbacks.
     pub fn instance_types(&self) -> impl Iterator<Item = &String> {
         let fallbacks = self.instance_type_preference.iter().filter(|name| **name != self.instance_type);
         std::iter::once(&self.instance_type).chain(fallbacks)
     }
 
-    /// Without what the controller writes.
+    /// Returns the spec without what the controller writes.
     pub fn as_templated(&self) -> Self {
         Self { binding: None, provider_id: None, ..self.clone() }
     }
 
+    /// Returns the interfaces. Without any in the spec, that is `eth0` on the network `default`.
     pub fn interfaces(&self) -> &[Interface] {
         static FALLBACK: LazyLock<[Interface; 1]> =
             LazyLock::new(|| [Interface { name: "eth0".into(), ..Interface::default() }]);
@@ -221,6 +224,7 @@ impl LibvirtMachineSpec {
 }
 
 impl LibvirtMachine {
+    /// Returns the identity of its VM, once it has a binding.
     pub fn vm(&self) -> Option<VmId> {
         Some(VmId { uuid: self.spec.binding.as_ref()?.uuid, machine: self.key() })
     }
@@ -233,6 +237,7 @@ impl LibvirtMachine {
         self.spec.binding.as_ref()?.resolved.as_ref()
     }
 
+    /// Returns whether this very object has claimed the domain. See [`ADOPTED_ANNOTATION`].
     pub fn has_adopted(&self) -> bool {
         let adopter = self.metadata.annotations.as_ref().and_then(|annotations| annotations.get(ADOPTED_ANNOTATION));
         adopter.is_some() && adopter == self.metadata.uid.as_ref()

@@ -33,18 +33,19 @@ impl Addressing {
     /// Fills in from the host's network. An interface with pools of its own may be on another subnet,
     /// where the host's routes and DNS would be wrong, so it inherits only the MTU.
     pub fn or(&self, host: &Self) -> Self {
-        fn either<T: Clone>(own: &[T], inherited: &[T]) -> Vec<T> {
-            if own.is_empty() { inherited } else { own }.to_vec()
-        }
         let inherited = if self.addresses_from_pools.is_empty() { host } else { self };
         Self {
             addresses_from_pools: inherited.addresses_from_pools.clone(),
-            nameservers: either(&self.nameservers, &inherited.nameservers),
-            search_domains: either(&self.search_domains, &inherited.search_domains),
-            routes: either(&self.routes, &inherited.routes),
+            nameservers: own_or_inherited(&self.nameservers, &inherited.nameservers),
+            search_domains: own_or_inherited(&self.search_domains, &inherited.search_domains),
+            routes: own_or_inherited(&self.routes, &inherited.routes),
             mtu: self.mtu.or(host.mtu),
         }
     }
+}
+
+fn own_or_inherited<T: Clone>(own: &[T], inherited: &[T]) -> Vec<T> {
+    if own.is_empty() { inherited.to_vec() } else { own.to_vec() }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -77,7 +78,8 @@ pub struct Route {
     pub metric: Option<u16>,
 }
 
-/// On each IPAddressClaim that we make: which VM or endpoint the address is for.
+/// Each IPAddressClaim that we make says in this label which VM or endpoint the address is for.
 pub const CLAIMED_FOR_LABEL: &str = "libvirt.infrastructure.cluster.x-k8s.io/claimed-for";
-/// On each IPAddressClaim that we make: the name of its LibvirtMachine or LibvirtCluster, which outlasts a lost owner reference.
+/// Each IPAddressClaim that we make names its LibvirtMachine or LibvirtCluster in this annotation, which outlasts a
+/// lost owner reference.
 pub const CLAIMANT_ANNOTATION: &str = "libvirt.infrastructure.cluster.x-k8s.io/claimant";

@@ -3,7 +3,7 @@
 use schemars::Schema;
 use serde_json::{Value, json};
 
-pub fn set(schema: &mut Schema, keywords: Value) {
+fn set(schema: &mut Schema, keywords: Value) {
     if let Value::Object(keywords) = keywords {
         schema.ensure_object().extend(keywords);
     }
@@ -24,12 +24,12 @@ pub fn text(max: u32, pattern: &str) -> impl FnMut(&mut Schema) {
     move |schema| set(schema, json!({"minLength": 1, "maxLength": max, "pattern": pattern}))
 }
 
-/// The name of a Kubernetes object.
+/// Accepts the name of a Kubernetes object.
 pub fn object_name(schema: &mut Schema) {
     text(253, "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")(schema);
 }
 
-/// The name that tenants use for a pool, network or device.
+/// Accepts a name that tenants use for a pool, network or device.
 pub fn alias(schema: &mut Schema) {
     text(63, "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")(schema);
 }
@@ -39,7 +39,7 @@ pub fn zone(schema: &mut Schema) {
     text(63, "^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$")(schema);
 }
 
-/// The name of a pool, volume or network in libvirt.
+/// Accepts the name of a pool, volume or network in libvirt.
 pub fn libvirt_name(schema: &mut Schema) {
     text(255, r"^[^/\x00-\x1f]+$")(schema);
 }
@@ -58,7 +58,7 @@ pub fn ip_address(schema: &mut Schema) {
     rule("isIP(self)", "must be an IPv4 or IPv6 address")(schema);
 }
 
-/// A list that one manager owns whole, because its order matters or its items have no key.
+/// Makes a list that one manager owns whole, because its order matters or its items have no key.
 pub fn list(max: u32) -> impl FnMut(&mut Schema) {
     move |schema| set(schema, json!({"maxItems": max, "x-kubernetes-list-type": "atomic"}))
 }
@@ -72,7 +72,7 @@ pub fn list_of(max: u32, mut item: impl FnMut(&mut Schema)) -> impl FnMut(&mut S
     }
 }
 
-/// A list in which the API server refuses two items with the same `key`.
+/// Makes a list in which the API server refuses two items with the same `key`.
 pub fn keyed(max: u32, key: &str) -> impl FnMut(&mut Schema) {
     move |schema| {
         set(schema, json!({"maxItems": max, "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [key]}))
@@ -83,6 +83,7 @@ pub fn conditions(schema: &mut Schema) {
     keyed(32, "type")(schema);
 }
 
+/// Writes the CEL rule that a quantity is from `low` to `high`.
 fn within(low: &str, high: &str) -> String {
     format!("[quantity(string(self))].all(q, !q.isLessThan(quantity('{low}')) && !q.isGreaterThan(quantity('{high}')))")
 }

@@ -47,23 +47,28 @@ pub enum Operator {
     DoesNotExist,
 }
 
+impl Requirement {
+    fn holds_for(&self, labels: &Labels) -> bool {
+        let value = labels.get(&self.key);
+        let is_listed = value.is_some_and(|value| self.values.contains(value));
+        match self.operator {
+            Operator::In => is_listed,
+            Operator::NotIn => !is_listed,
+            Operator::Exists => value.is_some(),
+            Operator::DoesNotExist => value.is_none(),
+        }
+    }
+}
+
 impl LabelSelector {
     /// An empty selector matches everything.
     pub fn matches(&self, labels: &Labels) -> bool {
         self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
-            && self.match_expressions.iter().all(|requirement| {
-                let value = labels.get(&requirement.key);
-                let listed = value.is_some_and(|value| requirement.values.contains(value));
-                match requirement.operator {
-                    Operator::In => listed,
-                    Operator::NotIn => !listed,
-                    Operator::Exists => value.is_some(),
-                    Operator::DoesNotExist => value.is_none(),
-                }
-            })
+            && self.match_expressions.iter().all(|requirement| requirement.holds_for(labels))
     }
 }
 
+/// Returns whether a selector matches the labels. An omitted one matches everything.
 pub fn selects(selector: &Option<LabelSelector>, labels: &Labels) -> bool {
     selector.as_ref().is_none_or(|selector| selector.matches(labels))
 }
@@ -83,20 +88,21 @@ pub struct AllowedNamespaces {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Tenant {
     pub namespace: String,
-    /// `None` until the Namespace has been seen: a `NotIn` selector must not match by ignorance.
+    /// This is `None` until the Namespace has been seen, since a `NotIn` selector must not match by ignorance.
     pub labels: Option<Labels>,
 }
 
 impl Tenant {
+    /// Returns whether the namespace is allowed, by its name or by its labels. An omitted list allows all.
     pub fn is_in(&self, allowed: &Option<AllowedNamespaces>) -> bool {
-        allowed.as_ref().is_none_or(|allowed| {
-            allowed.names.contains(&self.namespace)
-                || allowed
-                    .selector
-                    .as_ref()
-                    .zip(self.labels.as_ref())
-                    .is_some_and(|(selector, labels)| selector.matches(labels))
-        })
+        let Some(allowed) = allowed else { return true };
+        if allowed.names.contains(&self.namespace) {
+            return true;
+        }
+        match (&allowed.selector, &self.labels) {
+            (Some(selector), Some(labels)) => selector.matches(labels),
+            _ => false,
+        }
     }
 }
 

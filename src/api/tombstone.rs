@@ -1,6 +1,6 @@
 //! LibvirtTombstone: a VM that may still exist, though its machine has let go of it.
 
-use kube::CustomResource;
+use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -47,7 +47,7 @@ pub struct LibvirtTombstoneSpec {
 }
 
 impl LibvirtTombstone {
-    /// `None` if the machine has no binding that was resolved.
+    /// Makes the tombstone of a machine's VM, unless the machine has no binding that was resolved.
     pub fn of(machine: &LibvirtMachine) -> Option<Self> {
         let spec = LibvirtTombstoneSpec::of(machine)?;
         let mut tombstone = Self::new(&spec.vm().tag(), spec);
@@ -62,16 +62,19 @@ impl LibvirtTombstone {
         Some(tombstone)
     }
 
-    /// Empty also for a tombstone of the first release, which did not name them.
+    /// Returns the names of the VM's data disks. A tombstone of the first release names none.
     pub fn data_disks(&self) -> Vec<String> {
-        let names = self.metadata.annotations.as_ref().and_then(|annotations| annotations.get(DATA_DISKS_ANNOTATION));
-        names.into_iter().flat_map(|names| names.split(',')).map(str::to_owned).collect()
+        match self.annotations().get(DATA_DISKS_ANNOTATION) {
+            Some(names) => names.split(',').map(str::to_owned).collect(),
+            None => Vec::new(),
+        }
     }
 }
 
 impl LibvirtTombstoneSpec {
     pub fn of(machine: &LibvirtMachine) -> Option<Self> {
-        let (binding, resolved) = machine.spec.binding.as_ref().zip(machine.resolved())?;
+        let binding = machine.spec.binding.as_ref()?;
+        let resolved = binding.resolved.as_ref()?;
         let Key { namespace, name } = machine.key();
         Some(Self {
             host: binding.host.clone(),
@@ -84,6 +87,7 @@ impl LibvirtTombstoneSpec {
         })
     }
 
+    /// Returns the identity under which the VM is removed.
     pub fn claim(&self, management_cluster: &str) -> Claimant {
         Claimant { id: self.vm(), management_cluster: management_cluster.to_owned(), may_adopt: self.may_adopt }
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 
-/// The wait after `failures` failures in a row, doubling from `first` to `longest`.
+/// Returns the wait after `failures` failures in a row, doubling from `first` to `longest`.
 pub fn backoff(first: Duration, longest: Duration, failures: usize) -> Duration {
     let mut delays =
         ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest).without_max_times().build();

@@ -1,5 +1,6 @@
 //! How a guest's first boot is going.
 
+/// How far a first boot has come, or how it has failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BootState {
     Booting,
@@ -14,10 +15,11 @@ pub enum BootState {
     ImagePullFailed,
 }
 
+/// What a guest's console tells of its first boot.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnosis {
     pub state: BootState,
-    /// Short, and safe to show.
+    /// A short text that is safe to show.
     pub detail: String,
     /// Nothing more will come of this boot.
     pub is_final: bool,
@@ -26,7 +28,7 @@ pub struct Diagnosis {
 }
 
 impl Diagnosis {
-    /// For bootstrap data that is known to run kubeadm, so that a boot without it is no success.
+    /// Turns a success without kubeadm into a failure, for bootstrap data that is known to run kubeadm.
     pub fn expecting_kubeadm(self) -> Self {
         if self.state != BootState::Bootstrapped || self.has_run_kubeadm {
             return self;

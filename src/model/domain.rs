@@ -4,10 +4,9 @@ use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
 use uuid::Uuid;
 
-use super::{Bytes, DiskFormat, Owner, Shape, StopCause, VmId, file_name};
+use super::{Bytes, DiskFormat, Key, Owner, Shape, StopCause, VmId, file_name};
 use crate::safeguard::Safeguard;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
@@ -60,10 +59,11 @@ pub enum Power {
 pub struct DomainState {
     pub power: Power,
     pub autostart: bool,
-    /// False for a domain that was undefined while it ran.
+    /// This is false for a domain that was undefined while it ran.
     pub persistent: bool,
 }
 
+/// A domain as it was found on a host. It may be a machine's, or anyone's.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Domain {
     pub name: String,
@@ -73,7 +73,7 @@ pub struct Domain {
     pub owner: Option<Owner>,
     pub cpu: u64,
     pub memory: Bytes,
-    /// The vCPUs and memory of its next start. Read only for a machine's domain.
+    /// The vCPUs and memory of its next start. This is read only for a machine's domain.
     pub defined_size: Shape,
     pub disks: Vec<DiskUse>,
     /// The files that it reads: its disks, what they are backed by, and its Ignition file.
@@ -82,7 +82,7 @@ pub struct Domain {
     pub open_ends: Vec<String>,
     pub console_log: Option<String>,
     pub pci_addresses: Vec<String>,
-    /// The networks that were stopped while it ran on them. Read only for a machine's domain.
+    /// The networks that were stopped while it ran on them. This is read only for a machine's domain.
     pub unplugged_from: Vec<String>,
     pub unreadable: Option<Box<Unreadable>>,
 }
@@ -96,10 +96,14 @@ pub struct Unreadable {
 }
 
 impl Domain {
+    /// Forgets the owner of a clone.
+    ///
     /// A clone has its original's metadata under another UUID, which neither its name nor any of its files has.
     pub fn drop_copied_stamp(&mut self, uuid: Uuid) {
-        let has_files = self.unreadable.as_ref().is_none_or(|unreadable| unreadable.has_files);
-        let Some(owner) = self.owner.as_ref().filter(|_| has_files) else { return };
+        let Some(owner) = &self.owner else { return };
+        if self.unreadable.as_ref().is_some_and(|unreadable| !unreadable.has_files) {
+            return;
+        }
         let vm = VmId { uuid, machine: owner.machine.clone() };
         let prefix = vm.volume_prefix();
         let has_our_name = self.name == vm.domain_name();
@@ -135,26 +139,29 @@ impl Domain {
         self.state.power != Power::Off || self.state.autostart
     }
 
-    /// It is off for no known cause, so it may have been migrated away.
+    /// Returns whether it is off for no known cause, so that it may have been migrated away.
     pub fn stopped_unexplained(&self) -> bool {
         self.cause == Some(StopCause::Unknown) && !self.is_parked()
     }
 
+    /// Returns whether we stopped it for its host's maintenance.
     pub fn is_parked(&self) -> bool {
         self.owner.as_ref().is_some_and(|owner| owner.parked)
     }
 
-    /// The size to put its definition back to, if it has another. A tenant can write `bound`, so that never grows it.
+    /// Returns the size to put its definition back to, if it has another.
+    ///
+    /// A tenant can write `bound`, so that never makes it grow.
     pub fn size_to_restore(&self, bound: Shape) -> Option<Shape> {
-        let no_larger = bound.limited_to(self.defined_size);
-        Some(self.granted_size().unwrap_or(no_larger)).filter(|size| *size != self.defined_size)
+        let size = self.granted_size().unwrap_or(bound.limited_to(self.defined_size));
+        if size == self.defined_size { None } else { Some(size) }
     }
 
     pub fn granted_size(&self) -> Option<Shape> {
         self.owner.as_ref()?.size
     }
 
-    pub fn is_for(&self, machine: &super::Key) -> bool {
+    pub fn is_for(&self, machine: &Key) -> bool {
         self.owner.as_ref().is_some_and(|owner| owner.machine == *machine)
     }
 }
@@ -166,6 +173,7 @@ pub struct DiskUse {
     pub size: Bytes,
 }
 
+/// What a network interface is plugged into.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Attachment {
     Bridge(String),
@@ -205,9 +213,10 @@ pub struct DiskFile {
     pub format: DiskFormat,
 }
 
+/// A disk in a domain's definition.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Disk {
-    /// Shows in the guest as `/dev/disk/by-id/virtio-<serial>`.
+    /// The guest sees the disk as `/dev/disk/by-id/virtio-<serial>`.
     pub serial: Option<String>,
     /// The disk's own file, then its backing chain.
     pub chain: Vec<DiskFile>,
@@ -221,7 +230,7 @@ pub struct DomainSpec {
     pub id: VmId,
     pub management_cluster: String,
     pub hardware: Hardware,
-    /// The root disk first.
+    /// The root disk comes first.
     pub disks: Vec<Disk>,
     pub seed_path: String,
     pub ignition_path: Option<String>,
@@ -230,9 +239,8 @@ pub struct DomainSpec {
 
 impl DomainSpec {
     pub fn owner(&self) -> Owner {
-        let size = Some(self.hardware.shape());
         Owner {
-            size,
+            size: Some(self.hardware.shape()),
             hostname: self.id.hostname_to_record(),
             ..Owner::new(self.id.machine.clone(), &self.management_cluster)
         }
@@ -265,18 +273,19 @@ pub struct Claimant {
     pub may_adopt: bool,
 }
 
+/// Whose a domain is, as a [`Claimant`] sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ownership {
     Ours,
-    /// This machine's, under the management cluster that it came from.
+    /// It is this machine's, under the management cluster that it came from.
     Adoptable,
-    /// This machine's once, but another management cluster has adopted it since.
+    /// It was this machine's, but another management cluster has adopted it since.
     AdoptedAway,
     Foreign,
 }
 
 impl Claimant {
-    /// `domain` is the one with this claim's UUID.
+    /// Returns whose the domain with this claimant's UUID is.
     pub fn ownership(&self, domain: &Domain) -> Ownership {
         match domain.owner.as_ref().filter(|owner| owner.machine == self.id.machine) {
             None => Ownership::Foreign,

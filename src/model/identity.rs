@@ -1,7 +1,7 @@
 //! Every name on a host derives from these, so a step that is repeated finds its own leftovers.
 //! They are stored formats: a change here strands running machines.
 
-use std::fmt;
+use std::fmt::{self, Write};
 
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
@@ -26,7 +26,7 @@ impl Key {
         Self::new("", name)
     }
 
-    /// Another name in the same namespace.
+    /// Returns the key of another name in the same namespace.
     pub fn sibling(&self, name: &str) -> Self {
         Self::new(&self.namespace, name)
     }
@@ -46,7 +46,7 @@ pub struct Owner {
     pub management_cluster: String,
     /// The bootstrap data on the host has been overwritten.
     pub scrubbed: bool,
-    /// Stopped for its host's maintenance, and to be started after it.
+    /// The domain was stopped for its host's maintenance, and is to be started after it.
     pub parked: bool,
     /// The vCPUs and memory that placement granted. Not every stored domain has them.
     pub size: Option<Shape>,
@@ -89,19 +89,20 @@ impl VmId {
         format!("{}_{}_{}", shorten(namespace, 40), shorten(name, 63), self.short_uuid())
     }
 
-    /// For a new guest. It is one DNS label, since cloud-init would cut a dotted name.
+    /// Returns the host name of a new guest. It is one DNS label, since cloud-init would cut a dotted name.
     /// A name that loses its dots gains a hash, so that `web.1` and `web-1` do not share a Node.
     pub fn hostname(&self) -> String {
         let name = &self.machine.name;
         if name.contains('.') { with_digest(name, LONGEST_LABEL).replace('.', "-") } else { self.dashed_name() }
     }
 
-    /// What a new domain's metadata has to say of the host name.
+    /// Returns what a new domain's metadata has to say of the host name.
     pub fn hostname_to_record(&self) -> Option<String> {
-        Some(self.hostname()).filter(|hostname| *hostname != self.dashed_name())
+        let hostname = self.hostname();
+        if hostname == self.dashed_name() { None } else { Some(hostname) }
     }
 
-    /// The host name that the guest was given. For some names only its domain's metadata can tell.
+    /// Returns the host name that the guest was given. For some names only its domain's metadata can tell.
     pub fn given_hostname(&self, owner: Option<&Owner>) -> Option<String> {
         if self.hostname_to_record().is_none() {
             return Some(self.dashed_name());
@@ -113,7 +114,7 @@ impl VmId {
         shorten(&self.machine.name, LONGEST_LABEL).replace('.', "-")
     }
 
-    /// Unique to this UUID *and* this machine, so that copying another's UUID claims nothing.
+    /// Returns a name for this UUID *and* this machine, so that copying another's UUID claims nothing.
     pub fn tag(&self) -> String {
         format!("{}-{}", self.uuid, digest(&self.machine.to_string(), 16))
     }
@@ -139,7 +140,7 @@ impl VmId {
         role_of_ending(volume.strip_prefix(&self.volume_prefix())?)
     }
 
-    /// The console's log, and then its older parts from the newest to the oldest.
+    /// Returns the names of the console's log and of its older parts, from the newest to the oldest.
     pub fn console_log_names(&self) -> Vec<String> {
         let newest = self.volume_name(VolumeRole::Console);
         let mut names = vec![newest.clone()];
@@ -147,10 +148,11 @@ impl VmId {
         names
     }
 
-    /// 40 free bits: libvirt's usual 24 collide at a few thousand machines.
+    /// Returns an interface's MAC address. It has 40 free bits, since libvirt's usual 24 collide at a few thousand machines.
     pub fn mac(&self, interface: &str) -> String {
         let hash = Sha256::digest(format!("{}/{interface}", self.uuid));
-        hash[..5].iter().fold("52".to_owned(), |mac, byte| format!("{mac}:{byte:02x}"))
+        let bytes: Vec<_> = hash[..5].iter().map(|byte| format!("{byte:02x}")).collect();
+        format!("52:{}", bytes.join(":"))
     }
 }
 
@@ -187,6 +189,7 @@ fn role_of_ending(ending: &str) -> Option<VolumeRole<'_>> {
 /// How many older parts of a log virtlogd keeps, unless it is told otherwise.
 const OLDER_CONSOLE_LOGS: u8 = 3;
 
+/// What one of a VM's volumes is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum VolumeRole<'a> {
     Root,
@@ -197,25 +200,27 @@ pub enum VolumeRole<'a> {
     Console,
 }
 
-/// The last part of a path on a host.
+/// Returns the last part of a path on a host.
 pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-/// All but the last part of a path on a host.
+/// Returns all but the last part of a path on a host.
 pub fn folder_of(path: &str) -> &str {
     path.rsplit_once('/').map_or("", |(folder, _)| folder)
 }
 
+/// Writes bytes as hex digits in lower case.
 pub fn hex(bytes: &[u8]) -> String {
-    bytes
-        .iter()
-        .flat_map(|byte| [byte >> 4, byte & 15])
-        .filter_map(|digit| char::from_digit(digit.into(), 16))
-        .collect()
+    let mut digits = String::with_capacity(2 * bytes.len());
+    for byte in bytes {
+        // Writing to a string does not fail.
+        let _ = write!(digits, "{byte:02x}");
+    }
+    digits
 }
 
-/// The first `length` hex digits of the text's SHA-256.
+/// Returns the first `length` hex digits of the text's SHA-256.
 pub fn digest(text: &str, length: usize) -> String {
     let mut digits = hex(&Sha256::digest(text));
     digits.truncate(length);
@@ -227,7 +232,7 @@ pub fn shorten(name: &str, limit: usize) -> String {
     if name.len() <= limit { name.to_owned() } else { with_digest(name, limit) }
 }
 
-/// As much of the name as fits in `limit` characters before a hash of all of it.
+/// Returns as much of the name as fits in `limit` characters before a hash of all of it.
 fn with_digest(name: &str, limit: usize) -> String {
     let head: String = name.chars().take(limit - 9).collect();
     format!("{}-{}", head.trim_end_matches(['.', '-']), digest(name, 8))
@@ -321,10 +326,12 @@ mod tests {
                 .collect();
             format!("a{middle}z")
         };
-        let (mut machines, mut prefixes) = (HashSet::new(), HashSet::new());
+        let mut machines = HashSet::new();
+        let mut prefixes = HashSet::new();
         for _ in 0..2000 {
             let id = id(&label(61), &label(251));
-            let (hostname, volume) = (id.hostname(), id.volume_name(VolumeRole::Data("etcd")));
+            let hostname = id.hostname();
+            let volume = id.volume_name(VolumeRole::Data("etcd"));
             assert!(hostname.len() <= 63 && !hostname.contains('.') && !hostname.ends_with('-'), "{hostname}");
             assert!(id.domain_name().len() <= 113 && volume.len() <= 255 && volume_owner(&volume) == Some(id.uuid));
             assert_eq!(prefixes.insert(id.volume_prefix()), machines.insert(id.machine));

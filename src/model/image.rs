@@ -2,6 +2,7 @@
 
 use super::{Bytes, DiskFormat, digest};
 
+/// A volume on a host.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct VolumeRef {
     /// libvirt's name for the pool.
@@ -23,7 +24,7 @@ pub const DOWNLOAD_HEADROOM: Bytes = Bytes::mib(64);
 const COPY_PREFIX: &str = "capi-image-";
 const MARKER: &str = ".whole.";
 
-/// Begins the name of every copy that this management cluster makes.
+/// Returns the beginning of the name of every copy that this management cluster makes.
 pub fn copy_prefix(management_cluster: &str) -> String {
     format!("{COPY_PREFIX}{}-", digest(management_cluster, 8))
 }
@@ -44,16 +45,21 @@ impl Image {
         format!("{copy}{MARKER}{}.{}", self.size.0, self.format)
     }
 
-    /// The copy that a marker vouches for.
+    /// Returns the name and the facts of the copy that a marker vouches for.
     pub fn from_marker(volume: &str) -> Option<(&str, Self)> {
-        let (copy, facts) = volume.split_once(MARKER).filter(|_| is_copy(volume))?;
+        if !is_copy(volume) {
+            return None;
+        }
+        let (copy, facts) = volume.split_once(MARKER)?;
         let (size, format) = facts.split_once('.')?;
         Some((copy, Self { format: format.into(), size: Bytes(size.parse().ok()?) }))
     }
 
-    /// The facts of `copy`, if it and its marker are both among `volumes`.
+    /// Returns the facts of `copy`, if it and its marker are both among `volumes`.
     pub fn whole_copy(copy: &str, volumes: &[String]) -> Option<Self> {
-        volumes.iter().find(|volume| *volume == copy)?;
+        if !volumes.iter().any(|volume| volume == copy) {
+            return None;
+        }
         volumes
             .iter()
             .filter_map(|volume| Self::from_marker(volume))
@@ -66,7 +72,7 @@ impl Image {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Transfer {
     Queued,
-    /// In coarse steps, since each change is a status write for every waiting machine.
+    /// The text tells the progress in coarse steps, since each change is a status write for every waiting machine.
     Running(String),
     Failed(String),
     /// It failed because the pool is too full, so another host may do.

@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use super::{Architecture, Bytes, Domain, Image, PoolKind, Transfer, Virtualization, VolumeRef};
 
+/// The state of the connection to a host.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Link {
     /// The first attempt has not ended, so nothing may be concluded yet.
@@ -28,6 +29,7 @@ impl Link {
     }
 }
 
+/// Why a host cannot be reached.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LinkProblem {
     pub kind: LinkProblemKind,
@@ -56,7 +58,7 @@ pub enum LinkProblemKind {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct HostFacts {
     pub uuid: Uuid,
-    /// major × 1,000,000 + minor × 1,000 + patch
+    /// The version, as major × 1,000,000 + minor × 1,000 + patch.
     pub libvirt_version: u32,
     pub cpu: u64,
     pub memory: Bytes,
@@ -73,28 +75,29 @@ impl HostFacts {
     }
 }
 
+/// Everything that was last seen on one host.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Inventory {
     pub facts: HostFacts,
     pub domains: BTreeMap<Uuid, Arc<Domain>>,
-    /// Only what was asked for. No entry: not looked at yet. `None`: looked for and absent.
+    /// The pools that have been looked for. An absent one is `None`.
     pub pools: BTreeMap<String, Option<Pool>>,
-    /// As `pools`.
+    /// The images that have been looked for. An absent one is `None`.
     pub images: BTreeMap<VolumeRef, Option<Image>>,
-    /// For each pool that libvirt refused to read or to list: its words.
+    /// libvirt's words about each pool that it refused to read or to list.
     pub unreadable_pools: BTreeMap<String, String>,
-    /// For each active pool that has been checked.
+    /// The result for each active pool that has been checked for sharing.
     pub sharing: BTreeMap<String, Sharing>,
-    /// For each pool that is on the same file system as another of this host: the first of them by name.
+    /// Each pool that is on the same file system as another of this host maps to the first of them by name.
     pub file_systems: BTreeMap<String, String>,
     pub networks: BTreeMap<String, Network>,
-    /// libvirt's words, if it refused to list them.
+    /// libvirt's words, if it refused to list the networks.
     pub unreadable_networks: Option<String>,
     /// The VMs that volumes in those pools are named for.
     pub volume_owners: BTreeSet<Uuid>,
-    /// By the name of the copy.
+    /// The downloads that have not ended well yet, by the name of the copy.
     pub transfers: BTreeMap<String, Transfer>,
-    /// By the name of the copy: the room that it takes.
+    /// The room that each downloaded image takes, by the name of the copy.
     pub copy_lengths: BTreeMap<String, Bytes>,
     /// Domains whose last event was that they were migrated away. One that was undefined leaves no other sign.
     pub departed: BTreeSet<Uuid>,
@@ -103,6 +106,7 @@ pub struct Inventory {
     pub failures: Option<Failures>,
 }
 
+/// Whether a pool's files are this host's alone.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Sharing {
     Alone,
@@ -132,17 +136,13 @@ impl Inventory {
         self.images.get(volume)?.as_ref()
     }
 
-    /// Whether a disk in one of these pools takes room from the other.
-    pub fn share_a_file_system(&self, pool: &str, other: &str) -> bool {
-        pool == other || self.file_systems.get(pool).is_some_and(|first| self.file_systems.get(other) == Some(first))
-    }
-
-    /// The host's failures, once there are too many to be chance.
+    /// Returns the host's failures, once there are too many to be chance.
     pub fn keeps_failing(&self) -> Option<&Failures> {
         self.failures.as_ref().filter(|failures| failures.count >= 3)
     }
 }
 
+/// A storage pool on a host.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pool {
     pub kind: PoolKind,
@@ -167,12 +167,13 @@ impl Pool {
         self.available = self.available - self.withheld;
     }
 
-    /// All of the free space, as libvirt reports it.
+    /// Returns all of the free space, as libvirt reports it.
     pub fn free(&self) -> Bytes {
         self.available + self.withheld
     }
 }
 
+/// A libvirt network on a host.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Network {
     pub active: bool,
@@ -182,7 +183,7 @@ pub struct Network {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum NetworkKind {
-    /// NAT, routed or isolated.
+    /// libvirt makes the bridge, for a network that is NAT, routed or isolated.
     #[default]
     Managed,
     HostBridge,

@@ -52,7 +52,7 @@ impl FromStr for Quantity {
     }
 }
 
-/// Saturates, so that no value which the schema admits makes its whole object unreadable.
+/// Parses a quantity. It saturates, so that no value which the schema admits makes its whole object unreadable.
 fn thousandths(text: &str) -> Option<u128> {
     let text = text.strip_prefix('+').unwrap_or(text);
     let digits_end = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
@@ -64,16 +64,25 @@ fn thousandths(text: &str) -> Option<u128> {
 }
 
 fn thousandths_per_unit(suffix: &str) -> Option<u128> {
-    let power_in =
-        |suffixes: [&str; 6]| (1..).zip(suffixes).find(|(_, known)| *known == suffix).map(|(power, _)| power);
-    let unit = match (suffix, power_in(BINARY_SUFFIXES), power_in(DECIMAL_SUFFIXES)) {
-        ("m", ..) => return Some(1),
-        ("", ..) => 1,
-        (_, Some(power), _) => 1024u128.pow(power),
-        (_, _, Some(power)) => 1000u128.pow(power),
-        _ => 10u128.saturating_pow(suffix.strip_prefix(['e', 'E'])?.parse().ok()?),
+    if suffix == "m" {
+        return Some(1);
+    }
+    let unit = if suffix.is_empty() {
+        1
+    } else if let Some(power) = power_of(suffix, BINARY_SUFFIXES) {
+        1024u128.pow(power)
+    } else if let Some(power) = power_of(suffix, DECIMAL_SUFFIXES) {
+        1000u128.pow(power)
+    } else {
+        let exponent = suffix.strip_prefix(['e', 'E'])?.parse().ok()?;
+        10u128.saturating_pow(exponent)
     };
     Some(unit.saturating_mul(1000))
+}
+
+fn power_of(suffix: &str, suffixes: [&str; 6]) -> Option<u32> {
+    let index = suffixes.iter().position(|known| *known == suffix)?;
+    Some(index as u32 + 1)
 }
 
 impl fmt::Display for Quantity {
@@ -137,16 +146,13 @@ impl Bytes {
         Self::mib(self.0.div_ceil(1 << 20))
     }
 
-    /// For people: three digits or so.
+    /// Writes the size for people, with three digits or so.
     pub fn rounded(self) -> String {
         let power = (self.0.max(1).ilog2() / 10) as usize;
         let amount = self.0 as f64 / (1u64 << (10 * power)) as f64;
         let digits = if amount < 100.0 { format!("{amount:.1}") } else { format!("{amount:.0}") };
-        format!(
-            "{}{}",
-            digits.strip_suffix(".0").unwrap_or(&digits),
-            power.checked_sub(1).map_or("", |index| BINARY_SUFFIXES[index])
-        )
+        let suffix = if power == 0 { "" } else { BINARY_SUFFIXES[power - 1] };
+        format!("{}{suffix}", digits.strip_suffix(".0").unwrap_or(&digits))
     }
 
     pub fn times(self, factor: Quantity) -> Self {
@@ -187,7 +193,7 @@ impl Sum for Bytes {
 }
 
 impl fmt::Display for Bytes {
-    /// Exact, in the largest binary unit that divides the size.
+    /// Writes the size exactly, in the largest binary unit that divides the size.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.0.trailing_zeros() / 10) as usize {
             power @ 1..=6 if self.0 > 0 => write!(f, "{}{}", self.0 >> (10 * power), BINARY_SUFFIXES[power - 1]),
@@ -261,7 +267,9 @@ mod tests {
         crate::fuzz::text_mutations(&["8Gi", "1.5", "+.5Ki", "12e3", "1500m", "8E"], |text| {
             let read = text.parse::<Quantity>();
             assert!(read.is_ok() || text.len() > 24 || !schema.is_match(text));
-            read.into_iter().for_each(|quantity| assert_eq!(quantity.to_string().parse(), Ok(quantity)));
+            if let Ok(quantity) = read {
+                assert_eq!(quantity.to_string().parse(), Ok(quantity));
+            }
         });
     }
 }

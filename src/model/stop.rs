@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+/// Why a domain is off, in the first group of variants, or paused, in the second.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StopCause {
     /// libvirt forgets the cause when its daemon restarts.
@@ -39,7 +40,7 @@ pub enum Remedy {
 }
 
 impl StopCause {
-    /// `None` if running it could run the guest twice, or spoil what someone is doing with it.
+    /// Returns `None` if running the domain could run the guest twice, or spoil what someone is doing with it.
     pub fn remedy(self) -> Option<Remedy> {
         match self {
             Self::Unknown

@@ -29,7 +29,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// The one that kubectl would use, given these flags.
+    /// Finds the server that kubectl would use, given these flags.
     pub async fn own(path: Option<&Path>, context: Option<&str>) -> Result<Self> {
         let kubeconfig = match path {
             Some(path) => Kubeconfig::read_from(path),
@@ -60,7 +60,7 @@ impl Server {
         Ok(Self { config, route: Route { proxy, is_tenants: false } })
     }
 
-    /// Only our own environment chooses the proxy.
+    /// Reads a tenant's kubeconfig. Only our own environment chooses the proxy.
     pub async fn tenants(kubeconfig: Kubeconfig) -> Result<Self> {
         let config = load(kubeconfig, None).await?;
         let route = Route::to_tenants(&config.cluster_url)?;
@@ -77,10 +77,11 @@ impl Server {
         connector.set_write_timeout(config.write_timeout);
         let http: legacy::Client<_, Body> =
             legacy::Builder::new(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector);
+        let retry = if config.default_retry { Some(RetryLayer::new(RetryPolicy::server_retry())) } else { None };
         let service = ServiceBuilder::new()
             .map_response(move |answer: Response<_>| answer.map(|body| Limited::new(body, largest_answer)))
             .layer(config.base_uri_layer())
-            .option_layer(config.default_retry.then(|| RetryLayer::new(RetryPolicy::server_retry())))
+            .option_layer(retry)
             .option_layer(config.auth_layer()?)
             .layer(config.extra_headers_layer()?)
             .map_err(BoxError::from)

@@ -18,11 +18,13 @@ pub enum Protocol {
     Socks,
 }
 
+/// A proxy, as `proxy-url` or the environment names it.
 #[derive(Clone)]
 pub struct Proxy {
     pub protocol: Protocol,
-    /// Without the user and the password.
+    /// The proxy's URL, without the user and the password.
     pub address: Uri,
+    /// The user and the password.
     pub login: Option<(String, String)>,
 }
 
@@ -72,7 +74,7 @@ impl Proxy {
     }
 }
 
-/// The host is without the brackets and the zone of IPv6.
+/// Returns a server's host, without the brackets and the zone of IPv6, and its port.
 pub fn host_and_port(server: &Uri) -> (&str, u16) {
     let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
     let host = host.split('%').next().unwrap_or_default();
@@ -84,7 +86,7 @@ fn is_loopback(host: &str) -> bool {
     host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.to_canonical().is_loopback())
 }
 
-/// Whether one entry of `NO_PROXY` is for this server. No name is resolved.
+/// Returns whether one entry of `NO_PROXY` is for this server. No name is resolved.
 fn covers(entry: &str, host: &str, port: u16) -> bool {
     if entry == "*" {
         return true;

@@ -31,6 +31,7 @@ impl Connection for Box<dyn Stream> {
     }
 }
 
+/// How connections to one API server are made.
 #[derive(Clone)]
 pub struct Route {
     pub proxy: Option<Proxy>,
@@ -42,7 +43,7 @@ pub struct Route {
 #[error("its address is link-local, or another that no API server has")]
 pub struct ForbiddenAddress;
 
-/// Clouds keep their metadata services at link-local addresses.
+/// Returns whether a tenant's API server may have this address. Clouds keep their metadata at link-local ones.
 pub fn may_be_a_tenants(address: IpAddr) -> bool {
     match address.to_canonical() {
         ip if ip.is_unspecified() || ip.is_multicast() => false,
@@ -55,10 +56,11 @@ fn vet(addresses: &[SocketAddr]) -> Result<(), ForbiddenAddress> {
     if addresses.iter().all(|address| may_be_a_tenants(address.ip())) { Ok(()) } else { Err(ForbiddenAddress) }
 }
 
-/// A name that does not resolve passes, since a proxy may know it.
+/// Checks each address of a tenant's server. A name that does not resolve passes, since a proxy may know it.
 pub async fn vet_server(server: &Uri) -> Result<(), ForbiddenAddress> {
-    let found = lookup_host(host_and_port(server)).await;
-    vet(&found.into_iter().flatten().collect::<Vec<_>>())
+    let Ok(found) = lookup_host(host_and_port(server)).await else { return Ok(()) };
+    let addresses: Vec<_> = found.collect();
+    vet(&addresses)
 }
 
 impl Route {
@@ -66,7 +68,7 @@ impl Route {
         Ok(Self { proxy: Proxy::from_environment(server)?, is_tenants: true })
     }
 
-    /// A stream on which nothing has been sent to `server` yet.
+    /// Returns a stream on which nothing has been sent to `server` yet.
     pub async fn dial(self, server: Uri) -> Result<Box<dyn Stream>> {
         if self.is_tenants {
             vet_server(&server).await?;
