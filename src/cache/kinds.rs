@@ -13,24 +13,29 @@ use crate::api::capi::{self, Cluster, IpAddress, IpAddressClaim, OwnerMachine};
 use crate::api::*;
 use crate::model::Key;
 
+/// Something that objects can be found by.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum IndexKey {
     Host(String),
     Domain(Uuid),
     Cluster(Key),
     Owner(Key),
-    /// A namespace, and the value of [`CLAIMED_FOR_LABEL`].
+    /// This holds a namespace, and the value of [`CLAIMED_FOR_LABEL`].
     ClaimedFor(Key),
+    /// This names a Secret in the provider's namespace.
+    Secret(String),
 }
 
+/// A kind that the cache holds.
 pub trait Cached:
     Resource<DynamicType = ()> + Clone + Debug + PartialEq + DeserializeOwned + Send + Sync + 'static
 {
+    /// Drops what the manager never reads.
     fn trim(&mut self) {
         trim_common(self.meta_mut());
     }
 
-    fn terms(&self) -> Vec<IndexKey> {
+    fn index_keys(&self) -> Vec<IndexKey> {
         Vec::new()
     }
 }
@@ -42,41 +47,58 @@ fn trim_common(metadata: &mut ObjectMeta) {
     }
 }
 
-/// For kinds that we write seldom or never. Without a version, an update to a field that we do not read is no change.
+/// This is for kinds that we write seldom or never. Without a version, an update to an unread field is no change.
 fn trim_read_only(metadata: &mut ObjectMeta, keep_label: fn(&str) -> bool) {
     let ObjectMeta { name, namespace, mut labels, deletion_timestamp, .. } = std::mem::take(metadata);
-    labels.iter_mut().for_each(|labels| labels.retain(|label, _| keep_label(label)));
-    // An emptied map keeps its node.
+    if let Some(labels) = &mut labels {
+        labels.retain(|label, _| keep_label(label));
+    }
+    // An emptied map would keep its memory.
     labels.take_if(|labels| labels.is_empty());
     *metadata = ObjectMeta { name, namespace, labels, deletion_timestamp, ..ObjectMeta::default() };
 }
 
-impl Cached for LibvirtHost {}
-impl Cached for LibvirtImage {}
 impl Cached for LibvirtInstanceType {}
 impl Cached for LibvirtMachineTemplate {}
 impl Cached for LibvirtQuota {}
 
+impl Cached for LibvirtHost {
+    fn index_keys(&self) -> Vec<IndexKey> {
+        self.spec.credentials_ref.iter().map(|secret| IndexKey::Secret(secret.name.clone())).collect()
+    }
+}
+
+impl Cached for LibvirtImage {
+    fn index_keys(&self) -> Vec<IndexKey> {
+        self.spec.secrets().map(|secret| IndexKey::Secret(secret.name.clone())).collect()
+    }
+}
+
 impl Cached for LibvirtCluster {
-    fn terms(&self) -> Vec<IndexKey> {
+    fn index_keys(&self) -> Vec<IndexKey> {
         self.capi_owner("Cluster").map(IndexKey::Owner).into_iter().collect()
     }
 }
 
 impl Cached for LibvirtMachine {
-    fn terms(&self) -> Vec<IndexKey> {
-        let cluster = self.label(capi::CLUSTER_NAME_LABEL).map(|name| IndexKey::Cluster(self.key().sibling(name)));
-        let placed = self
-            .spec
-            .binding
-            .iter()
-            .flat_map(|binding| [IndexKey::Host(binding.host.clone()), IndexKey::Domain(binding.uuid)]);
-        placed.chain(cluster).chain(self.capi_owner("Machine").map(IndexKey::Owner)).collect()
+    fn index_keys(&self) -> Vec<IndexKey> {
+        let mut keys = Vec::new();
+        if let Some(binding) = &self.spec.binding {
+            keys.push(IndexKey::Host(binding.host.clone()));
+            keys.push(IndexKey::Domain(binding.uuid));
+        }
+        if let Some(cluster) = self.label(capi::CLUSTER_NAME_LABEL) {
+            keys.push(IndexKey::Cluster(self.key().sibling(cluster)));
+        }
+        if let Some(owner) = self.capi_owner("Machine") {
+            keys.push(IndexKey::Owner(owner));
+        }
+        keys
     }
 }
 
 impl Cached for LibvirtTombstone {
-    fn terms(&self) -> Vec<IndexKey> {
+    fn index_keys(&self) -> Vec<IndexKey> {
         vec![IndexKey::Domain(self.spec.uuid), IndexKey::Host(self.spec.host.clone())]
     }
 }
@@ -98,20 +120,22 @@ impl Cached for OwnerMachine {
         trim_read_only(&mut self.metadata, |label| {
             [capi::CONTROL_PLANE_LABEL, capi::DEPLOYMENT_NAME_LABEL, capi::SET_NAME_LABEL].contains(&label)
         });
-        (self.metadata.uid, self.metadata.annotations, self.metadata.owner_references) = (uid, skip, controller);
+        self.metadata.uid = uid;
+        self.metadata.annotations = skip;
+        self.metadata.owner_references = controller;
         self.status.conditions.retain(|each| {
             matches!((&*each.kind, &*each.status), ("UpToDate", "False") | (READY | "NodeReady", "True"))
         });
         self.status.conditions.shrink_to_fit();
     }
 
-    fn terms(&self) -> Vec<IndexKey> {
+    fn index_keys(&self) -> Vec<IndexKey> {
         vec![IndexKey::Cluster(self.cluster())]
     }
 }
 
 impl Cached for IpAddressClaim {
-    fn terms(&self) -> Vec<IndexKey> {
+    fn index_keys(&self) -> Vec<IndexKey> {
         self.label(CLAIMED_FOR_LABEL).map(|value| IndexKey::ClaimedFor(self.key().sibling(value))).into_iter().collect()
     }
 }
@@ -125,7 +149,8 @@ impl Cached for IpAddress {
 impl Cached for Namespace {
     fn trim(&mut self) {
         trim_read_only(&mut self.metadata, |_| true);
-        (self.spec, self.status) = (None, None);
+        self.spec = None;
+        self.status = None;
     }
 }
 
@@ -142,6 +167,8 @@ impl Cached for Secret {
             "password",
             ".dockerconfigjson",
         ];
-        self.data.iter_mut().for_each(|data| data.retain(|key, _| read_keys.contains(&key.as_str())));
+        if let Some(data) = &mut self.data {
+            data.retain(|key, _| read_keys.contains(&key.as_str()));
+        }
     }
 }

@@ -6,12 +6,10 @@ use std::sync::Arc;
 use kube::Resource;
 use parking_lot::RwLock;
 
+use super::delta::Delta;
 use super::kinds::{Cached, IndexKey};
 use crate::api::Object;
 use crate::model::Key;
-
-/// The object before and after.
-pub type Delta<K> = (Option<Arc<K>>, Option<Arc<K>>);
 
 struct Slot<K> {
     object: Arc<K>,
@@ -21,10 +19,11 @@ struct Slot<K> {
 
 struct Contents<K> {
     slots: BTreeMap<Arc<Key>, Slot<K>>,
-    /// One set, since most terms find one object and a set for each would be nearly empty.
+    /// This is one set, since most index keys find one object and a set for each would be nearly empty.
     index: BTreeSet<(IndexKey, Arc<Key>)>,
 }
 
+/// The objects of one kind. It takes both the watch's events and the answers to our own writes.
 pub struct Store<K> {
     contents: RwLock<Contents<K>>,
     on_change: Box<dyn Fn(Delta<K>) + Send + Sync>,
@@ -60,10 +59,15 @@ impl<K: Cached> Store<K> {
         slots.map(|(_, slot)| slot.object.clone()).collect()
     }
 
-    pub fn find(&self, term: &IndexKey) -> Vec<Arc<K>> {
+    pub fn find(&self, index_key: &IndexKey) -> Vec<Arc<K>> {
         let contents = self.contents.read();
-        let found = contents.index.range((term.clone(), Arc::default())..).take_while(|(each, _)| each == term);
+        let found =
+            contents.index.range((index_key.clone(), Arc::default())..).take_while(|(each, _)| each == index_key);
         found.filter_map(|(_, key)| Some(contents.slots.get(key)?.object.clone())).collect()
+    }
+
+    pub fn find_keys(&self, index_key: &IndexKey) -> Vec<Key> {
+        self.find(index_key).iter().map(|object| object.key()).collect()
     }
 
     /// Takes the answer to our own patch, so that the next pass neither waits for the watch nor repeats the write.
@@ -80,7 +84,8 @@ impl<K: Cached> Store<K> {
         self.put(object, true, |known, _| known.is_none());
     }
 
-    pub(super) fn watched(&self, object: K) {
+    /// Takes an object from the watch.
+    pub fn watched(&self, object: K) {
         self.put(object, false, |known, new| {
             known.is_none_or(|known| !known.is_ahead || version(&*known.object) <= version(new))
         });
@@ -100,13 +105,15 @@ impl<K: Cached> Store<K> {
             .filter(|(key, slot)| !listed.contains(&***key) && !slot.is_ahead)
             .map(|(key, _)| key.clone())
             .collect();
-        gone.iter().for_each(|key| self.remove(key));
+        for key in gone {
+            self.remove(&key);
+        }
     }
 
-    pub(super) fn remove(&self, key: &Key) {
+    pub fn remove(&self, key: &Key) {
         let old = self.contents.write().replace(key, None);
         if old.is_some() {
-            (self.on_change)((old, None));
+            (self.on_change)(Delta { old, new: None });
         }
     }
 
@@ -121,25 +128,31 @@ impl<K: Cached> Store<K> {
         let old = contents.replace(&key, Some(Slot { object: object.clone(), is_ahead }));
         drop(contents);
         if old.as_ref() != Some(&object) {
-            (self.on_change)((old, Some(object)));
+            (self.on_change)(Delta { old, new: Some(object) });
         }
     }
 }
 
 impl<K: Cached> Contents<K> {
     fn replace(&mut self, key: &Key, slot: Option<Slot<K>>) -> Option<Arc<K>> {
-        let (key, old) =
-            self.slots.remove_entry(key).map_or_else(|| (Arc::new(key.clone()), None), |(key, old)| (key, Some(old)));
-        let [old_terms, new_terms] =
-            [&old, &slot].map(|slot| slot.as_ref().map(|slot| slot.object.terms()).unwrap_or_default());
-        if old_terms != new_terms {
-            for term in old_terms {
-                self.index.remove(&(term, key.clone()));
+        let (key, old) = match self.slots.remove_entry(key) {
+            Some((key, old)) => (key, Some(old.object)),
+            None => (Arc::new(key.clone()), None),
+        };
+        let old_index_keys = old.as_ref().map(|old| old.index_keys()).unwrap_or_default();
+        let new_index_keys = slot.as_ref().map(|slot| slot.object.index_keys()).unwrap_or_default();
+        if old_index_keys != new_index_keys {
+            for index_key in old_index_keys {
+                self.index.remove(&(index_key, key.clone()));
             }
-            self.index.extend(new_terms.into_iter().map(|term| (term, key.clone())));
+            for index_key in new_index_keys {
+                self.index.insert((index_key, key.clone()));
+            }
         }
-        self.slots.extend(slot.map(|slot| (key, slot)));
-        old.map(|slot| slot.object)
+        if let Some(slot) = slot {
+            self.slots.insert(key, slot);
+        }
+        old
     }
 }
 

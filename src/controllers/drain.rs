@@ -2,16 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context, Result, anyhow, bail};
 
+use super::controller::{Controller, Reconciled, Wakeups};
 use super::events::Note;
-use super::machine::family;
-use super::{Context, Reconciled};
+use super::owners::{machines_affected_by, owners_of};
+use super::published::{Published, Publisher};
+use super::scheduler::SchedulerHandle;
+use super::services::Services;
+use super::trigger::{Trigger, is_host_edit};
 use crate::api::capi::OwnerMachine;
 use crate::api::{HostMode, LibvirtMachine, Object};
-use crate::cache::IndexKey;
+use crate::cache::{Cache, Change, IndexKey};
 use crate::lifecycle::drain::{cluster_obstacle, replacement_zones};
 use crate::model::Key;
 use crate::placement::{Demand, Request};
@@ -19,84 +23,142 @@ use crate::placement::{Demand, Request};
 /// Health and room change in many ways, and a look costs no call.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
+/// How far one Cluster has come in leaving the draining hosts.
 #[derive(Clone, Default, PartialEq)]
 pub struct Drain {
-    /// The Machine that was last deleted, of which the cache may not know yet.
+    /// This Machine was deleted last, and the cache may not know so yet.
     deleted: Option<Key>,
-    /// By LibvirtMachine: why it is still there.
+    /// This says for each LibvirtMachine why it is still there.
     pub obstacles: BTreeMap<Key, String>,
 }
 
-/// `cluster` names a Cluster.
-pub async fn reconcile(context: Arc<Context>, cluster: Key) -> Reconciled {
-    let cache = &context.cache;
-    let host_of = |machine: &LibvirtMachine| Key::global(machine.host().unwrap_or_default());
-    let mut leaving = cache.machines_of(&cluster);
-    leaving.retain(|machine| {
-        let is_draining = cache.hosts.get(&host_of(machine)).is_some_and(|host| host.spec.mode() == HostMode::Draining);
-        is_draining && machine.spec.provider_id.is_some() && context.passes_filter(&**machine)
-    });
-    if leaving.is_empty() {
-        context.drains.lock().remove(&cluster);
-        return Ok(None);
-    }
-    let before = context.drains.lock().get(&cluster).cloned().unwrap_or_default();
-    let deleted = before.deleted.clone().filter(|key| cache.capi_machines.get(key).is_some());
-    let mut drain = Drain { deleted, obstacles: BTreeMap::new() };
-    let owners = cache.capi_machines.find(&IndexKey::Cluster(cluster.clone()));
-    let common = cache.capi_clusters.get(&cluster).and_then(|cluster| cluster_obstacle(&cluster, &owners));
-    for machine in &leaving {
-        let owner = machine.capi_owner("Machine").and_then(|key| cache.capi_machines.get(&key));
-        let is_going = owner.as_ref().is_some_and(|owner| owner.is_deleting() || drain.deleted == Some(owner.key()));
-        let outcome =
-            match drain.deleted.as_ref().map(|_| "another machine of its cluster is being replaced").or(common) {
-                _ if is_going => Ok(()),
-                obstacle => {
-                    replace(&context, machine, &owners, obstacle).await.map(|owner| drain.deleted = Some(owner))
-                }
-            };
-        drain.obstacles.insert(
-            machine.key(),
-            outcome.map_or_else(|error| format!("{error:#}"), |()| "it is being replaced".into()),
-        );
-    }
-    if drain != before {
-        context.drains.lock().insert(cluster, drain);
-        leaving.iter().for_each(|machine| context.queues.hosts.wake_soon(host_of(machine)));
-    }
-    Ok(Some(Instant::now() + LOOK_EVERY))
+/// Replaces the machines of draining hosts. Its keys name Clusters.
+pub struct DrainController {
+    services: Arc<Services>,
+    scheduler: Arc<SchedulerHandle>,
+    drains: Publisher<Drain>,
 }
 
-/// Gives the Machine that it deleted. What will never pass by itself is told before `obstacle`.
-async fn replace(
-    context: &Context,
-    machine: &LibvirtMachine,
-    all: &[Arc<OwnerMachine>],
-    obstacle: Option<&'static str>,
-) -> Result<Key> {
-    let family = family(&context.cache, machine);
-    let (owner, cluster) =
-        family.owner.as_ref().zip(family.cluster.as_ref()).context("it has no Machine or no Cluster")?;
-    let zones = replacement_zones(cluster, all, owner).map_err(anyhow::Error::msg)?;
-    obstacle
-        .or(family.pauses(machine).then_some("it is paused"))
-        .map_or(Ok(()), |words| Err(anyhow::Error::msg(words)))?;
-    let request = |zone: Option<String>| {
-        let mut successor = (**owner).clone();
-        successor.spec.failure_domain = zone;
-        let settings = family.infrastructure.as_ref().map(|cluster| &cluster.spec);
-        let demand = Demand::of(&machine.spec, &successor, settings, context.cache.tenant(&machine.key().namespace));
-        Request::for_now(demand, owner.is_control_plane())
-    };
-    let (key, requests) = (machine.key(), zones.into_iter().map(request).collect::<Vec<_>>());
-    let reserved =
-        context.scheduler.ask(move |scheduler| scheduler.reserve_replacement(&key, &requests, Instant::now()));
-    reserved.await?.map_err(|refusal| anyhow::anyhow!("its replacement would not fit: {}", refusal.message))?;
-    if let Err(error) = context.delete(&**owner).await {
-        let key = machine.key();
-        context.scheduler.ask(move |scheduler| scheduler.release_holds_for(&key)).await?;
-        return Err(error.context("deleting its Machine"));
+impl Controller for DrainController {
+    const NAME: &'static str = "drain";
+
+    fn watch(&self, trigger: &Trigger, wakeups: &mut Wakeups) {
+        let cache = &self.services.cache;
+        let machines = match trigger {
+            Trigger::Object(Change::LibvirtHost(delta)) if is_host_edit(delta) => cache.machines_on(&delta.key().name),
+            Trigger::Object(change @ (Change::LibvirtMachine(_) | Change::OwnerMachine(_))) => {
+                machines_affected_by(cache, change).iter().filter_map(|key| cache.machines.get(key)).collect()
+            }
+            _ => return,
+        };
+        let leaving = machines.iter().filter(|machine| is_on_draining_host(cache, machine));
+        wakeups.summary(leaving.filter_map(|machine| cache.cluster_of(machine)));
     }
-    context.events.tell(machine, Note::normal("Draining", "deleted its Machine, to have it replaced on another host"));
-    Ok(owner.key())
+
+    async fn reconcile(&self, cluster: Key) -> Reconciled {
+        let services = &self.services;
+        let cache = &services.cache;
+        let mut leaving = cache.machines_of(&cluster);
+        leaving.retain(|machine| is_on_draining_host(cache, machine) && services.passes_filter(&**machine));
+        if leaving.is_empty() {
+            self.drains.remove(&cluster);
+            return Ok(None);
+        }
+        let before = self.drains.get(&cluster).unwrap_or_default();
+        let deleted = before.deleted.clone().filter(|key| cache.capi_machines.get(key).is_some());
+        let drain = self.advance(&cluster, &leaving, deleted).await;
+        if drain != before {
+            self.drains.set(cluster, drain);
+            for host in leaving.iter().filter_map(|machine| machine.host()) {
+                services.triggers.send(Trigger::DrainObstacle(host.to_owned()));
+            }
+        }
+        Ok(Some(services.now() + LOOK_EVERY))
+    }
+}
+
+/// A machine that has not run leaves by itself.
+fn is_on_draining_host(cache: &Cache, machine: &LibvirtMachine) -> bool {
+    machine.spec.provider_id.is_some()
+        && cache.host_of(machine).is_some_and(|host| host.spec.mode() == HostMode::Draining)
+}
+
+impl DrainController {
+    pub fn new(services: Arc<Services>, scheduler: Arc<SchedulerHandle>) -> Self {
+        Self { services, scheduler, drains: Publisher::new() }
+    }
+
+    /// Gives a view of the drains, by Cluster.
+    pub fn drains(&self) -> Published<Drain> {
+        self.drains.reader()
+    }
+
+    /// Deletes at most one Machine, and finds what holds up the others.
+    async fn advance(&self, cluster: &Key, leaving: &[Arc<LibvirtMachine>], deleted: Option<Key>) -> Drain {
+        let cache = &self.services.cache;
+        let mut drain = Drain { deleted, obstacles: BTreeMap::new() };
+        let all = cache.capi_machines.find(&IndexKey::Cluster(cluster.clone()));
+        let common_obstacle = cache.capi_clusters.get(cluster).and_then(|cluster| cluster_obstacle(&cluster, &all));
+        for machine in leaving {
+            let owner = cache.owner_of(machine);
+            let is_going = owner.is_some_and(|owner| owner.is_deleting() || drain.deleted == Some(owner.key()));
+            let mut state = "it is being replaced".to_owned();
+            if !is_going {
+                let obstacle = match drain.deleted {
+                    Some(_) => Some("another machine of its cluster is being replaced"),
+                    None => common_obstacle,
+                };
+                match self.replace(machine, &all, obstacle).await {
+                    Ok(owner) => drain.deleted = Some(owner),
+                    Err(error) => state = format!("{error:#}"),
+                }
+            }
+            drain.obstacles.insert(machine.key(), state);
+        }
+        drain
+    }
+
+    /// Gives the Machine that it deleted. What will never pass by itself is told before `obstacle`.
+    async fn replace(
+        &self,
+        machine: &LibvirtMachine,
+        all: &[Arc<OwnerMachine>],
+        obstacle: Option<&str>,
+    ) -> Result<Key> {
+        let services = &self.services;
+        let owners = owners_of(&services.cache, machine);
+        let (Some(owner), Some(cluster)) = (&owners.machine, &owners.cluster) else {
+            bail!("it has no Machine or no Cluster");
+        };
+        let zones = replacement_zones(cluster, all, owner).map_err(anyhow::Error::msg)?;
+        if let Some(obstacle) = obstacle {
+            bail!("{obstacle}");
+        }
+        if owners.have_paused(machine) {
+            bail!("it is paused");
+        }
+        let request_in = |zone: Option<String>| {
+            let mut successor = owner.machine.clone();
+            successor.spec.failure_domain = zone;
+            let settings = owners.infrastructure.as_ref().map(|cluster| &cluster.spec);
+            let tenant = services.cache.tenant(&machine.key().namespace);
+            Request::for_now(Demand::of(&machine.spec, &successor, settings, tenant), owner.is_control_plane())
+        };
+        self.reserve_room(machine.key(), zones.into_iter().map(request_in).collect()).await?;
+        let deletion = services.api.delete(&**owner).await;
+        if deletion.is_err() {
+            let key = machine.key();
+            self.scheduler.ask(move |scheduler| scheduler.release_holds_for(&key)).await?;
+        }
+        deletion.context("deleting its Machine")?;
+        let note = Note::normal("Draining", "deleted its Machine, to have it replaced on another host");
+        services.events.tell(machine, note);
+        Ok(owner.key())
+    }
+
+    async fn reserve_room(&self, machine: Key, requests: Vec<Request>) -> Result<()> {
+        let now = self.services.now();
+        let reserved = self.scheduler.ask(move |scheduler| scheduler.reserve_replacement(&machine, &requests, now));
+        reserved.await?.map_err(|refusal| anyhow!("its replacement would not fit: {}", refusal.message))
+    }
 }

@@ -1,77 +1,129 @@
 //! LibvirtImage: reports where the image is. The hosts' sessions do the downloading.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use kube::ResourceExt;
 
-use super::image_source::{self, Answer};
-use super::write::with_ready;
-use super::{Context, Reconciled};
+use super::controller::{Controller, Reconciled, Wakeups};
+use super::image_source::{Answer, SourceChecks};
+use super::services::Services;
+use super::trigger::Trigger;
+use super::writer::with_ready;
 use crate::api::{
-    Conditioned, Distribution, Finding, ImageOnHost, ImageState, LibvirtHost, LibvirtImage, LibvirtImageStatus, Reason,
-    counted,
+    Conditioned, Distribution, Finding, ImageOnHost, ImageSource, ImageState, LibvirtHost, LibvirtImage,
+    LibvirtImageStatus, Reason, counted,
 };
+use crate::cache::{Change, IndexKey};
+use crate::fleet::Notice;
 use crate::guest::redact::{MESSAGE_LIMIT, one_line};
-use crate::model::{Key, Link, Transfer};
+use crate::model::{Inventory, Key, Link, Transfer, VolumeRef};
 
 const LISTED_HOSTS: usize = 2048;
-/// The bytes that the hosts' messages share, so that the status of a large fleet can still be written.
+/// The hosts' messages share this many bytes, so that the status of a large fleet can still be written.
 const ALL_MESSAGES: usize = 128 << 10;
 
-pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
-    let Some(image) = context.cache.images.get(&key) else {
-        context.source_checks.forget(&key);
-        return Ok(None);
-    };
-    let all_hosts = context.cache.hosts.all();
-    let mut hosts: Vec<_> = all_hosts.iter().take(LISTED_HOSTS).map(|host| on_host(&context, &image, host)).collect();
-    let present = hosts.iter().filter(|host| host.state == ImageState::Present).count();
-    let answer = image_source::answer(&context, &image, &hosts);
-    let ready = readiness(&image, &hosts, present, answer);
-    shorten_messages(&mut hosts);
-    let status = LibvirtImageStatus {
-        ready_hosts: format!("{present}/{}", hosts.len()),
-        conditions: with_ready(&*image, &ready),
-        observed_generation: image.metadata.generation,
-        hosts,
-    };
-    context.write_status(&*image, &image.status, status).await.map(|()| None)
+/// Reconciles LibvirtImages.
+pub struct ImageController {
+    services: Arc<Services>,
+    source_checks: SourceChecks,
 }
 
-fn on_host(context: &Context, image: &LibvirtImage, host: &LibvirtHost) -> ImageOnHost {
-    let (name, zone) = (host.name_any(), host.spec.zone().to_owned());
-    let volume = image.spec.volume_on(&host.spec, &context.settings.management_cluster);
-    let link = context.fleet.link(&name);
-    let (state, message) = match (&volume, &link) {
-        (Err(pool), _) => (ImageState::Absent, Some(format!("the host has no pool {pool}"))),
-        (_, Link::Down { .. }) => (ImageState::Unknown, Some("the host does not answer".to_owned())),
-        (Ok(volume), Link::Up(inventory)) if inventory.unreadable_pools.contains_key(&volume.pool) => {
-            let cause = inventory.unreadable_pools.get(&volume.pool);
-            (ImageState::Unknown, cause.map(|cause| format!("pool {} cannot be read: {cause}", volume.pool)))
-        }
-        (Ok(volume), Link::Up(inventory)) if inventory.images.contains_key(volume) => {
-            match (inventory.image(volume), inventory.transfers.get(&volume.name)) {
-                (Some(_), _) => (ImageState::Present, None),
-                (None, Some(Transfer::Queued)) => (ImageState::Downloading, None),
-                (None, Some(Transfer::Running(progress))) => (ImageState::Downloading, Some(progress.clone())),
-                (None, Some(Transfer::Failed(cause) | Transfer::NoRoom(cause))) => {
-                    (ImageState::Failed, Some(cause.clone()))
-                }
-                (None, None) if image.spec.source_in(&zone).volume.is_none() => (ImageState::Absent, None),
-                (None, None) => {
-                    (ImageState::Absent, Some(format!("pool {} has no volume {}", volume.pool, volume.name)))
-                }
+impl Controller for ImageController {
+    const NAME: &'static str = "image";
+
+    fn watch(&self, trigger: &Trigger, wakeups: &mut Wakeups) {
+        let images = &self.services.cache.images;
+        match trigger {
+            Trigger::Object(Change::LibvirtImage(delta)) if delta.differs_beyond_status() => wakeups.now([delta.key()]),
+            Trigger::Object(Change::Secret(delta)) if delta.differs(|secret| &secret.data) => {
+                wakeups.soon(images.find_keys(&IndexKey::Secret(delta.key().name)));
             }
+            Trigger::ImageSource(key) => wakeups.now([key.clone()]),
+            _ => {}
         }
-        // Not looked at yet, as just after a restart: what was reported stands.
-        _ => {
-            let reported = image.status.iter().flat_map(|status| &status.hosts).find(|each| each.name == name);
-            reported.map_or((ImageState::Unknown, None), |each| (each.state, each.message.clone()))
+        if let Some((_, Notice::Link | Notice::Images)) = trigger.host_notice() {
+            wakeups.soon(images.keys());
         }
-    };
-    let reported = || image.status.as_ref()?.hosts.iter().find(|each| each.name == name)?.size;
-    let size = volume.ok().and_then(|volume| Some(link.inventory()?.image(&volume)?.size)).or_else(reported);
-    ImageOnHost { size: size.filter(|_| state == ImageState::Present), name, zone, state, message }
+    }
+
+    async fn reconcile(&self, key: Key) -> Reconciled {
+        let services = &self.services;
+        let Some(image) = services.cache.images.get(&key) else {
+            self.source_checks.forget(&key);
+            return Ok(None);
+        };
+        let mut hosts = self.on_each_host(&image);
+        let present = hosts.iter().filter(|host| host.state == ImageState::Present).count();
+        let answer = self.source_checks.answer(services, &image, &hosts);
+        let ready = readiness(&image, &hosts, present, answer);
+        shorten_messages(&mut hosts);
+        let status = LibvirtImageStatus {
+            ready_hosts: format!("{present}/{}", hosts.len()),
+            conditions: with_ready(&*image, &ready),
+            observed_generation: image.metadata.generation,
+            hosts,
+        };
+        services.api.write_status(&*image, &image.status, status).await?;
+        Ok(None)
+    }
+}
+
+impl ImageController {
+    pub fn new(services: Arc<Services>) -> Self {
+        Self { services, source_checks: SourceChecks::default() }
+    }
+
+    fn on_each_host(&self, image: &LibvirtImage) -> Vec<ImageOnHost> {
+        let reported = image.status.iter().flat_map(|status| &status.hosts);
+        let reported: HashMap<_, _> = reported.map(|entry| (&entry.name, entry)).collect();
+        let hosts = self.services.cache.hosts.all();
+        let listed = hosts.iter().take(LISTED_HOSTS);
+        listed.map(|host| self.on_host(image, host, reported.get(&host.name_any()).copied())).collect()
+    }
+
+    fn on_host(&self, image: &LibvirtImage, host: &LibvirtHost, reported: Option<&ImageOnHost>) -> ImageOnHost {
+        let name = host.name_any();
+        let zone = host.spec.zone().to_owned();
+        let volume = image.spec.volume_on(&host.spec, &self.services.settings.management_cluster);
+        let link = self.services.hosts.link(&name);
+        let found = match (&volume, &link) {
+            (Err(pool), _) => Some((ImageState::Absent, Some(format!("the host has no pool {pool}")))),
+            (_, Link::Down { .. }) => Some((ImageState::Unknown, Some("the host does not answer".to_owned()))),
+            (Ok(volume), Link::Up(inventory)) => state_in(inventory, volume, image.spec.source_in(&zone)),
+            (Ok(_), Link::Connecting) => None,
+        };
+        let (state, message) = match (found, reported) {
+            (Some(found), _) => found,
+            // Until it has been looked for, as just after a restart, what was reported stands.
+            (None, Some(reported)) => (reported.state, reported.message.clone()),
+            (None, None) => (ImageState::Unknown, None),
+        };
+        let mut size = None;
+        if state == ImageState::Present {
+            let measured = volume.ok().and_then(|volume| Some(link.inventory()?.image(&volume)?.size));
+            size = measured.or(reported.and_then(|reported| reported.size));
+        }
+        ImageOnHost { name, zone, state, message, size }
+    }
+}
+
+/// Gives the state and its message, or `None` if the host's session has not looked for the volume yet.
+fn state_in(inventory: &Inventory, volume: &VolumeRef, source: &ImageSource) -> Option<(ImageState, Option<String>)> {
+    if let Some(cause) = inventory.unreadable_pools.get(&volume.pool) {
+        return Some((ImageState::Unknown, Some(format!("pool {} cannot be read: {cause}", volume.pool))));
+    }
+    if !inventory.images.contains_key(volume) {
+        return None;
+    }
+    Some(match (inventory.image(volume), inventory.transfers.get(&volume.name)) {
+        (Some(_), _) => (ImageState::Present, None),
+        (None, Some(Transfer::Queued)) => (ImageState::Downloading, None),
+        (None, Some(Transfer::Running(progress))) => (ImageState::Downloading, Some(progress.clone())),
+        (None, Some(Transfer::Failed(cause) | Transfer::NoRoom(cause))) => (ImageState::Failed, Some(cause.clone())),
+        (None, None) if source.volume.is_none() => (ImageState::Absent, None),
+        (None, None) => (ImageState::Absent, Some(format!("pool {} has no volume {}", volume.pool, volume.name))),
+    })
 }
 
 fn shorten_messages(hosts: &mut [ImageOnHost]) {

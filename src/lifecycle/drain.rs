@@ -7,8 +7,8 @@ use crate::api::capi::{Cluster, Machine, OwnerMachine};
 
 const SMALLEST_SAFE_CONTROL_PLANE: usize = 3;
 
-/// What keeps the whole cluster from losing a machine now. `machines` are all of its Machines.
-pub fn cluster_obstacle(cluster: &Cluster, machines: &[Arc<OwnerMachine>]) -> Option<&'static str> {
+/// Says what keeps the whole cluster from losing a machine now. `machines` are all of its Machines.
+pub fn cluster_obstacle(cluster: &Cluster, machines: &[Arc<Machine>]) -> Option<&'static str> {
     let desired = cluster.status.control_plane.desired_replicas + cluster.status.workers.desired_replicas;
     if cluster.spec.paused {
         Some("its cluster is paused")
@@ -18,15 +18,15 @@ pub fn cluster_obstacle(cluster: &Cluster, machines: &[Arc<OwnerMachine>]) -> Op
         Some("another machine of its cluster is being replaced")
     } else if machines.iter().any(|machine| machine.is_outdated()) {
         Some("its cluster is in a rollout")
+    } else if machines.iter().any(|machine| !machine.has("Ready", "True")) {
+        Some("its cluster has a Machine that is not Ready")
     } else {
-        machines
-            .iter()
-            .any(|machine| !machine.has("Ready", "True"))
-            .then_some("its cluster has a Machine that is not Ready")
+        None
     }
 }
 
-/// The zones in which Cluster API may put the replacement, each of which must have room. `None` is the provider's choice.
+/// Gives the zones in which Cluster API may put the replacement, each of which must have room.
+/// A zone of `None` leaves the choice to the provider.
 pub fn replacement_zones(
     cluster: &Cluster,
     machines: &[Arc<OwnerMachine>],
@@ -45,8 +45,12 @@ pub fn replacement_zones(
     }
     let offered =
         cluster.status.failure_domains.iter().filter(|domain| domain.control_plane).map(|domain| &*domain.name);
-    let zones = emptiest_zones(offered, &staying.iter().filter_map(|machine| machine.zone()).collect::<Vec<_>>());
-    Ok(if zones.is_empty() { vec![None] } else { zones.into_iter().map(|zone| Some(zone.to_owned())).collect() })
+    let taken: Vec<_> = staying.iter().filter_map(|machine| machine.zone()).collect();
+    let zones = emptiest_zones(offered, &taken);
+    if zones.is_empty() {
+        return Ok(vec![None]);
+    }
+    Ok(zones.into_iter().map(|zone| Some(zone.to_owned())).collect())
 }
 
 /// A control plane puts its next machine in any one of these.

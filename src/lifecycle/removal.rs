@@ -1,17 +1,21 @@
 //! How far the removal of a tombstone's VM has come, and on which host.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Elsewhere;
+use super::elsewhere::Elsewhere;
+use super::plan::{Awaited, Wait};
 use crate::api::{LibvirtMachine, LibvirtTombstoneSpec, Object};
 use crate::model::{Inventory, backoff};
+use crate::safeguard::Safeguard;
 
 /// A call that timed out lands when its daemon wakes, so the host must be found clean twice, this far apart.
-pub const SETTLE: Duration = Duration::from_secs(5);
+const SETTLE: Duration = Duration::from_secs(5);
 
+/// What a pass over a tombstone does.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RemovalStep {
-    Wait(Option<Instant>),
+    Wait(Wait),
     TearDown,
     /// The VM was migrated to the LibvirtHost of this name.
     RemoveMoved(String),
@@ -21,12 +25,13 @@ pub enum RemovalStep {
     Discard,
 }
 
+/// What this process remembers of a tombstone.
 #[derive(Clone, Debug, Default)]
 pub struct Removal {
     pub is_running: bool,
     pub last_error: Option<String>,
     pub has_removed_moved_domain: bool,
-    /// The LibvirtHost that was seen to have the VM or its volumes.
+    /// This names the LibvirtHost that was seen to have the VM or its volumes.
     found_on: Option<String>,
     clean_runs: usize,
     failures: usize,
@@ -34,9 +39,9 @@ pub struct Removal {
 }
 
 /// A LibvirtHost that reports the UUID in a tombstone.
-pub struct Candidate<'a> {
-    pub name: &'a str,
-    pub inventory: &'a Inventory,
+pub struct Candidate {
+    pub name: String,
+    pub inventory: Arc<Inventory>,
     /// It was registered after the tombstone's own LibvirtHost was deleted, or is that one.
     pub stands_for_the_host: bool,
 }
@@ -50,36 +55,43 @@ impl Removal {
         elsewhere: &Elsewhere,
         now: Instant,
     ) -> RemovalStep {
-        match machine.filter(|machine| machine.vm() == Some(tombstone.vm())) {
-            Some(machine) if machine.spec.provider_id.is_some() && !machine.is_deleting() => RemovalStep::Discard,
-            Some(_) => RemovalStep::Wait(None),
-            None if self.is_running => RemovalStep::Wait(None),
-            None => match (self.next_run.filter(|due| *due > now), elsewhere.current()) {
-                (None, Some(moved)) if moved.is_ours() => RemovalStep::RemoveMoved(moved.host.clone()),
-                (_, moved) if self.clean_runs >= 2 && !moved.is_some_and(|moved| moved.is_ours()) => {
-                    RemovalStep::Finish
-                }
-                (Some(due), _) => RemovalStep::Wait(Some(due)),
-                (None, _) => RemovalStep::TearDown,
-            },
+        if let Some(machine) = machine
+            && machine.vm() == Some(tombstone.vm())
+            && Safeguard::TombstoneSparesLiveMachine.is_on()
+        {
+            let has_gone_on = machine.spec.provider_id.is_some() && !machine.is_deleting();
+            return if has_gone_on { RemovalStep::Discard } else { RemovalStep::Wait(Wait::For(Awaited::Edit)) };
+        }
+        if self.is_running {
+            return RemovalStep::Wait(Wait::For(Awaited::Job));
+        }
+        let moved = elsewhere.current().filter(|sighting| sighting.is_ours());
+        let clean_runs_needed = if Safeguard::TombstoneLooksTwice.is_on() { 2 } else { 1 };
+        if moved.is_none() && self.clean_runs >= clean_runs_needed {
+            return RemovalStep::Finish;
+        }
+        match (self.next_run, moved) {
+            (Some(due), _) if due > now => RemovalStep::Wait(Wait::Until(due)),
+            (_, Some(moved)) => RemovalStep::RemoveMoved(moved.host.clone()),
+            (_, None) => RemovalStep::TearDown,
         }
     }
 
     /// Two boards can report one UUID, so another name counts only with the VM on it, or in the place of the first.
-    pub fn choose_host(&mut self, tombstone: &LibvirtTombstoneSpec, candidates: &[Candidate<'_>]) -> Option<String> {
-        let has_it = |candidate: &&Candidate<'_>| {
-            let host = candidate.inventory;
+    pub fn choose_host(&mut self, tombstone: &LibvirtTombstoneSpec, candidates: &[Candidate]) -> Option<String> {
+        let has_it = |candidate: &&Candidate| {
+            let host = &candidate.inventory;
             host.domains.contains_key(&tombstone.uuid) || host.volume_owners.contains(&tombstone.uuid)
         };
         if let Some(candidate) = candidates.iter().find(has_it) {
-            self.found_on = Some(candidate.name.to_owned());
+            self.found_on = Some(candidate.name.clone());
         }
-        let found = candidates.iter().find(|candidate| self.found_on.as_deref() == Some(candidate.name));
-        let chosen = found.or(candidates.iter().find(|candidate| candidate.stands_for_the_host));
-        chosen.map(|candidate| candidate.name.to_owned())
+        let found = candidates.iter().find(|candidate| self.found_on.as_ref() == Some(&candidate.name));
+        let stand_in = candidates.iter().find(|candidate| candidate.stands_for_the_host);
+        Some(found.or(stand_in)?.name.clone())
     }
 
-    /// `step` is the one that has ended.
+    /// Records the end of the job of `step`.
     pub fn record(&mut self, step: &RemovalStep, error: Option<String>, now: Instant) {
         self.is_running = false;
         if error.is_some() {

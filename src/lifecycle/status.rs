@@ -1,16 +1,24 @@
 //! A machine's status, derived in one place.
 
+use std::net::IpAddr;
+
 use k8s_openapi::jiff::Timestamp;
 
+use super::observed::Observed;
 use super::phase::is_launching;
-use super::{Observed, boot, drift};
-use crate::api::*;
-use crate::model::Ownership;
+use super::{boot, drift};
+use crate::api::{
+    AddressKind, BOOTSTRAPPED, DRIFTED, Finding, Initialization, LibvirtMachineStatus, MachineAddress, PAUSED, READY,
+    Reason,
+};
+use crate::model::{Domain, Ownership, VmId};
 
+/// Gives the status that the machine should have. Without `ready`, only its `Paused` condition can change.
 pub fn status(seen: &Observed<'_>, ready: Option<&Finding>, now: Timestamp) -> LibvirtMachineStatus {
-    let (machine, generation) = (seen.machine, seen.machine.metadata.generation);
+    let machine = seen.machine;
+    let generation = machine.metadata.generation;
     let mut status = machine.status.clone().unwrap_or_default();
-    let is_paused = seen.family.pauses(machine);
+    let is_paused = seen.owners.have_paused(machine);
     // With nothing to report yet, a write would only be followed by another.
     if ready.is_some() || is_paused || !status.conditions.is_empty() {
         Finding::paused(is_paused).record(&mut status.conditions, PAUSED, generation, now);
@@ -19,51 +27,81 @@ pub fn status(seen: &Observed<'_>, ready: Option<&Finding>, now: Timestamp) -> L
     ready.record(&mut status.conditions, READY, generation, now);
     status.observed_generation = generation;
     status.failure_domain = machine.resolved().map(|resolved| resolved.zone.clone());
-
-    let Some(claim) = seen.claim().filter(|_| machine.spec.provider_id.is_some()) else { return status };
-    let own_domain = seen.domain().filter(|domain| claim.ownership(domain) == Ownership::Ours);
-    if own_domain.is_some_and(|domain| !is_launching(seen, domain)) {
-        status.initialization = Initialization::DONE;
-    }
-    if status.initialization == Initialization::DONE {
-        let hostname = match claim.id.given_hostname(own_domain.and_then(|domain| domain.owner.as_ref())) {
-            Some(address) => Some(MachineAddress { kind: AddressKind::Hostname, address }),
-            None => status.addresses.iter().find(|reported| reported.kind == AddressKind::Hostname).cloned(),
-        };
-        let ips = ip_addresses(seen, &status.addresses)
-            .into_iter()
-            .map(|address| MachineAddress { kind: AddressKind::InternalIP, address });
-        status.addresses = hostname.into_iter().chain(ips).collect();
-        boot::finding(seen)
-            .into_iter()
-            .for_each(|boot| boot.record(&mut status.conditions, BOOTSTRAPPED, generation, now));
-    }
-    let in_service = own_domain
-        .filter(|_| machine.migrated().is_none())
-        .filter(|domain| domain.state.persistent && !domain.is_parked() && !is_launching(seen, domain));
-    match in_service.map(|domain| drift::differences(seen, domain)).filter(|differences| !differences.is_empty()) {
-        Some(differences) => Finding::holding(Reason::Drifted, differences.join("; ")).record(
-            &mut status.conditions,
-            DRIFTED,
-            generation,
-            now,
-        ),
-        None if seen.inventory().is_some() => status.conditions.retain(|condition| condition.type_ != DRIFTED),
-        None => {}
+    if machine.spec.provider_id.is_some()
+        && let Some(vm) = machine.vm()
+    {
+        describe_vm(&mut status, seen, &vm, now);
     }
     status
 }
 
-/// From IPAM where an interface has a pool, else as last seen. Until all are known, those reported before stand.
-fn ip_addresses(seen: &Observed<'_>, reported: &[MachineAddress]) -> Vec<String> {
-    let of_interface = |index: usize| {
-        let sources = [Some(&seen.claims.addresses), seen.progress.addresses.found.as_ref()];
-        sources.into_iter().flatten().filter_map(|source| source.get(index)).find(|addresses| !addresses.is_empty())
+fn describe_vm(status: &mut LibvirtMachineStatus, seen: &Observed<'_>, vm: &VmId, now: Timestamp) {
+    let generation = seen.machine.metadata.generation;
+    let own_domain = seen.domain().filter(|domain| seen.ownership_of(domain) == Some(Ownership::Ours));
+    let launched_domain = own_domain.filter(|domain| !is_launching(seen, domain));
+    if launched_domain.is_some() {
+        status.initialization = Initialization::DONE;
+    }
+    if status.initialization == Initialization::DONE {
+        status.addresses = addresses(seen, vm, own_domain, &status.addresses);
+        if let Some(boot) = boot::finding(seen) {
+            boot.record(&mut status.conditions, BOOTSTRAPPED, generation, now);
+        }
+    }
+
+    let differences = match launched_domain {
+        Some(domain) if is_in_service(seen, domain) => drift::differences(seen, domain),
+        _ => Vec::new(),
     };
-    let known: Vec<_> = (0..seen.machine.spec.interfaces().len()).map(of_interface).collect();
-    let fresh: Vec<_> =
-        known.iter().flatten().flat_map(|addresses| addresses.iter().map(ToString::to_string)).collect();
+    if !differences.is_empty() {
+        let drifted = Finding::holding(Reason::Drifted, differences.join("; "));
+        drifted.record(&mut status.conditions, DRIFTED, generation, now);
+    } else if seen.inventory().is_some() {
+        status.conditions.retain(|condition| condition.type_ != DRIFTED);
+    }
+}
+
+fn is_in_service(seen: &Observed<'_>, domain: &Domain) -> bool {
+    seen.machine.migrated().is_none() && domain.state.persistent && !domain.is_parked()
+}
+
+fn addresses(
+    seen: &Observed<'_>,
+    vm: &VmId,
+    own_domain: Option<&Domain>,
+    reported: &[MachineAddress],
+) -> Vec<MachineAddress> {
+    let mut addresses = Vec::new();
+    match vm.given_hostname(own_domain.and_then(|domain| domain.owner.as_ref())) {
+        Some(address) => addresses.push(MachineAddress { kind: AddressKind::Hostname, address }),
+        None => addresses.extend(reported.iter().find(|each| each.kind == AddressKind::Hostname).cloned()),
+    }
+    for address in ip_addresses(seen, reported) {
+        addresses.push(MachineAddress { kind: AddressKind::InternalIP, address });
+    }
+    addresses
+}
+
+/// Until the addresses of every interface are known, those that were reported before stand.
+fn ip_addresses(seen: &Observed<'_>, reported: &[MachineAddress]) -> Vec<String> {
+    let mut fresh = Vec::new();
+    let mut are_all_known = true;
+    for index in 0..seen.machine.spec.interfaces().len() {
+        match addresses_of_interface(seen, index) {
+            Some(addresses) => fresh.extend(addresses.iter().map(ToString::to_string)),
+            None => are_all_known = false,
+        }
+    }
     let before: Vec<_> =
         reported.iter().filter(|each| each.kind == AddressKind::InternalIP).map(|each| each.address.clone()).collect();
-    if known.contains(&None) && fresh.iter().all(|address| before.contains(address)) { before } else { fresh }
+    let has_news = fresh.iter().any(|address| !before.contains(address));
+    if are_all_known || has_news { fresh } else { before }
+}
+
+/// They come from IPAM if the interface has a pool, and are otherwise those that were last seen.
+fn addresses_of_interface<'a>(seen: &Observed<'a>, index: usize) -> Option<&'a Vec<IpAddr>> {
+    match seen.claims.addresses.get(index) {
+        Some(claimed) if !claimed.is_empty() => Some(claimed),
+        _ => seen.progress.addresses.found()?.get(index).filter(|found| !found.is_empty()),
+    }
 }

@@ -1,11 +1,16 @@
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{from_value, json};
 use uuid::Uuid;
 
+use super::plan::Awaited;
+use super::planner::{FLEETING, SLOW_JOB};
 use super::*;
-use crate::api::{ADOPTED_ANNOTATION, DriftPolicy, FINALIZER, Initialization};
+use crate::api::{
+    ADOPTED_ANNOTATION, DriftPolicy, FINALIZER, HostMode, Initialization, LibvirtMachine, Reason, Verdict, capi,
+};
 use crate::model::*;
 
 const UUID: Uuid = Uuid::from_u128(7);
@@ -13,12 +18,12 @@ const UUID: Uuid = Uuid::from_u128(7);
 /// A placed machine on a healthy host, which each test then disturbs.
 struct Case {
     machine: LibvirtMachine,
-    family: Family,
+    owners: Owners,
     verdict: Option<Verdict>,
     link: Option<Link>,
-    mode: Mode,
+    policy: HostPolicy,
     elsewhere: Elsewhere,
-    claims: Claims,
+    claims: AddressClaims,
     has_tombstone: bool,
     progress: Progress,
     now: Instant,
@@ -35,8 +40,8 @@ impl Case {
             "spec": {"instanceType": "t", "image": "i", "binding": {"host": "h", "uuid": UUID, "instanceType": "t", "resolved": resolved}},
         }))
         .unwrap();
-        let family = Family {
-            owner: from_value(json!({"spec": {"bootstrap": {"dataSecretName": "s"}}})).unwrap(),
+        let owners = Owners {
+            machine: from_value(json!({"spec": {"bootstrap": {"dataSecretName": "s"}}})).unwrap(),
             cluster: from_value(json!({"status": {"initialization": {"infrastructureProvisioned": true}}})).unwrap(),
             infrastructure: None,
         };
@@ -49,12 +54,12 @@ impl Case {
         let link = Some(Link::Up(Arc::default()));
         Self {
             machine,
-            family,
+            owners,
             verdict,
             link,
-            mode: Mode::default(),
+            policy: HostPolicy::default(),
             elsewhere: Elsewhere::default(),
-            claims: Claims::default(),
+            claims: AddressClaims::default(),
             has_tombstone: false,
             progress,
             now: Instant::now(),
@@ -68,8 +73,8 @@ impl Case {
         case.progress.finish(Task::FindAddresses, Outcome::Found(vec![vec![[192, 0, 2, 1].into()]]), case.now);
         let mut reader = crate::guest::ConsoleReader::default();
         reader.read(b"Cloud-init v. 1 finished at noon\n");
-        let glimpse = glimpse_by(reader);
-        case.progress.finish(Task::WatchBoot, Outcome::Sampled(glimpse), case.now);
+        let sample = sample_by(reader);
+        case.progress.finish(Task::WatchBoot, Outcome::Sampled(sample), case.now);
         case.verdict = None;
         case
     }
@@ -101,7 +106,7 @@ impl Case {
     }
 
     fn noticed(mut self) -> Self {
-        self.progress.observe(&self.machine, self.link.as_ref().and_then(Link::inventory), self.mode.mode, self.now);
+        self.progress.observe(&self.machine, self.link.as_ref().and_then(Link::inventory), self.policy.mode, self.now);
         self
     }
 
@@ -126,22 +131,21 @@ impl Case {
     }
 
     fn observe<T>(&self, read: impl FnOnce(&Observed<'_>) -> T) -> T {
-        let Self { machine, family, verdict, link, mode, elsewhere, claims, has_tombstone, progress, now } = self;
-        let (verdict, link, has_tombstone, now) = (verdict.as_ref(), link.as_ref(), *has_tombstone, *now);
+        let Self { machine, owners, verdict, link, policy, elsewhere, claims, has_tombstone, progress, now } = self;
         read(&Observed {
             machine,
-            family,
-            verdict,
-            link,
-            mode: *mode,
+            owners,
+            verdict: verdict.as_ref(),
+            link: link.as_ref(),
+            policy: *policy,
             claims,
             elsewhere,
             image_is_offered: true,
             image_is_on_another_host: false,
-            has_tombstone,
+            has_tombstone: *has_tombstone,
             progress,
             management_cluster: "here",
-            now,
+            now: *now,
         })
     }
 
@@ -154,11 +158,11 @@ impl Case {
     }
 }
 
-fn glimpse_by(reader: crate::guest::ConsoleReader) -> Box<ConsoleSample> {
+fn sample_by(reader: crate::guest::ConsoleReader) -> Box<ConsoleSample> {
     Box::new(ConsoleSample {
         reader,
         position: LogPosition::default(),
-        length: 1,
+        bytes_read: 1,
         has_more: false,
         agent_has_address: None,
     })
@@ -190,7 +194,7 @@ fn the_guest_starts_only_after_the_provider_id_is_written() {
 }
 
 #[test]
-fn a_buried_binding_is_never_committed() {
+fn a_binding_with_a_tombstone_never_gets_its_provider_id() {
     let case = Case {
         has_tombstone: true,
         ..Case::placed().with_domain(Power::Paused, "here").after(Task::Create, Outcome::Done)
@@ -214,10 +218,12 @@ fn a_job_that_does_not_end_is_told_of_and_not_doubled() {
     let mut case = Case::placed();
     case.progress.jobs.queue(Task::Create, case.now);
     let began = case.now;
-    assert_eq!(case.observe(plan), Plan { recheck: Some(began + FLEETING), ..Plan::default() });
+    let early = case.observe(plan);
+    assert_eq!(early.recheck(), Some(began + FLEETING));
+    assert_eq!((early.step, early.ready), (None, None));
     let case = case.later(1);
     assert_eq!(case.observe(plan).ready.unwrap().reason, Reason::Provisioning);
-    assert_eq!(case.observe(plan).recheck, Some(began + SLOW_JOB));
+    assert_eq!(case.observe(plan).recheck(), Some(began + SLOW_JOB));
     let late = case.later(120).observe(plan);
     assert!(late.step.is_none() && late.ready.unwrap().message.contains("over 2 minutes"));
 }
@@ -301,11 +307,11 @@ fn a_guest_that_did_not_boot_is_not_asked_for_addresses_until_its_node_joins() {
     let mut case = Case::running();
     let mut reader = crate::guest::ConsoleReader::default();
     reader.read(b"No bootable device.\n");
-    let glimpse = glimpse_by(reader);
-    case = case.after(Task::WatchBoot, Outcome::Sampled(glimpse)).later(3600);
+    let sample = sample_by(reader);
+    case = case.after(Task::WatchBoot, Outcome::Sampled(sample)).later(3600);
     case.machine.status = Some(case.observe(|seen| status(seen, plan(seen).ready.as_ref(), Timestamp::MAX)));
-    assert_eq!((case.step(), case.observe(plan).recheck), (None, None));
-    case.family.owner = from_value(json!({"status": {"nodeRef": {"name": "n"}}})).unwrap();
+    assert_eq!((case.step(), case.observe(plan).recheck()), (None, None));
+    case.owners.machine = from_value(json!({"status": {"nodeRef": {"name": "n"}}})).unwrap();
     assert_eq!(case.step(), Some(Step::Run(Task::Scrub)));
     let Some(Link::Up(inventory)) = &mut case.link else { panic!("the host is up") };
     let domain = Arc::make_mut(Arc::make_mut(inventory).domains.get_mut(&UUID).unwrap());
@@ -328,8 +334,8 @@ fn a_qemu_that_dies_after_each_start_is_a_failure() {
 fn a_wait_for_another_host_has_an_end() {
     let mut case = Case::placed().host_down().later(60);
     assert_eq!(case.step(), Some(Step::AvoidHost));
-    case.progress.shun("h", case.now);
-    case.now = case.observe(plan).recheck.unwrap();
+    case.progress.avoided_hosts.add("h", case.now);
+    case.now = case.observe(plan).recheck().unwrap();
     assert_eq!(case.step(), Some(Step::AvoidHost));
 }
 
@@ -352,7 +358,7 @@ fn a_stopped_machine_that_is_only_reported_stays_off_when_its_status_is_lost() {
     let mut case = Case::running().with_domain(Power::Off, "here").with_changed_domain(|it| it.state.autostart = false);
     case.machine.spec.drift_policy = Some(DriftPolicy::Report);
     case.machine.status = None;
-    case.family.owner = from_value(json!({"spec": {"providerID": case.machine.spec.provider_id}})).unwrap();
+    case.owners.machine = from_value(json!({"spec": {"providerID": case.machine.spec.provider_id}})).unwrap();
     assert_eq!(case.later(60).outcome(), (None, Some(Reason::DomainNotRunning)));
 }
 
@@ -369,8 +375,8 @@ fn a_look_delays_no_change_and_cutting_the_power_overtakes_one_that_hangs() {
     assert_eq!(case.step(), Some(Step::Run(Task::ForceStop)));
 
     case.machine.metadata.deletion_timestamp = None;
-    case.family.owner = None;
-    case.mode = Mode { mode: HostMode::Maintenance, is_lost: false, shutdown_grace: Duration::from_secs(20) };
+    case.owners.machine = None;
+    case.policy = HostPolicy { mode: HostMode::Maintenance, is_lost: false, shutdown_grace: Duration::from_secs(20) };
     case = case.noticed();
     assert_eq!(case.step(), None);
     assert_eq!(case.later(20).step(), Some(Step::Run(Task::PowerOff)));
@@ -394,5 +400,24 @@ fn a_guest_on_a_full_pool_is_resumed_only_when_it_can_write() {
         assert_eq!(case.step(), None);
         assert!(case.observe(plan).ready.unwrap().message.contains("pool p is full"));
         assert_eq!(with_free_space(case, full_at + 100).step(), Some(Step::Run(Task::Start)));
+    }
+}
+
+#[test]
+fn a_wait_names_what_ends_it() {
+    let mut building = Case::placed();
+    building.progress.jobs.queue(Task::Create, building.now);
+    let claims = AddressClaims { waiting_for: Some("the pool is exhausted".into()), ..AddressClaims::default() };
+    for (case, awaited) in [
+        (Case { owners: Owners::default(), ..Case::placed() }, Awaited::Owners),
+        (Case { verdict: None, ..Case::placed() }, Awaited::Verdict),
+        (Case { claims, ..Case::placed() }, Awaited::Address),
+        (building, Awaited::Job),
+        (Case::running(), Awaited::Domain),
+        (Case::running().host_down().deleting(), Awaited::Host),
+        (Case { link: Case::placed().link, ..Case::running() }, Awaited::Edit),
+    ] {
+        let plan = case.observe(plan);
+        assert_eq!((&plan.step, plan.waits()[0]), (&None, Wait::For(awaited)));
     }
 }

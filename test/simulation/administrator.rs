@@ -1,6 +1,5 @@
 //! A host's administrator, who works with virsh on the machines' domains and tells no one.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,23 +8,10 @@ use capi_libvirt::model::*;
 use capi_libvirt::testing::hypervisor::{Hypervisor, VolumeSpec};
 use uuid::Uuid;
 
+use super::sessions::Site;
 use super::world::World;
 use super::{HOSTS, host_index};
-use capi_libvirt::testing::hypervisor::fake::{FakeHost, POOL, path_of};
-
-/// What the administrator has done, which the checks hold the provider to.
-#[derive(Default)]
-pub struct Deeds {
-    /// VMs that were migrated or copied at some time.
-    pub moved: BTreeSet<Uuid>,
-    /// VMs that run on a host which is not registered.
-    pub outside: BTreeSet<Uuid>,
-    /// With the index of their host: volumes that the administrator made, or gave to another domain.
-    pub volumes: BTreeSet<(usize, String)>,
-    pub domains: Vec<(usize, Uuid, Domain)>,
-    /// VMs whose memory is in a file, which their next start would spoil.
-    pub saved: BTreeSet<Uuid>,
-}
+use capi_libvirt::testing::hypervisor::fake::{POOL, path_of};
 
 /// Between the hosts with these indexes.
 pub struct Migration {
@@ -153,7 +139,8 @@ impl World {
         let is_cold = self.random.usize(..4) == 0;
         let undefines = self.random.usize(..3) == 0;
         // Nothing tells a manager of a cold move while it is cut off from the target, or has a start under way.
-        let is_watched = self.is_reachable[target] && self.planes.iter().all(|plane| plane.manager.jobs.is_empty());
+        let is_watched =
+            self.hosts[target].is_reachable() && self.planes.iter().all(|plane| plane.manager.queued_jobs() == 0);
         let is_lost = self.planes[self.home].api.modes.contains(&HostMode::Lost);
         if (is_cold || is_lost || machine.is_deleting()) && !is_watched {
             return;
@@ -186,9 +173,9 @@ impl World {
         if undefines && source != host_index(machine.host().unwrap()) {
             self.tidy(&vm, source);
         }
+        self.announce(vm.uuid, source, !is_cold);
+        self.announce(vm.uuid, target, false);
         for plane in 0..2 {
-            self.planes[plane].manager.hears_of(vm.uuid, source, !is_cold);
-            self.planes[plane].manager.hears_of(vm.uuid, target, false);
             self.survey(plane, target);
         }
     }
@@ -215,9 +202,7 @@ impl World {
         ));
         self.leave(uuid, source, StopCause::Migrated, undefines);
         self.deeds.outside.insert(uuid);
-        for plane in &mut self.planes {
-            plane.manager.hears_of(uuid, source, true);
-        }
+        self.announce(uuid, source, true);
         if undefines || self.random.bool() {
             self.converge();
         }
@@ -232,9 +217,7 @@ impl World {
         for domain in self.hosts[host].0.lock().domains.values_mut().filter(|it| it.state.power == Power::Off) {
             domain.cause = Some(StopCause::Unknown);
         }
-        for plane in &mut self.planes {
-            plane.manager.survey(host, None, self.now);
-        }
+        self.disconnect(host);
     }
 
     /// No provider could make up for that, so no history has it.
@@ -260,7 +243,7 @@ impl World {
         let is_waiting = |machine: &&Arc<LibvirtMachine>| {
             let uuid = machine.vm().map(|vm| vm.uuid).unwrap_or_default();
             let is_off =
-                |host: &FakeHost| host.0.lock().domains.get(&uuid).is_none_or(|it| it.state.power == Power::Off);
+                |host: &Arc<Site>| host.0.lock().domains.get(&uuid).is_none_or(|it| it.state.power == Power::Off);
             machine.is_deleting() && machine.migrated() == Some(Migrated::Away) && self.hosts.iter().all(is_off)
         };
         for (index, plane) in self.planes.iter_mut().enumerate() {

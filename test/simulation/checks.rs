@@ -12,6 +12,7 @@ use super::world::{FOREIGN, ROOM, World, foreign_domain};
 use super::{HOSTS, host_index};
 use capi_libvirt::testing::hypervisor::fake::{GOLDEN, State};
 
+const MOST_ROUNDS: usize = 80;
 const VOLUMES: [VolumeRole<'static>; 3] = [VolumeRole::Root, VolumeRole::Data("etcd"), VolumeRole::Seed];
 
 impl World {
@@ -50,7 +51,7 @@ impl World {
         }
         let api = &self.planes[self.home].api;
         for uuid in &self.deeds.outside {
-            let is_held = api.tombstones.contains_key(uuid)
+            let is_held = api.has_tombstone_for(*uuid)
                 || api.machines.values().any(|it| it.vm().is_some_and(|vm| vm.uuid == *uuid));
             assert!(is_held, "a machine was let go while its VM runs elsewhere");
         }
@@ -83,31 +84,45 @@ impl World {
         }
     }
 
-    /// Ends every fault, and lets both managers work until they are quiet.
+    /// Ends every fault, and lets both managers work, on triggers and their own timers alone, until they are at rest.
     pub fn converge(&mut self) {
         self.tell("the faults end".into());
         let fault_every = std::mem::take(&mut self.fault_every);
-        self.is_reachable = [true; HOSTS.len()];
-        self.hosts.iter().for_each(|host| host.0.lock().pool_inactive = false);
+        for host in &self.hosts {
+            host.set_reachable(true);
+            host.0.lock().pool_inactive = false;
+        }
         for plane in 0..2 {
             self.land_late_writes(plane);
-            (self.planes[plane].api.modes, self.planes[plane].api.is_paused) = Default::default();
+            self.planes[plane].api.modes = Default::default();
+            self.planes[plane].api.is_paused = false;
         }
         let mut quiet_rounds = 0;
-        for _ in 0..60 {
+        for _ in 0..MOST_ROUNDS {
             self.pass_time(Duration::from_secs(if quiet_rounds > 0 { 1000 } else { 6 }));
-            let writes = self.writes;
             if quiet_rounds > 0 {
                 self.follow_advice();
             }
-            let steps = self.round(self.home) + self.round(1 - self.home);
-            quiet_rounds = if steps == 0 && self.writes == writes { quiet_rounds + 1 } else { 0 };
+            let was_busy = [self.round(self.home), self.round(1 - self.home)].contains(&true);
+            quiet_rounds = if was_busy { 0 } else { quiet_rounds + 1 };
             if quiet_rounds == 2 {
+                self.check_that_no_wake_up_was_lost();
+                self.check_outcome();
                 self.fault_every = fault_every;
-                return self.check_outcome();
+                return;
             }
         }
         panic!("the managers never come to rest");
+    }
+
+    fn check_that_no_wake_up_was_lost(&mut self) {
+        self.tell("every object gets a pass that nothing asked for".into());
+        let actions = self.actions;
+        for plane in 0..2 {
+            self.planes[plane].manager.wake_everything();
+            self.round(plane);
+        }
+        assert_eq!(self.actions, actions, "a forced pass found work that no trigger had led to");
     }
 
     fn check_for_leaks(&self, index: usize, host: &State, placed: &BTreeSet<Uuid>) {
@@ -129,7 +144,8 @@ impl World {
     }
 
     fn check_outcome(&self) {
-        let (api, hosts) = (&self.planes[self.home].api, self.hosts.each_ref().map(|host| host.0.lock()));
+        let api = &self.planes[self.home].api;
+        let hosts = self.hosts.each_ref().map(|host| host.0.lock());
         let placed: BTreeSet<_> = api.machines.values().filter_map(|machine| machine.vm()).map(|vm| vm.uuid).collect();
         for (index, host) in hosts.iter().enumerate() {
             self.check_for_leaks(index, host, &placed);
@@ -178,5 +194,6 @@ impl World {
             self.planes.iter().flat_map(|plane| plane.api.machines.values()).all(|machine| !machine.is_deleting()),
             "a deletion never ends"
         );
+        assert!(self.planes.iter().all(|plane| plane.api.tombstones.is_empty()), "a tombstone never goes");
     }
 }

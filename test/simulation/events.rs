@@ -7,10 +7,29 @@ use capi_libvirt::testing::hypervisor::{DomainCommand, Hypervisor};
 
 use capi_libvirt::model::Bytes;
 
+use super::api::NAMESPACE;
+use super::watches::Watch;
 use super::world::World;
 use super::{HOSTS, host_index};
 
 const MOST_MACHINES: usize = 7;
+
+fn new_machine(name: &str, drift_policy: Option<DriftPolicy>) -> LibvirtMachine {
+    let pool =
+        PoolRef { api_group: "ipam.cluster.x-k8s.io".into(), kind: "InClusterIPPool".into(), name: "lan".into() };
+    let addressing = Addressing { addresses_from_pools: vec![pool], ..Addressing::default() };
+    let spec = LibvirtMachineSpec {
+        instance_type: "small".into(),
+        image: "os".into(),
+        drift_policy,
+        data_disks: vec![DataDisk { name: "etcd".into(), size: Bytes::gib(2), storage_pool: None }],
+        interfaces: vec![Interface { name: "eth0".into(), network: None, addressing }],
+        ..LibvirtMachineSpec::default()
+    };
+    let mut machine = LibvirtMachine::new(name, spec);
+    machine.metadata.namespace = Some(NAMESPACE.into());
+    machine
+}
 
 impl World {
     pub fn step(&mut self) {
@@ -30,48 +49,42 @@ impl World {
 
     fn managers_move(&mut self) {
         let index = if self.random.usize(..8) == 0 { 1 - self.home } else { self.home };
-        let (plane, host) = (&mut self.planes[index], self.random.usize(..HOSTS.len()));
-        let (cache, api) = (&mut plane.manager.cache, &plane.api);
-        match self.random.usize(..22) {
-            // Each kind has a watch of its own.
-            0..2 => cache.machines.clone_from(&api.machines),
-            2 => cache.owners.clone_from(&api.owners),
-            3 => cache.tombstones.clone_from(&api.tombstones),
-            4 => (cache.modes, cache.is_paused) = (api.modes, api.is_paused),
-            5..7 => self.survey(index, host),
-            7..9 => plane.manager.schedule(self.now),
-            9..14 => {
-                let Some(key) = self.random.choice(cache.machines.keys()).cloned() else { return };
+        let host = self.random.usize(..HOSTS.len());
+        let plane = &mut self.planes[index];
+        match self.random.usize(..23) {
+            0 => Watch::Machines.catch_up(&plane.manager.cache, &plane.api),
+            1..6 => self.random.choice(Watch::ALL).unwrap().catch_up(&plane.manager.cache, &plane.api),
+            6..8 => self.survey(index, host),
+            8..10 => plane.manager.schedule(),
+            10..17 => {
+                let Some(request) = self.random.choice(plane.manager.due()) else { return };
                 // A write's answer brings the next pass at once.
-                (0..self.random.usize(1..4)).for_each(|_| drop(self.reconcile(index, &key)));
+                for _ in 0..self.random.usize(1..4) {
+                    if self.planes[index].manager.due().contains(&request) {
+                        self.reconcile(index, &request);
+                    }
+                }
             }
-            14..17 => {
-                self.random.choice(0..plane.manager.jobs.len()).into_iter().for_each(|job| self.run_job(index, job))
+            17..20 => {
+                if let Some(job) = self.random.choice(0..plane.manager.queued_jobs()) {
+                    self.run_job(index, job);
+                }
             }
-            17..19 => self
-                .random
-                .choice(cache.tombstones.keys())
-                .copied()
-                .into_iter()
-                .for_each(|uuid| self.remove(index, uuid)),
-            _ => drop(self.round(index)),
+            _ => {
+                self.round(index);
+            }
         }
     }
 
     fn users_move(&mut self) {
-        let (home, serial) = (self.home, self.story.len());
-        let (machine, host) = (self.any_machine(home), self.random.usize(..HOSTS.len()));
+        let home = self.home;
+        let serial = self.story.len();
+        let machine = self.any_machine(home);
+        let host = self.random.usize(..HOSTS.len());
         let line = match (self.random.usize(..24), machine) {
             (0..9, _) if self.planes[home].api.machines.len() < MOST_MACHINES => {
                 let drift_policy = self.random.choice([DriftPolicy::Repair, DriftPolicy::Report]);
-                let spec = LibvirtMachineSpec {
-                    instance_type: "small".into(),
-                    image: "os".into(),
-                    drift_policy,
-                    data_disks: vec![DataDisk { name: "etcd".into(), size: Bytes::gib(2), storage_pool: None }],
-                    ..Default::default()
-                };
-                self.planes[home].api.create(LibvirtMachine::new(&format!("m{serial}"), spec), format!("u{serial}"));
+                self.planes[home].api.create(new_machine(&format!("m{serial}"), drift_policy), format!("u{serial}"));
                 format!("creates m{serial} ({drift_policy:?})")
             }
             (9..14, Some(machine)) => {
@@ -120,9 +133,15 @@ impl World {
     /// clusterctl moves only a cluster that is whole. A restore leaves the originals, and their manager, running.
     pub fn change_planes(&mut self) {
         self.converge();
-        let (source, target, is_restore) = (self.home, 1 - self.home, self.random.bool());
+        let source = self.home;
+        let target = 1 - source;
+        let is_restore = self.random.bool();
         self.tell(format!("the user {} the machines to plane {target}", if is_restore { "restores" } else { "moves" }));
         self.planes[target].api.machines.clear();
+        self.planes[target].api.owners.clear();
+        for claim in self.planes[source].api.claims.clone().into_values() {
+            self.planes[target].api.store_claim(std::sync::Arc::unwrap_or_clone(claim));
+        }
         for (key, machine) in self.planes[source].api.machines.clone() {
             if machine.spec.provider_id.is_some() {
                 let uid = format!("{key} at {}", self.story.len());
@@ -149,14 +168,15 @@ impl World {
         {
             api.edit(&key, |machine| machine.metadata.finalizers = None);
         }
-        self.planes[source].manager.cache = self.planes[source].api.clone();
+        self.planes[source].manager.catch_up(&self.planes[source].api);
         if is_restore {
             self.converge();
         }
     }
 
     fn mishap(&mut self) {
-        let (home, index) = (self.home, self.random.usize(..HOSTS.len()));
+        let home = self.home;
+        let index = self.random.usize(..HOSTS.len());
         let victim = self
             .any_machine(home)
             .filter(|machine| machine.spec.provider_id.is_some())
@@ -165,12 +185,13 @@ impl World {
         let line = match (self.random.usize(..24), victim) {
             (0..2, _) => return self.restart(home),
             (2..7, _) => {
-                self.is_reachable[index] = self.random.usize(..5) > 1;
-                format!("{} answers: {}", HOSTS[index], self.is_reachable[index])
+                let answers = self.random.usize(..5) > 1;
+                self.hosts[index].set_reachable(answers);
+                format!("{} answers: {answers}", HOSTS[index])
             }
             (7, _) if !self.would_forget_what_only_it_knows(index) => {
                 self.hosts[index].reboot();
-                (0..2).for_each(|plane| self.planes[plane].manager.survey(index, None, self.now));
+                self.disconnect(index);
                 format!("{} reboots", HOSTS[index])
             }
             (8, _) => {

@@ -7,6 +7,7 @@ use capi_libvirt::testing::hypervisor::{DomainCommand, Hypervisor};
 use uuid::Uuid;
 
 use super::administrator::Migration;
+use super::manager::Kind;
 use super::world::World;
 use super::{HOSTS, host_index};
 
@@ -50,18 +51,12 @@ impl World {
 
     /// The manager sees all that has happened and queues its job, which does not run yet.
     fn let_the_manager_plan(&mut self, subject: &Subject<'_>) {
-        let plane = &mut self.planes[self.home];
-        plane.manager.cache = plane.api.clone();
+        let plane = &self.planes[self.home];
+        plane.manager.catch_up(&plane.api);
         self.survey(self.home, subject.host);
         for _ in 0..2 {
             self.pass_time(Duration::from_secs(6));
-            self.reconcile(self.home, &subject.machine.key());
-        }
-    }
-
-    fn run_queued_jobs(&mut self) {
-        while !self.planes[self.home].manager.jobs.is_empty() {
-            self.run_job(self.home, 0);
+            self.reconcile(self.home, &(Kind::Machine, subject.machine.key()));
         }
     }
 
@@ -70,7 +65,7 @@ impl World {
         self.let_the_manager_plan(subject);
         self.command(subject, &DomainCommand::StartPaused);
         self.save_to_a_file(subject.uuid, subject.host);
-        self.run_queued_jobs();
+        self.run_queued_jobs(self.home);
     }
 
     /// On shared storage, the files on its old host are the ones that it runs on.
@@ -80,7 +75,7 @@ impl World {
         self.let_the_manager_plan(subject);
         self.carry_out(subject.machine, &subject.live_migration());
         let changes = self.hosts[subject.host].0.lock().changes;
-        self.run_queued_jobs();
+        self.run_queued_jobs(self.home);
         assert!(
             self.hosts[subject.host].0.lock().changes == changes,
             "the files of a VM that has just left were deleted"
@@ -91,11 +86,11 @@ impl World {
     fn migrate_unseen(&mut self, subject: &Subject<'_>) {
         let migration = subject.live_migration();
         self.tell(format!("{} answers: false", HOSTS[migration.target]));
-        self.is_reachable[migration.target] = false;
+        self.hosts[migration.target].set_reachable(false);
         self.carry_out(subject.machine, &migration);
         self.restart_daemon(subject.host);
         self.let_the_manager_plan(subject);
-        self.run_queued_jobs();
+        self.run_queued_jobs(self.home);
     }
 
     /// Off and without autostart, it looks like a domain whose first start was cut short. A move drops the status.

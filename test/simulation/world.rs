@@ -1,51 +1,59 @@
 //! Two management clusters on one fleet, and the moves that their managers make.
 
 use std::collections::BTreeSet;
+use std::mem;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use capi_libvirt::api::Object;
 use capi_libvirt::model::*;
+use capi_libvirt::testing::controllers::parts::{Controller, MachineController, Write};
 use capi_libvirt::testing::hypervisor::Hypervisor;
-use capi_libvirt::testing::lifecycle::{RemovalStep, Step};
+use capi_libvirt::testing::hypervisor::fake::{FakeHost, Fault};
+use futures::FutureExt;
+use parking_lot::Mutex;
 use uuid::Uuid;
 
-use super::administrator::Deeds;
-use super::api::{Api, Write};
-use super::manager::Manager;
-use super::{HOSTS, host_index};
-use capi_libvirt::testing::hypervisor::fake::{FakeHost, Fault};
+use super::HOSTS;
+use super::api::Api;
+use super::deeds::Deeds;
+use super::manager::{Manager, Request, UUIDS};
+use super::server::{self, Exchange};
+use super::sessions::{Clock, QueuedJob, Site};
 
 pub const FOREIGN: Uuid = Uuid::max();
-/// Of 1Gi, on each host.
+/// Each host has room for this many machines.
 pub const ROOM: u64 = 2;
+const PLANES: [&str; 2] = ["first", "second"];
 
+/// A management cluster.
 pub struct Plane {
     pub api: Api,
     pub manager: Manager,
-    /// Writes that timed out, and may still land.
+    /// These writes timed out, and may still land.
     pub late: Vec<Write>,
 }
 
 pub struct World {
     pub random: fastrand::Rng,
-    pub now: Instant,
-    pub hosts: [FakeHost; HOSTS.len()],
-    pub is_reachable: [bool; HOSTS.len()],
+    clock: Clock,
+    pub hosts: [Arc<Site>; HOSTS.len()],
     pub planes: [Plane; 2],
-    /// The plane that the machines were last moved or restored to.
+    /// The machines were last moved or restored to the plane with this index.
     pub home: usize,
-    /// One call in this many fails; none, if it is 0.
+    /// One call in this many fails, and none if it is 0.
     pub fault_every: usize,
-    /// Whether a domain can be someone else's by the time that its job runs.
+    /// A domain can be someone else's by the time that its job runs.
     has_impostors: bool,
-    /// VMs whose provider ID was written, and those of them that someone undefined.
+    /// These VMs have had their provider ID written.
     pub committed: BTreeSet<Uuid>,
+    /// Someone has undefined the domains of these VMs.
     pub undefined: BTreeSet<Uuid>,
     pub deeds: Deeds,
     /// Only some histories have one, so that the others still come to rest in the plain ways.
     pub has_administrator: bool,
     pub has_races: bool,
-    pub writes: usize,
+    /// This counts the managers' writes and jobs.
+    pub actions: usize,
     pub story: Vec<String>,
 }
 
@@ -55,38 +63,43 @@ pub fn foreign_domain() -> Domain {
     Domain { state, cpu: size.vcpus, memory: size.memory, defined_size: size, ..Domain::default() }
 }
 
+fn new_host(index: usize) -> Arc<Site> {
+    let host = FakeHost::with_golden_image();
+    let mut state = host.0.lock();
+    state.uuid = Uuid::from_u128(index as u128);
+    state.memory = Bytes::gib(ROOM + 1);
+    state.is_hollow = true;
+    drop(state);
+    host.create_pool(LOG_POOL, "").unwrap();
+    Arc::new(Site::new(host))
+}
+
 impl World {
     pub fn new(seed: u64) -> Self {
-        super::manager::UUIDS.set(1);
-        let hosts = HOSTS.map(|name| {
-            let host = FakeHost::with_golden_image();
-            let mut state = host.0.lock();
-            (state.uuid, state.memory) = (Uuid::from_u128(host_index(name) as u128), Bytes::gib(ROOM + 1));
-            drop(state);
-            host.create_pool(LOG_POOL, "").unwrap();
-            host
-        });
+        UUIDS.set(1);
+        let hosts = std::array::from_fn(new_host);
         hosts[0].0.lock().domains.insert(FOREIGN, foreign_domain());
-        let plane =
-            |name| Plane { api: Api::default(), manager: Manager::start(name, &Api::default()), late: Vec::new() };
-        let (random, planes) = (fastrand::Rng::with_seed(seed), ["first", "second"].map(plane));
-        let (home, fault_every, committed, undefined, writes, story) = Default::default();
+        let clock = Arc::new(Mutex::new(Instant::now()));
+        let planes = PLANES.map(|name| {
+            let api = Api::default();
+            Plane { manager: Manager::start(name, &api, &hosts, &clock), api, late: Vec::new() }
+        });
+        let mut random = fastrand::Rng::with_seed(seed);
         Self {
+            fault_every: random.choice([3, 6, 20]).unwrap(),
             random,
-            now: Instant::now(),
+            clock,
             hosts,
-            is_reachable: [true; HOSTS.len()],
             planes,
-            home,
-            fault_every,
+            home: 0,
             has_impostors: seed % 10 == 4,
-            committed,
-            undefined,
+            committed: BTreeSet::new(),
+            undefined: BTreeSet::new(),
             deeds: Deeds::default(),
             has_administrator: seed % 2 == 1,
             has_races: seed % 8 == 3,
-            writes,
-            story,
+            actions: 0,
+            story: Vec::new(),
         }
     }
 
@@ -94,191 +107,165 @@ impl World {
         self.story.push(line);
     }
 
-    fn strikes(&mut self) -> Option<Fault> {
-        let is_due = self.fault_every > 0 && self.random.usize(..self.fault_every) == 0;
-        self.random.choice([Fault::Refused, Fault::TimedOut, Fault::Late]).filter(|_| is_due)
+    fn one_in(&mut self, count: usize) -> bool {
+        count > 0 && self.random.usize(..count) == 0
     }
 
-    /// Runs `work` with a way to write whose first write may fail.
-    fn writing<T>(
-        &mut self,
-        plane: usize,
-        work: impl FnOnce(&mut Manager, &[FakeHost], super::manager::Send<'_>) -> T,
-    ) -> T {
-        let mut fault = self.strikes();
-        let (Plane { api, manager, late }, writes, story) =
-            (&mut self.planes[plane], &mut self.writes, &mut self.story);
-        work(manager, &self.hosts, &mut |cache, write| {
-            *writes += 1;
-            story.extend(fault.map(|fault| format!("  (the next write: {fault:?})")));
-            match fault.take() {
-                Some(Fault::Refused) => return false,
-                Some(Fault::TimedOut) => {
-                    api.apply(write);
-                    return false;
-                }
-                Some(Fault::Late) => {
-                    late.push(write);
-                    return false;
-                }
-                None if !api.apply(write.clone()) => return false,
-                None => {}
-            }
-            // The cache takes the answer to each write but a deletion.
-            match write {
-                Write::Replace(machine) if !api.machines.contains_key(&machine.key()) => {
-                    drop(cache.machines.insert(machine.key(), machine.into()))
-                }
-                Write::Replace(machine) => {
-                    drop(cache.machines.insert(machine.key(), api.machines[&machine.key()].clone()))
-                }
-                Write::Status(key, ..) => drop(cache.machines.insert(key.clone(), api.machines[&key].clone())),
-                Write::SkipRemediation(..) | Write::Tombstone(_) => drop(cache.apply(write)),
-                Write::Unbury(_) => {}
-            }
-            true
-        })
-    }
-
-    pub fn reconcile(&mut self, plane: usize, key: &Key) -> Option<Step> {
-        let now = self.now;
-        let step = self.writing(plane, |manager, _, send| manager.reconcile(key, now, send));
-        match &step {
-            Some(Step::Bind(binding)) => {
-                self.tell(format!("plane {plane}: {key}: bind to {} as {}", binding.host, binding.uuid.as_u128()))
-            }
-            Some(step) => self.tell(format!("plane {plane}: {key}: {step:?}")),
-            None => {}
+    fn next_fault(&mut self) -> Option<Fault> {
+        if self.one_in(self.fault_every) {
+            self.random.choice([Fault::Refused, Fault::TimedOut, Fault::Late])
+        } else {
+            None
         }
-        step
     }
 
-    /// Arms `host` for one job, and gives the number of its change at which the manager is deposed.
-    fn arm(&mut self, host: usize) -> usize {
+    /// Makes one pass, whose first write may fail.
+    pub fn reconcile(&mut self, index: usize, request: &Request) {
+        let fault = self.next_fault();
+        let plane = &mut self.planes[index];
+        let server = plane.manager.server.clone();
+        *server.0.lock() = Exchange { api: mem::take(&mut plane.api), fault, ..Exchange::default() };
+        plane.manager.reconcile(request);
+        let exchange = mem::take(&mut *server.0.lock());
+        plane.api = exchange.api;
+        plane.late.extend(exchange.late);
+        self.actions += exchange.story.len();
+        self.story.append(&mut plane.manager.story);
+        self.story.extend(exchange.story.iter().map(|line| format!("plane {index}: {line}")));
+    }
+
+    /// Prepares the mishaps of one job, and gives the number of the host's change at which its manager is deposed.
+    fn arm(&mut self, plane: usize, host: usize) -> Option<usize> {
         let changes = self.hosts[host].0.lock().changes;
-        let fault = self.strikes().map(|fault| (self.random.usize(..4).pow(2) + self.random.usize(..2), fault));
-        self.hosts[host].0.lock().fault = fault.map(|(after, fault)| (changes + after, fault));
-        let deposed_after =
-            (self.fault_every > 0 && self.random.usize(..self.fault_every * 2) == 0).then(|| self.random.usize(..6));
-        self.story.extend(
-            (fault.is_some() || deposed_after.is_some())
-                .then(|| format!("  (the next job: {fault:?}, deposed after {deposed_after:?})")),
-        );
-        deposed_after.map_or(usize::MAX, |after| changes + after)
+        if let Some(fault) = self.next_fault() {
+            let after = self.random.usize(..4).pow(2) + self.random.usize(..2);
+            self.hosts[host].0.lock().fault = Some((changes + after, fault));
+            self.tell(format!("  (the next job: {fault:?} after {after} changes)"));
+        }
+        if !self.one_in(self.fault_every * 2) {
+            return None;
+        }
+        let after = self.random.usize(..6);
+        self.tell(format!("  (the next job: deposed after {after} changes)"));
+        *self.planes[plane].manager.deposition.lock() = Some((self.hosts[host].clone(), changes + after));
+        Some(changes + after)
     }
 
     /// A deposed manager ends, and another starts. Its last call may still be on its way.
-    fn disarm(&mut self, plane: usize, host: usize, deposed_at: usize) {
+    fn disarm(&mut self, plane: usize, host: usize, deposed_at: Option<usize>) {
         self.hosts[host].0.lock().fault = None;
-        assert!(self.hosts[host].0.lock().changes <= deposed_at, "a deposed manager began a change");
-        if deposed_at != usize::MAX {
+        if let Some(deposed_at) = deposed_at {
+            assert!(self.hosts[host].0.lock().changes <= deposed_at, "a deposed manager began a change");
             self.restart(plane);
         }
     }
 
-    pub fn restart(&mut self, plane: usize) {
-        self.tell(format!("plane {plane}: a new manager"));
-        let Plane { api, manager, .. } = &mut self.planes[plane];
-        *manager = Manager::start(manager.cluster, api);
+    pub fn restart(&mut self, index: usize) {
+        self.tell(format!("plane {index}: a new manager"));
+        let plane = &mut self.planes[index];
+        plane.manager = Manager::start(PLANES[index], &plane.api, &self.hosts, &self.clock);
     }
 
     pub fn run_job(&mut self, plane: usize, position: usize) {
-        let queued = self.planes[plane].manager.jobs.remove(position);
-        let job = queued.0.clone();
-        let index = host_index(&job.host);
-        let (copies_before, was_saved) = (self.running_copies(job.vm.uuid), self.is_saved(job.vm.uuid));
-        let deposed_at = self.arm(index);
-        self.tell(format!("plane {plane}: {}: runs {:?} on {}", job.vm.machine, job.task, job.host));
-        let is_replaced = self.has_impostors && self.fault_every > 0 && self.random.usize(..6) == 0;
-        let (manager, host) = (&mut self.planes[plane].manager, &self.hosts[index]);
-        let swap_owner = |owner| std::mem::replace(&mut host.0.lock().domains.get_mut(&job.vm.uuid)?.owner, owner);
-        let real_owner = is_replaced.then(|| swap_owner(None)).flatten();
-        self.story.extend(real_owner.as_ref().map(|_| "  (meanwhile the domain is someone else's)".to_owned()));
-        let before = host.0.lock().changes;
-        manager.run(queued, self.is_reachable[index].then_some(host), &|| host.0.lock().changes < deposed_at, self.now);
-        assert!(!manager.cache.is_paused || host.0.lock().changes == before, "a host was changed for a paused cluster");
+        let QueuedJob { host: index, label, run } = self.planes[plane].manager.sessions.jobs.lock().remove(position);
+        let host = self.hosts[index].clone();
+        let uuid = label.vm.uuid;
+        let is_machines = label.controller == MachineController::NAME;
+        let copies_before = self.running_copies(uuid);
+        let deposed_at = self.arm(plane, index);
+        self.actions += 1;
+        self.tell(format!(
+            "plane {plane}: {} {}: runs {:?} on {}",
+            label.controller, label.vm.machine, label.task, HOSTS[index]
+        ));
+
+        let swap_owner = |owner| mem::replace(&mut host.0.lock().domains.get_mut(&uuid)?.owner, owner);
+        let has_impostor = is_machines && self.has_impostors && self.fault_every > 0 && self.one_in(6);
+        let real_owner = if has_impostor { swap_owner(None) } else { None };
+        let changes_before = host.0.lock().changes;
+        run.now_or_never().expect("a job waited for something other than its host");
+        let has_changed_host = host.0.lock().changes != changes_before;
         if real_owner.is_some() {
-            assert!(host.0.lock().changes == before, "someone else's domain was touched");
+            self.tell("  (meanwhile the domain was someone else's)".into());
+            assert!(!has_changed_host, "someone else's domain was touched");
             swap_owner(real_owner);
             self.survey(plane, index);
         }
-        let copies = self.running_copies(job.vm.uuid);
+
+        let is_paused = self.planes[plane].manager.cache.capi_clusters.all()[0].spec.paused;
+        assert!(!(is_machines && is_paused && has_changed_host), "a host was changed for a paused cluster");
+        let copies = self.running_copies(uuid);
         assert!(copies <= copies_before.max(1), "a job started a VM that runs elsewhere");
-        assert!(!was_saved || copies == 0, "a job started a VM whose memory is in a file");
+        assert!(!self.deeds.saved.contains(&uuid) || copies == 0, "a job started a VM whose memory is in a file");
         self.disarm(plane, index, deposed_at);
+    }
+
+    pub fn run_queued_jobs(&mut self, plane: usize) {
+        while self.planes[plane].manager.queued_jobs() > 0 {
+            self.run_job(plane, 0);
+        }
     }
 
     pub fn running_copies(&self, uuid: Uuid) -> usize {
         let runs =
-            |host: &&FakeHost| host.0.lock().domains.get(&uuid).is_some_and(|it| it.state.power == Power::Running);
+            |host: &&Arc<Site>| host.0.lock().domains.get(&uuid).is_some_and(|it| it.state.power == Power::Running);
         self.hosts.iter().filter(runs).count() + usize::from(self.deeds.outside.contains(&uuid))
     }
 
-    fn is_saved(&self, uuid: Uuid) -> bool {
-        self.deeds.saved.contains(&uuid)
+    pub fn survey(&self, plane: usize, host: usize) {
+        self.planes[plane].manager.sessions.each[host].survey();
     }
 
-    pub fn remove(&mut self, plane: usize, uuid: Uuid) {
-        let Some(tombstone) = self.planes[plane].manager.cache.tombstones.get(&uuid).cloned() else { return };
-        let step = self.planes[plane].manager.next_removal_step(&tombstone.spec, self.now);
-        let index = match &step {
-            RemovalStep::Wait(_) => return,
-            RemovalStep::Finish | RemovalStep::Discard => {
-                self.writing(plane, |manager, _, send| send(&mut manager.cache, Write::Unbury(uuid)));
-                return;
-            }
-            RemovalStep::TearDown => host_index(&tombstone.spec.host),
-            RemovalStep::RemoveMoved(host) => host_index(host),
-        };
-        self.tell(format!("plane {plane}: tombstone {}: {step:?}", uuid.as_u128()));
-        if self.planes[plane].manager.links[index].inventory().is_none() {
-            return;
+    /// Both managers lose their connections to the host.
+    pub fn disconnect(&self, host: usize) {
+        for plane in &self.planes {
+            plane.manager.sessions.each[host].go_down();
         }
-        let deposed_at = self.arm(index);
-        let host = &self.hosts[index];
-        let leads = || host.0.lock().changes < deposed_at;
-        let reached = self.is_reachable[index].then_some(host);
-        self.planes[plane].manager.remove(&tombstone, &step, (index, reached), &leads, self.now);
-        self.disarm(plane, index, deposed_at);
     }
 
-    pub fn survey(&mut self, plane: usize, host: usize) {
-        self.planes[plane].manager.survey(host, self.is_reachable[host].then_some(&self.hosts[host]), self.now);
+    /// Both managers get a migration's event.
+    pub fn announce(&self, uuid: Uuid, host: usize, has_left: bool) {
+        for plane in &self.planes {
+            plane.manager.sessions.each[host].hear_of(uuid, has_left);
+        }
     }
 
     /// A call is late by less than the time that a tombstone waits, and so by less than any time that passes here.
     pub fn pass_time(&mut self, time: Duration) {
-        self.hosts.iter().for_each(FakeHost::land_late_calls);
-        self.now += time;
+        for host in &self.hosts {
+            host.land_late_calls();
+        }
+        *self.clock.lock() += time;
     }
 
     pub fn land_late_writes(&mut self, plane: usize) {
-        for write in std::mem::take(&mut self.planes[plane].late) {
-            if self.planes[plane].api.apply(write) {
+        for write in mem::take(&mut self.planes[plane].late) {
+            if server::apply(&mut self.planes[plane].api, write).is_ok() {
                 self.tell(format!("plane {plane}: a late write lands"));
             }
         }
     }
 
-    /// Lets one plane catch up with everything, once.
-    pub fn round(&mut self, plane: usize) -> usize {
-        self.planes[plane].manager.cache = self.planes[plane].api.clone();
-        if self.planes[plane].api.machines.is_empty() && self.planes[plane].api.tombstones.is_empty() {
-            return 0;
+    /// Lets one plane's manager hear of everything, and make each pass and run each job that is then due.
+    /// It says whether the manager did anything, or has a trigger left.
+    pub fn round(&mut self, index: usize) -> bool {
+        let actions = self.actions;
+        let plane = &self.planes[index];
+        plane.manager.catch_up(&plane.api);
+        if plane.api.machines.is_empty() && plane.api.tombstones.is_empty() {
+            return false;
         }
-        (0..HOSTS.len()).for_each(|host| self.survey(plane, host));
-        self.planes[plane].manager.schedule(self.now);
-        let (keys, tombstones): (Vec<_>, Vec<_>) = (
-            self.planes[plane].api.machines.keys().cloned().collect(),
-            self.planes[plane].api.tombstones.keys().copied().collect(),
-        );
-        let steps = keys.iter().filter_map(|key| self.reconcile(plane, key)).count();
-        self.check();
-        while !self.planes[plane].manager.jobs.is_empty() {
-            self.run_job(plane, 0);
+        for host in 0..HOSTS.len() {
+            self.survey(index, host);
         }
-        tombstones.iter().for_each(|uuid| self.remove(plane, *uuid));
+        self.planes[index].manager.schedule();
+        for request in self.planes[index].manager.due() {
+            self.reconcile(index, &request);
+        }
         self.check();
-        steps + tombstones.len()
+        self.run_queued_jobs(index);
+        self.check();
+        let triggers = self.planes[index].manager.route();
+        self.actions > actions || triggers > 0
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use hyper::Uri;
 use tokio::net::{TcpStream, lookup_host};
@@ -10,37 +10,84 @@ use tokio::time::timeout;
 
 use crate::api::capi;
 use crate::api::request::{Route, may_be_a_tenants};
-use crate::api::{Endpoint, Finding, LibvirtCluster, LibvirtMachine, Object, Reason};
-use crate::controllers::{Context, Reconciled};
+use crate::api::{Endpoint, Finding, LibvirtMachine, Object, Reason};
+use crate::cache::{Cache, Change, IndexKey};
+use crate::controllers::controller::{Controller, Reconciled, Wakeups};
+use crate::controllers::published::{Published, Publisher};
+use crate::controllers::services::Services;
+use crate::controllers::trigger::Trigger;
 use crate::model::Key;
 
 const DEADLINE: Duration = Duration::from_secs(2);
 const LOOK_EVERY: Duration = Duration::from_secs(5);
 const LOOK_WHILE_WELL: Duration = Duration::from_secs(15);
 
+/// The error names the endpoint, and says how it fails.
 pub type Probed = Result<(), String>;
 
-/// `key` names a LibvirtCluster.
-pub async fn reconcile(context: Arc<Context>, key: Key) -> Reconciled {
-    let endpoint_of = |object: Arc<LibvirtCluster>| {
-        let cluster = context.cache.capi_clusters.get(&object.capi_owner("Cluster")?)?;
-        let is_wanted =
-            super::is_ours(&context, &object) && !object.is_deleting() && !capi::is_paused(&*object, Some(&cluster));
-        cluster.endpoint().or(object.spec.control_plane_endpoint.clone()).filter(|_| is_wanted)
-    };
-    let Some(endpoint) = context.cache.clusters.get(&key).and_then(endpoint_of) else {
-        context.probes.lock().remove(&key);
-        return Ok(None);
-    };
-    let probed = probe(&endpoint).await.map_err(|words| format!("{}:{} {words}", endpoint.host, endpoint.port));
-    let wait = if probed.is_ok() { LOOK_WHILE_WELL } else { LOOK_EVERY };
-    if context.probes.lock().insert(key.clone(), probed.clone()) != Some(probed) {
-        context.queues.clusters.wake(key);
-    }
-    Ok(Some(Instant::now() + wait))
+/// Probes endpoints. Its keys name LibvirtClusters.
+pub struct ProbeController {
+    services: Arc<Services>,
+    results: Publisher<Probed>,
 }
 
-/// In few words, so that a failure whose errno wavers is not written again and again.
+impl Controller for ProbeController {
+    const NAME: &'static str = "endpoint";
+
+    fn watch(&self, trigger: &Trigger, wakeups: &mut Wakeups) {
+        match trigger {
+            Trigger::Object(Change::LibvirtCluster(delta)) if delta.differs_beyond_status() => {
+                wakeups.now([delta.key()])
+            }
+            Trigger::Object(Change::LibvirtCluster(delta)) if delta.differs(|object| object.capi_owner("Cluster")) => {
+                wakeups.now([delta.key()]);
+            }
+            Trigger::Object(Change::Cluster(delta))
+                if delta.differs(|cluster| (cluster.spec.paused, cluster.endpoint())) =>
+            {
+                wakeups.now(self.services.cache.clusters.find_keys(&IndexKey::Owner(delta.key())));
+            }
+            _ => {}
+        }
+    }
+
+    async fn reconcile(&self, key: Key) -> Reconciled {
+        let Some(endpoint) = self.endpoint_of(&key) else {
+            self.results.remove(&key);
+            return Ok(None);
+        };
+        let probed = probe(&endpoint).await.map_err(|words| format!("{}:{} {words}", endpoint.host, endpoint.port));
+        let wait = if probed.is_ok() { LOOK_WHILE_WELL } else { LOOK_EVERY };
+        if self.results.get(&key).as_ref() != Some(&probed) {
+            self.results.set(key.clone(), probed);
+            self.services.triggers.send(Trigger::Probe(key));
+        }
+        Ok(Some(self.services.now() + wait))
+    }
+}
+
+impl ProbeController {
+    pub fn new(services: Arc<Services>) -> Self {
+        Self { services, results: Publisher::new() }
+    }
+
+    pub fn results(&self) -> Published<Probed> {
+        self.results.reader()
+    }
+
+    /// Gives `None` for a cluster that is not to be probed.
+    fn endpoint_of(&self, key: &Key) -> Option<Endpoint> {
+        let cache = &self.services.cache;
+        let object = cache.clusters.get(key)?;
+        let cluster = cache.capi_clusters.get(&object.capi_owner("Cluster")?)?;
+        if !self.services.manages(&object) || object.is_deleting() || capi::is_paused(&*object, Some(&cluster)) {
+            return None;
+        }
+        cluster.endpoint().or(object.spec.control_plane_endpoint.clone())
+    }
+}
+
+/// The error has few words, so that a failure whose errno wavers is not written again and again.
 async fn probe(endpoint: &Endpoint) -> Result<(), &'static str> {
     if let Some((route, server)) = proxied(endpoint) {
         return match timeout(DEADLINE, route.dial(server)).await {
@@ -60,18 +107,18 @@ async fn probe(endpoint: &Endpoint) -> Result<(), &'static str> {
     }
 }
 
-/// The way that the manager's requests take, if that is through a proxy.
+/// Gives the way that the manager's requests take, if that is through a proxy.
 fn proxied(endpoint: &Endpoint) -> Option<(Route, Uri)> {
     let host = if endpoint.host.contains(':') { format!("[{}]", endpoint.host) } else { endpoint.host.clone() };
     let server: Uri = format!("https://{host}:{}", endpoint.port).parse().ok()?;
     let route = Route::to_tenants(&server).ok()?;
-    route.proxy.is_some().then_some((route, server))
+    if route.proxy.is_some() { Some((route, server)) } else { None }
 }
 
-pub fn finding(probed: &Probed, machines: &[Arc<LibvirtMachine>], context: &Context) -> Finding {
+/// Gives the `EndpointReachable` condition.
+pub fn finding(probed: &Probed, machines: &[Arc<LibvirtMachine>], cache: &Cache) -> Finding {
     let is_control_plane = |machine: &Arc<LibvirtMachine>| {
-        let owner = machine.capi_owner("Machine").and_then(|key| context.cache.capi_machines.get(&key));
-        machine.spec.provider_id.is_some() && owner.is_some_and(|owner| owner.is_control_plane())
+        machine.spec.provider_id.is_some() && cache.owner_of(machine).is_some_and(|owner| owner.is_control_plane())
     };
     match probed {
         Ok(()) => Finding::holding(Reason::EndpointReachable, ""),

@@ -12,14 +12,13 @@ use crate::api::{Conditioned, Finding, LibvirtMachine, Object, Reason, Remark, c
 const PASSING: [Reason; 4] =
     [Reason::WaitingForClusterInfrastructure, Reason::WaitingForBootstrapData, Reason::Provisioning, Reason::Deleting];
 
-/// A line for each reason, and for each of the cluster's own `faults`; empty when nothing is stuck.
+/// Gives a line for each reason and for each of the cluster's own `faults`, and nothing when nothing is stuck.
 pub fn of<'a>(machines: &[Arc<LibvirtMachine>], faults: impl IntoIterator<Item = &'a Finding>) -> String {
     let mut by_reason: BTreeMap<&str, Vec<(&LibvirtMachine, &str)>> = BTreeMap::new();
     for machine in machines {
-        if let Some(ready) = machine
-            .ready()
-            .filter(|ready| ready.status != "True" && PASSING.iter().all(|reason| reason.as_str() != ready.reason))
-        {
+        let Some(ready) = machine.ready() else { continue };
+        let is_passing = PASSING.iter().any(|reason| reason.as_str() == ready.reason);
+        if ready.status != "True" && !is_passing {
             by_reason.entry(&ready.reason).or_default().push((machine, &ready.message));
         }
     }
@@ -28,7 +27,7 @@ pub fn of<'a>(machines: &[Arc<LibvirtMachine>], faults: impl IntoIterator<Item =
     lines.join("\n")
 }
 
-/// One of the Nodes that are in trouble, and how many more there are. They mostly share one cause.
+/// Describes one of the Nodes that are in trouble, and says how many more there are. They mostly share one cause.
 pub fn of_nodes(machines: &[Arc<LibvirtMachine>], troubles: &BTreeMap<Uuid, String>) -> Option<String> {
     let staying = machines.iter().filter(|machine| !machine.is_deleting());
     let troubles: Vec<_> = staying.filter_map(|machine| troubles.get(&machine.vm()?.uuid)).collect();

@@ -7,78 +7,107 @@ use uuid::Uuid;
 
 use crate::api::capi::DELETE_FOR_MOVE_ANNOTATION;
 use crate::api::{LibvirtHostStatus, MOST_ORPHANS, Object, Orphan};
-use crate::cache::IndexKey;
-use crate::controllers::Context;
-use crate::model::{Inventory, Power, file_name, volume_owner};
+use crate::cache::{Cache, IndexKey};
+use crate::controllers::services::Services;
+use crate::model::{Inventory, Owner, Power, file_name, volume_owner};
 
 /// Volumes are listed only every few seconds, and are made before their domain.
 const VOLUME_GRACE: Duration = Duration::from_secs(20);
 
+/// What is remembered of one host's unclaimed VMs.
 #[derive(Default)]
-pub struct Watch {
-    /// VMs that were moved away, or were seen under another management cluster. A volume's name does not tell.
-    pub elsewhere: BTreeSet<Uuid>,
+pub struct OrphanWatch {
+    /// These VMs were moved away, or were seen under another management cluster. A volume's name does not tell.
+    handed_over: BTreeSet<Uuid>,
     unclaimed_since: BTreeMap<Uuid, Instant>,
     has_read_status: bool,
 }
 
-impl Watch {
-    /// Gives when to look again.
+impl OrphanWatch {
+    /// Notes that another management cluster has taken the VM.
+    pub fn hand_over(&mut self, uuid: Uuid) {
+        self.handed_over.insert(uuid);
+    }
+
+    /// Puts the orphans into `status`, and says when to look again.
     pub fn report(
         &mut self,
-        context: &Context,
+        services: &Services,
         inventory: &Inventory,
         status: &mut LibvirtHostStatus,
         now: Instant,
     ) -> Option<Instant> {
-        let (cache, settings) = (&context.cache, &context.settings);
-        if !std::mem::replace(&mut self.has_read_status, true) {
-            self.elsewhere.extend(&status.handed_over);
-            self.unclaimed_since
-                .extend(status.orphans.iter().filter_map(|orphan| Some((orphan.uuid, now.checked_sub(VOLUME_GRACE)?))));
+        let settings = &services.settings;
+        if !self.has_read_status {
+            self.read_status(status, now);
         }
-        let owner_of = |uuid: &Uuid| inventory.domains.get(uuid)?.owner.as_ref();
-        let is_anothers =
-            |uuid: &Uuid| owner_of(uuid).is_some_and(|owner| owner.management_cluster != settings.management_cluster);
-        let is_claimed = |uuid: &Uuid| {
-            let machines = cache.machines.find(&IndexKey::Domain(*uuid));
-            machines.iter().any(|machine| !machine.is_annotated(DELETE_FOR_MOVE_ANNOTATION))
-                || !cache.tombstones.find(&IndexKey::Domain(*uuid)).is_empty()
+        let unclaimed = unclaimed_vms(&services.cache, inventory);
+        let is_anothers = |uuid: &Uuid| {
+            owner_of(inventory, uuid).is_some_and(|owner| owner.management_cluster != settings.management_cluster)
         };
-        let present = inventory.domains.keys().filter(|uuid| owner_of(uuid).is_some()).chain(&inventory.volume_owners);
-        // A clone's disks are named for its original, and a disk that was lent outlives its machine.
-        let is_borrowed = |uuid: &Uuid| {
-            let mut files = inventory.domains.values().flat_map(|domain| &domain.files);
-            !inventory.domains.contains_key(uuid) && files.any(|path| volume_owner(file_name(path)) == Some(*uuid))
-        };
-        let unclaimed: BTreeSet<_> = present.filter(|uuid| !is_claimed(uuid) && !is_borrowed(uuid)).copied().collect();
-        self.elsewhere =
-            unclaimed.iter().filter(|uuid| is_anothers(uuid) || self.elsewhere.contains(uuid)).copied().collect();
+        self.handed_over.retain(|uuid| unclaimed.contains(uuid));
+        self.handed_over.extend(unclaimed.iter().filter(|uuid| is_anothers(uuid)));
         status.handed_over =
-            self.elsewhere.iter().filter(|uuid| !is_anothers(uuid)).copied().take(MOST_ORPHANS).collect();
+            self.handed_over.iter().filter(|uuid| !is_anothers(uuid)).copied().take(MOST_ORPHANS).collect();
 
         // A manager of one namespace does not know the machines of the others.
-        let is_in_scope = |uuid: &Uuid| {
-            settings
-                .namespace
-                .as_ref()
-                .is_none_or(|only| owner_of(uuid).is_some_and(|owner| owner.machine.namespace == *only))
+        let is_in_scope = |uuid: &Uuid| match &settings.namespace {
+            Some(only) => owner_of(inventory, uuid).is_some_and(|owner| owner.machine.namespace == *only),
+            None => true,
         };
-        let since = |uuid: &Uuid| (*uuid, self.unclaimed_since.get(uuid).copied().unwrap_or(now));
-        self.unclaimed_since =
-            unclaimed.difference(&self.elsewhere).filter(|uuid| is_in_scope(uuid)).map(since).collect();
-        let orphan = |(uuid, since): (&Uuid, &Instant)| match (inventory.domains.get(uuid), owner_of(uuid)) {
-            (Some(domain), Some(owner)) => Some(Orphan {
-                uuid: *uuid,
+        let suspects: BTreeSet<_> = unclaimed.difference(&self.handed_over).copied().filter(is_in_scope).collect();
+        self.unclaimed_since.retain(|uuid, _| suspects.contains(uuid));
+        for uuid in suspects {
+            self.unclaimed_since.entry(uuid).or_insert(now);
+        }
+        let orphans = self.unclaimed_since.iter().filter_map(|(uuid, since)| orphan(inventory, *uuid, *since, now));
+        status.orphans = orphans.take(MOST_ORPHANS).collect();
+        self.unclaimed_since.values().map(|since| *since + VOLUME_GRACE).filter(|due| *due > now).min()
+    }
+
+    /// After a restart, what was reported stands.
+    fn read_status(&mut self, status: &LibvirtHostStatus, now: Instant) {
+        self.has_read_status = true;
+        self.handed_over.extend(&status.handed_over);
+        if let Some(long_ago) = now.checked_sub(VOLUME_GRACE) {
+            self.unclaimed_since.extend(status.orphans.iter().map(|orphan| (orphan.uuid, long_ago)));
+        }
+    }
+}
+
+fn owner_of<'a>(inventory: &'a Inventory, uuid: &Uuid) -> Option<&'a Owner> {
+    inventory.domains.get(uuid)?.owner.as_ref()
+}
+
+fn unclaimed_vms(cache: &Cache, inventory: &Inventory) -> BTreeSet<Uuid> {
+    let is_claimed = |uuid: &Uuid| {
+        let machines = cache.machines.find(&IndexKey::Domain(*uuid));
+        machines.iter().any(|machine| !machine.is_annotated(DELETE_FOR_MOVE_ANNOTATION))
+            || !cache.tombstones.find(&IndexKey::Domain(*uuid)).is_empty()
+    };
+    // A clone's disks are named for its original, and a disk that was lent outlives its machine.
+    let is_borrowed = |uuid: &Uuid| {
+        let mut files = inventory.domains.values().flat_map(|domain| &domain.files);
+        !inventory.domains.contains_key(uuid) && files.any(|path| volume_owner(file_name(path)) == Some(*uuid))
+    };
+    let with_domain = inventory.domains.keys().filter(|uuid| owner_of(inventory, uuid).is_some());
+    let present = with_domain.chain(&inventory.volume_owners);
+    present.filter(|uuid| !is_claimed(uuid) && !is_borrowed(uuid)).copied().collect()
+}
+
+fn orphan(inventory: &Inventory, uuid: Uuid, unclaimed_since: Instant, now: Instant) -> Option<Orphan> {
+    match inventory.domains.get(&uuid) {
+        Some(domain) => {
+            // A domain without metadata is someone's own, made over these volumes.
+            let owner = domain.owner.as_ref()?;
+            Some(Orphan {
+                uuid,
                 domain: Some(domain.name.clone()),
                 machine: Some(owner.machine.to_string()),
                 running: domain.state.power != Power::Off,
-            }),
-            // Someone has made a domain of their own over these volumes.
-            (Some(_), None) => None,
-            (None, _) => (*since + VOLUME_GRACE <= now).then(|| Orphan { uuid: *uuid, ..Orphan::default() }),
-        };
-        status.orphans = self.unclaimed_since.iter().filter_map(orphan).take(MOST_ORPHANS).collect();
-        self.unclaimed_since.values().map(|since| *since + VOLUME_GRACE).filter(|due| *due > now).min()
+            })
+        }
+        None if unclaimed_since + VOLUME_GRACE <= now => Some(Orphan { uuid, ..Orphan::default() }),
+        None => None,
     }
 }

@@ -9,7 +9,7 @@ use crate::api::{
     PartState, PartStatus, Reason, Remark, Room, counted,
 };
 use crate::cache::Cache;
-use crate::controllers::write::with_ready;
+use crate::controllers::writer::with_ready;
 use crate::model::{Bytes, Inventory, LOG_POOL, Link, Sharing, Virtualization};
 use crate::placement::{
     Amount, HostSummary, HostView, LEAST_FREE_SPACE, NetworkState, Obstacle, Part, PoolState, Resource,

@@ -1,37 +1,41 @@
 //! A machine's static addresses: one claim for each pool of each interface.
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context, Result};
 
 use crate::api::{BoundInterface, LibvirtMachine};
 use crate::cache::Cache;
-use crate::controllers::Context;
-use crate::controllers::claims::{self, Wanted};
-use crate::lifecycle::{Claims, Observed};
+use crate::controllers::claims::{self, WantedAddress};
+use crate::controllers::services::Services;
+use crate::lifecycle::{AddressClaims, Observed};
 use crate::model::{VmId, shorten};
 
-/// The UUID is in the name, so that a machine placed anew does not meet the claims that a tombstone keeps.
-pub fn wanted<'a>(vm: &VmId, interface: &'a BoundInterface) -> Vec<Wanted<'a>> {
+/// The UUID is in each claim's name, so that a machine placed anew does not meet the claims that a tombstone keeps.
+pub fn wanted<'a>(vm: &VmId, interface: &'a BoundInterface) -> Vec<WantedAddress<'a>> {
     let name = |index| format!("{}-{}-{}-{index}", shorten(&vm.machine.name, 160), vm.short_uuid(), interface.name);
     let pools = interface.addressing.addresses_from_pools.iter().enumerate();
-    pools.map(|(index, pool)| Wanted { key: vm.machine.sibling(&name(index)), pool }).collect()
+    pools.map(|(index, pool)| WantedAddress { key: vm.machine.sibling(&name(index)), pool }).collect()
 }
 
 fn interfaces(machine: &LibvirtMachine) -> &[BoundInterface] {
     machine.resolved().map_or(&[], |resolved| &resolved.interfaces)
 }
 
-pub fn observe(cache: &Cache, machine: &LibvirtMachine) -> Claims {
-    let mut seen = Claims::default();
+pub fn observe(cache: &Cache, machine: &LibvirtMachine) -> AddressClaims {
+    let mut seen = AddressClaims::default();
     let Some(vm) = machine.vm() else { return seen };
     for interface in interfaces(machine) {
         let mut addresses = Vec::new();
         for wanted in wanted(&vm, interface) {
-            let claim = cache.claims.get(&wanted.key);
-            seen.any_missing |= claim.is_none();
-            seen.any_unowned |= claim.is_some_and(|claim| !claims::is_owned_by(&claim, machine));
+            match cache.claims.get(&wanted.key) {
+                None => seen.any_missing = true,
+                Some(claim) if !claims::is_owned_by(&claim, machine) => seen.any_unowned = true,
+                Some(_) => {}
+            }
             match wanted.address(cache) {
                 Ok(address) => addresses.push(address.ip),
-                Err(cause) => drop(seen.waiting_for.get_or_insert(format!("interface {}: {cause}", interface.name))),
+                Err(cause) => {
+                    seen.waiting_for.get_or_insert(format!("interface {}: {cause}", interface.name));
+                }
             }
         }
         seen.addresses.push(addresses);
@@ -39,20 +43,36 @@ pub fn observe(cache: &Cache, machine: &LibvirtMachine) -> Claims {
     seen
 }
 
-pub async fn claim(context: &Context, seen: &Observed<'_>) -> Result<()> {
-    let (vm, owner) =
-        seen.machine.vm().zip(seen.family.owner.as_ref()).context("the machine has no binding or no owner")?;
-    let all: Vec<_> = interfaces(seen.machine).iter().flat_map(|interface| wanted(&vm, interface)).collect();
-    for wanted in &all {
-        context.claim(wanted, seen.machine, &owner.spec.cluster_name, &claims::label_for(&vm)).await?;
+pub async fn claim(services: &Services, seen: &Observed<'_>) -> Result<()> {
+    let vm = seen.machine.vm().context("the machine has no binding")?;
+    let owner = seen.owners.machine.as_ref().context("the machine has no owner")?;
+    for interface in interfaces(seen.machine) {
+        for wanted in wanted(&vm, interface) {
+            wanted.claim(services, seen.machine, &owner.spec.cluster_name, &claims::label_for(&vm)).await?;
+        }
     }
     Ok(())
 }
 
 /// Makes no claim: for a guest that is already configured, a new one would bring another address.
-pub async fn own(context: &Context, machine: &LibvirtMachine) -> Result<()> {
-    for claim in machine.vm().map(|vm| claims::of_vm(&context.cache, &vm)).unwrap_or_default() {
-        context.hand_over(&claim, machine).await?;
+pub async fn own(services: &Services, machine: &LibvirtMachine) -> Result<()> {
+    let Some(vm) = machine.vm() else { return Ok(()) };
+    for claim in claims::of_vm(&services.cache, &vm) {
+        claims::hand_over(services, &claim, machine).await?;
+    }
+    Ok(())
+}
+
+/// An address is free again only once its VM is proven gone. Until then the tombstone keeps it.
+pub async fn release(services: &Services, machine: &LibvirtMachine) -> Result<()> {
+    let Some(vm) = machine.vm() else { return Ok(()) };
+    let tombstone = services.cache.tombstone_of(machine);
+    for claim in claims::of_vm(&services.cache, &vm) {
+        let result = match &tombstone {
+            Some(tombstone) => claims::hand_over(services, &claim, &**tombstone).await,
+            None => services.api.delete(&*claim).await,
+        };
+        result.context("releasing an address claim")?;
     }
     Ok(())
 }

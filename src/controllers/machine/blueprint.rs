@@ -1,35 +1,35 @@
 //! All that creating a VM takes, gathered just before the job runs.
 
 use k8s_openapi::api::core::v1::Secret;
-use kube::Api;
+use tokio::sync::Semaphore;
 
 use super::addresses;
 use crate::api::{
     BoundDisk, BoundInterface, CloneMode, Finding, LibvirtMachine, LibvirtMachineSpec, Reason, Resolved, Tpm,
 };
-use crate::controllers::{Context, with_deadline};
+use crate::cache::Cache;
+use crate::controllers::services::Services;
 use crate::fleet::job::{Blueprint, DiskPlan};
 use crate::guest::{self, BootstrapData, BootstrapFormat, GuestInterface, GuestRoute, MetaData};
-use crate::lifecycle::{Family, Job};
+use crate::lifecycle::{Job, Owners};
 use crate::model::{Attachment, Hardware, Key, Nic, Sensitive, VmId};
 
-/// The error is something to wait for or for the user to mend.
+/// The error is something to wait for, or for the user to mend.
 pub async fn gather(
-    context: &Context,
+    services: &Services,
+    secret_reads: &Semaphore,
     job: &Job,
     machine: &LibvirtMachine,
-    family: &Family,
+    owners: &Owners,
 ) -> Result<Blueprint, Finding> {
     let failed = |cause: String| Finding::not_ready(Reason::ProvisioningFailed, cause);
-    let name = family.bootstrap_secret()?;
-    // Read by name and never cached: there may be thousands, and each holds a cluster's keys.
-    let secrets = Api::<Secret>::namespaced(context.client.clone(), &job.vm.machine.namespace);
-    let turn = context.secret_reads.acquire().await;
-    let secret = with_deadline(secrets.get_opt(name)).await;
+    let name = owners.bootstrap_secret()?;
+    let turn = secret_reads.acquire().await;
+    let secret = services.api.secret(job.vm.machine.sibling(name)).await;
     drop(turn);
     let secret = secret.map_err(|error| failed(format!("reading the bootstrap Secret: {error:#}")))?;
     let resolved = job.binding.resolved.as_ref().ok_or_else(|| failed("the binding was never resolved".into()))?;
-    assemble(context, job, &machine.spec, family, resolved, &bootstrap_data(name, secret)?)
+    assemble(&services.cache, job, &machine.spec, owners, resolved, &bootstrap_data(name, secret)?)
 }
 
 fn bootstrap_data(name: &str, secret: Option<Secret>) -> Result<BootstrapData, Finding> {
@@ -50,10 +50,10 @@ fn bootstrap_data(name: &str, secret: Option<Secret>) -> Result<BootstrapData, F
 }
 
 fn assemble(
-    context: &Context,
+    cache: &Cache,
     Job { vm, binding, .. }: &Job,
     spec: &LibvirtMachineSpec,
-    family: &Family,
+    owners: &Owners,
     resolved: &Resolved,
     bootstrap: &BootstrapData,
 ) -> Result<Blueprint, Finding> {
@@ -63,18 +63,15 @@ fn assemble(
         zone: resolved.zone.clone(),
         host: binding.host.clone(),
         instance_type: binding.instance_type.clone(),
-        control_plane_endpoint_host: family.endpoint_host().unwrap_or_default(),
-        kubernetes_version: family.owner.as_ref().and_then(|owner| owner.spec.version.clone()),
+        control_plane_endpoint_host: owners.endpoint_host().unwrap_or_default(),
+        kubernetes_version: owners.machine.as_ref().and_then(|owner| owner.spec.version.clone()),
     };
-    let interfaces: Vec<_> = resolved
-        .interfaces
-        .iter()
-        .map(|interface| guest_interface(context, vm, interface))
-        .collect::<Result<_, _>>()?;
+    let interfaces: Vec<_> =
+        resolved.interfaces.iter().map(|interface| guest_interface(cache, vm, interface)).collect::<Result<_, _>>()?;
     let payload = guest::payload(bootstrap, &meta_data, &interfaces).map_err(|error| {
         Finding::not_ready(Reason::InvalidConfiguration, format!("the bootstrap data cannot be used: {error}"))
     })?;
-    let host = context.cache.hosts.get(&Key::global(&binding.host));
+    let host = cache.hosts.get(&Key::global(&binding.host));
     let disk = |disk: &BoundDisk| DiskPlan { name: disk.name.clone(), pool: disk.pool.clone(), size: disk.size };
     Ok(Blueprint {
         hardware: Hardware {
@@ -96,14 +93,16 @@ fn assemble(
 }
 
 fn nic(vm: &VmId, interface: &BoundInterface) -> Nic {
-    let network = || Attachment::Network(interface.network.clone().unwrap_or_default());
-    let attachment = interface.bridge.clone().map_or_else(network, Attachment::Bridge);
+    let attachment = match &interface.bridge {
+        Some(bridge) => Attachment::Bridge(bridge.clone()),
+        None => Attachment::Network(interface.network.clone().unwrap_or_default()),
+    };
     Nic { mac: vm.mac(&interface.name), attachment, vlan: interface.vlan }
 }
 
-fn guest_interface(context: &Context, vm: &VmId, interface: &BoundInterface) -> Result<GuestInterface, Finding> {
+fn guest_interface(cache: &Cache, vm: &VmId, interface: &BoundInterface) -> Result<GuestInterface, Finding> {
     let addressing = &interface.addressing;
-    let addresses = addresses::wanted(vm, interface).into_iter().map(|wanted| wanted.address(&context.cache));
+    let addresses = addresses::wanted(vm, interface).into_iter().map(|wanted| wanted.address(cache));
     Ok(GuestInterface {
         name: interface.name.clone(),
         mac: vm.mac(&interface.name),

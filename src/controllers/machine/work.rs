@@ -1,4 +1,4 @@
-//! What each task does on a host. The simulation runs this too.
+//! What each task does on a host.
 
 use std::collections::BTreeMap;
 
@@ -9,6 +9,7 @@ use crate::guest;
 use crate::lifecycle::{ConsoleSample, Observed, Outcome, Task};
 use crate::model::{Inventory, VmId, VolumeRole};
 
+/// What a job does to its VM.
 pub type Work = Box<dyn FnOnce(&VmOps<'_>) -> JobResult<Outcome> + Send>;
 
 const ERASERS: [(VolumeRole<'static>, Eraser); 2] = [
@@ -18,6 +19,7 @@ const ERASERS: [(VolumeRole<'static>, Eraser); 2] = [
 
 const CONSOLE_PIECE: u64 = 256 << 10;
 
+/// Wraps work that has no result but its success.
 pub fn done(job: impl FnOnce(&VmOps<'_>) -> JobResult + Send + 'static) -> Work {
     Box::new(|ops| job(ops).map(|()| Outcome::Done))
 }
@@ -34,7 +36,7 @@ pub fn outcome_of(result: JobResult<Outcome>) -> Outcome {
     }
 }
 
-/// The name of the LibvirtHost that `task` runs on.
+/// Names the LibvirtHost that `task` runs on.
 pub fn host_for<'a>(task: Task, seen: &Observed<'a>) -> Option<&'a str> {
     match task {
         Task::RemoveMoved => seen.elsewhere.current().map(|sighting| &*sighting.host),
@@ -56,7 +58,7 @@ pub fn lane_for(task: Task) -> Lane {
     }
 }
 
-/// `None` for a creation, whose work needs the bootstrap data. `inventory` is that of the host that it runs on.
+/// Gives `None` for a creation, whose work needs the bootstrap data. `inventory` is that of the host that it runs on.
 pub fn work_for(task: Task, seen: &Observed<'_>, vm: &VmId, binding: &Binding, inventory: &Inventory) -> Option<Work> {
     let spec = &seen.machine.spec;
     let mut belongings = Belongings {
@@ -79,31 +81,35 @@ pub fn work_for(task: Task, seen: &Observed<'_>, vm: &VmId, binding: &Binding, i
         Task::DisableAutostart => done(|ops| ops.disable_autostart()),
         Task::ShutDown => done(|ops| ops.shut_down()),
         Task::PowerOff => done(|ops| ops.power_off()),
-        Task::ForceStop => done(|ops| ops.force_stop().map(drop)),
+        Task::ForceStop => done(|ops| ops.force_stop().map(|_| ())),
         Task::Adopt | Task::AdoptMoved => done(|ops| ops.adopt()),
         Task::Scrub => done(move |ops| ops.scrub(&belongings, ERASERS)),
         Task::TearDown => removal(move |ops| ops.tear_down(&belongings, if_migrated)),
         Task::RemoveMoved => removal(move |ops| ops.tear_down_moved(&belongings, IfMigrated::Refuse)),
         Task::RemoveStale => removal(move |ops| ops.tear_down_moved(&belongings, IfMigrated::Remove)),
         Task::WatchBoot => {
-            let log = inventory.domains.get(&vm.uuid).and_then(|domain| domain.console_log.clone()).unwrap_or_default();
-            let mut reader = seen.progress.boot.reader.clone();
-            let position = seen.progress.boot.position.clone();
-            Box::new(move |ops| {
-                let piece = ops.read_console(&log, &position, CONSOLE_PIECE)?;
-                reader.read(&piece.bytes);
-                Ok(Outcome::Sampled(Box::new(ConsoleSample {
-                    reader,
-                    position: piece.end,
-                    length: piece.bytes.len() as u64,
-                    has_more: piece.has_more,
-                    agent_has_address: ops.agent_has_address(&macs),
-                })))
-            })
+            let log = inventory.domains.get(&vm.uuid).and_then(|domain| domain.console_log.clone());
+            sample_console(seen, log.unwrap_or_default(), macs)
         }
         Task::FindAddresses => {
-            let endpoint = seen.family.endpoint_host().and_then(|host| host.parse().ok());
+            let endpoint = seen.owners.endpoint_host().and_then(|host| host.parse().ok());
             Box::new(move |ops| ops.find_addresses(&macs, endpoint).map(Outcome::Found))
         }
+    })
+}
+
+fn sample_console(seen: &Observed<'_>, log: String, macs: Vec<String>) -> Work {
+    let mut reader = seen.progress.boot.reader.clone();
+    let position = seen.progress.boot.position.clone();
+    Box::new(move |ops| {
+        let piece = ops.read_console(&log, &position, CONSOLE_PIECE)?;
+        reader.read(&piece.bytes);
+        Ok(Outcome::Sampled(Box::new(ConsoleSample {
+            reader,
+            position: piece.end,
+            bytes_read: piece.bytes.len() as u64,
+            has_more: piece.has_more,
+            agent_has_address: ops.agent_has_address(&macs),
+        })))
     })
 }

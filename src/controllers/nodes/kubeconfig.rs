@@ -10,7 +10,7 @@ use crate::api::request::{Server, vet_server};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// A client, or why the kubeconfig is refused.
+/// Gives a client, or says why the kubeconfig is refused.
 pub async fn client(text: &[u8]) -> Result<Client, String> {
     let unusable = |error: anyhow::Error| format!("{error:#}");
     let mut server = Server::tenants(vetted(text)?).await.map_err(unusable)?;

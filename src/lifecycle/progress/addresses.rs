@@ -7,21 +7,30 @@ use crate::model::{backoff, fill_in_missing_families};
 
 const SECOND: Duration = Duration::from_secs(1);
 const SLOW_LOOK: Duration = Duration::from_secs(300);
-/// Looks a few seconds apart for as long as a slow first boot takes.
+/// This many looks, a few seconds apart, cover a slow first boot.
 const EAGER_LOOKS: usize = 60;
 /// An IPv6 address may follow the IPv4 one, and most guests never get one.
 const LOOKS_AFTER_A_CHANGE: usize = 6;
 
+/// The addresses that were last seen, and when to look again.
 #[derive(Clone, Debug, Default)]
 pub struct AddressWatch {
-    /// For each interface. `None` until the first look.
-    pub(super) found: Option<Vec<Vec<IpAddr>>>,
-    pub(super) next_look: Option<Instant>,
-    /// Looks since the guest started or its addresses last changed.
+    found: Option<Vec<Vec<IpAddr>>>,
+    next_look: Option<Instant>,
+    /// This counts the looks since the guest started or its addresses last changed.
     unchanged_looks: usize,
 }
 
 impl AddressWatch {
+    /// Gives one list for each interface, or `None` before the first look.
+    pub fn found(&self) -> Option<&Vec<Vec<IpAddr>>> {
+        self.found.as_ref()
+    }
+
+    pub fn next_look(&self) -> Option<Instant> {
+        self.next_look
+    }
+
     pub(super) fn record(&mut self, mut found: Vec<Vec<IpAddr>>, now: Instant) {
         let has_ipv4 = found.iter().all(|addresses| addresses.iter().any(IpAddr::is_ipv4));
         // A silent agent is no proof that an address is gone.
@@ -37,8 +46,8 @@ impl AddressWatch {
             (true, true) => 1,
         };
         let is_eager = self.unchanged_looks <= eager_looks;
-        self.next_look =
-            Some(now + if is_eager { backoff(SECOND, SECOND * 5, self.unchanged_looks) } else { SLOW_LOOK });
+        let wait = if is_eager { backoff(SECOND, SECOND * 5, self.unchanged_looks) } else { SLOW_LOOK };
+        self.next_look = Some(now + wait);
     }
 
     /// The guest has started, or its agent came or went.

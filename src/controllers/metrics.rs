@@ -1,23 +1,22 @@
 //! What the controllers count. No label has a value that a tenant chooses.
 
-mod state;
-
+use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use self::state::StateCollector;
-use super::Context;
 use crate::hypervisor::Recorder;
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 type Durations = Family<Labels<1>, Histogram, fn() -> Histogram>;
 
-/// The counters and histograms of the controllers. Clones count into the same series.
+/// The counters and histograms of the controllers and of their calls to hosts.
 #[derive(Clone)]
 pub struct Metrics {
     reconciles: Family<Labels<2>, Counter>,
@@ -25,8 +24,20 @@ pub struct Metrics {
     calls: Family<Labels<2>, Counter>,
     call_durations: Durations,
     provision_durations: Histogram,
-    /// This is set once this replica leads.
-    context: Arc<OnceLock<Arc<Context>>>,
+    state: LeadersCollector,
+}
+
+/// A collector that is registered at start-up, and has something to say only once this replica leads.
+#[derive(Clone, Debug, Default)]
+struct LeadersCollector(Arc<OnceLock<Box<dyn Collector>>>);
+
+impl Collector for LeadersCollector {
+    fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        match self.0.get() {
+            Some(collector) => collector.encode(encoder),
+            None => Ok(()),
+        }
+    }
 }
 
 impl Metrics {
@@ -38,7 +49,7 @@ impl Metrics {
             calls: Family::default(),
             call_durations: durations(),
             provision_durations: Histogram::new(exponential_buckets(0.25, 2.0, 15)),
-            context: Arc::default(),
+            state: LeadersCollector::default(),
         };
         registry.register("reconciles", "Passes over an object, by controller and result", metrics.reconciles.clone());
         registry.register("reconcile_duration_seconds", "How long a pass takes", metrics.reconcile_durations.clone());
@@ -53,13 +64,12 @@ impl Metrics {
             "From a machine's bootstrap data to its running domain, waits included",
             metrics.provision_durations.clone(),
         );
-        registry.register_collector(Box::new(StateCollector(metrics.context.clone())));
+        registry.register_collector(Box::new(metrics.state.clone()));
         metrics
     }
 
-    /// Has each scrape from now on report the state of the hosts and the machines.
-    pub(super) fn report_state_of(&self, context: &Arc<Context>) {
-        self.context.get_or_init(|| context.clone());
+    pub(super) fn collect_state_with(&self, collector: impl Collector) {
+        self.state.0.get_or_init(|| Box::new(collector));
     }
 
     pub(super) fn count_reconcile(&self, controller: &'static str, took: Duration, is_fault: bool) {

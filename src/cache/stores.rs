@@ -1,0 +1,113 @@
+//! The store of each kind, and the look-ups that join them.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{Namespace, Secret};
+
+use super::delta::Delta;
+use super::kinds::IndexKey;
+use super::store::Store;
+use crate::api::capi::{self, Cluster, IpAddress, IpAddressClaim, OwnerMachine};
+use crate::api::{
+    LibvirtCluster, LibvirtHost, LibvirtImage, LibvirtInstanceType, LibvirtMachine, LibvirtMachineTemplate,
+    LibvirtQuota, LibvirtTombstone, Object, Tenant,
+};
+use crate::model::Key;
+
+macro_rules! cache {
+    ($($store:ident: $kind:ident),* $(,)?) => {
+        /// This manager's copy of the objects that it reads.
+        pub struct Cache { $(pub $store: Arc<Store<$kind>>),* }
+
+        /// A change to an object of any kind.
+        pub enum Change { $($kind(Delta<$kind>)),* }
+
+        impl Cache {
+            /// Makes empty stores, which call `on_change` after each change.
+            pub fn new(on_change: impl Fn(Change) + Clone + Send + Sync + 'static) -> Self {
+                Self { $($store: {
+                    let on_change = on_change.clone();
+                    Arc::new(Store::new(move |delta| on_change(Change::$kind(delta))))
+                }),* }
+            }
+        }
+
+        $(impl Holds<$kind> for Cache {
+            fn store(&self) -> &Store<$kind> {
+                &self.$store
+            }
+        })*
+    };
+}
+
+/// Finds a store by its kind.
+pub trait Holds<K> {
+    fn store(&self) -> &Store<K>;
+}
+
+cache! {
+    hosts: LibvirtHost,
+    images: LibvirtImage,
+    instance_types: LibvirtInstanceType,
+    tombstones: LibvirtTombstone,
+    quotas: LibvirtQuota,
+    clusters: LibvirtCluster,
+    machines: LibvirtMachine,
+    templates: LibvirtMachineTemplate,
+    capi_clusters: Cluster,
+    capi_machines: OwnerMachine,
+    claims: IpAddressClaim,
+    addresses: IpAddress,
+    namespaces: Namespace,
+    secrets: Secret,
+}
+
+impl Cache {
+    pub fn owner_of(&self, machine: &LibvirtMachine) -> Option<Arc<OwnerMachine>> {
+        self.capi_machines.get(&machine.capi_owner("Machine")?)
+    }
+
+    /// Gives the LibvirtHost in the machine's binding.
+    pub fn host_of(&self, machine: &LibvirtMachine) -> Option<Arc<LibvirtHost>> {
+        self.hosts.get(&Key::global(machine.host()?))
+    }
+
+    /// Gives the tombstone of the machine's binding.
+    pub fn tombstone_of(&self, machine: &LibvirtMachine) -> Option<Arc<LibvirtTombstone>> {
+        self.tombstones.get(&Key::global(machine.vm()?.tag()))
+    }
+
+    /// Names the Cluster that a LibvirtMachine belongs to, if its Machine or its label still says.
+    pub fn cluster_of(&self, machine: &LibvirtMachine) -> Option<Key> {
+        match self.owner_of(machine) {
+            Some(owner) => Some(owner.cluster()),
+            None => Some(machine.key().sibling(machine.label(capi::CLUSTER_NAME_LABEL)?)),
+        }
+    }
+
+    /// Gives a Cluster's LibvirtMachines, whether their labels or only their Machines say so.
+    pub fn machines_of(&self, cluster: &Key) -> Vec<Arc<LibvirtMachine>> {
+        let in_cluster = IndexKey::Cluster(cluster.clone());
+        let mut machines = self.machines.find(&in_cluster);
+        for owner in self.capi_machines.find(&in_cluster) {
+            for machine in self.machines.find(&IndexKey::Owner(owner.key())) {
+                if machine.label(capi::CLUSTER_NAME_LABEL) != Some(&cluster.name) {
+                    machines.push(machine);
+                }
+            }
+        }
+        machines
+    }
+
+    pub fn machines_on(&self, host: &str) -> Vec<Arc<LibvirtMachine>> {
+        self.machines.find(&IndexKey::Host(host.to_owned()))
+    }
+
+    pub fn tenant(&self, namespace: &str) -> Tenant {
+        let object = self.namespaces.get(&Key::global(namespace));
+        Tenant {
+            namespace: namespace.to_owned(),
+            labels: object.map(|object| object.metadata.labels.clone().unwrap_or_default()),
+        }
+    }
+}

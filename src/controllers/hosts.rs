@@ -1,0 +1,108 @@
+//! What controllers ask of the hosts. The fleet provides it, and the simulation has a model of it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use tokio::sync::SemaphorePermit;
+use tracing::Instrument;
+use uuid::Uuid;
+
+use crate::fleet::job::{JobError, JobResult};
+use crate::fleet::{Fleet, Lane, Session};
+use crate::hypervisor::Hypervisor;
+use crate::lifecycle::{Outcome, Task};
+use crate::model::{Link, VmId};
+
+/// The blocking part of a job.
+pub type HostWork = Box<dyn FnOnce(&dyn Hypervisor) -> JobResult<Outcome> + Send>;
+
+/// Says whose job it is, and what it is for.
+#[derive(Clone, Debug)]
+pub struct JobLabel {
+    pub controller: &'static str,
+    pub vm: VmId,
+    pub task: Task,
+}
+
+/// The sessions of all hosts, by the names of their LibvirtHosts.
+pub trait Hosts: Send + Sync {
+    /// There is none until the host's controller has configured it.
+    fn session(&self, host: &str) -> Option<Arc<dyn HostSession>>;
+
+    fn link(&self, host: &str) -> Link {
+        self.session(host).map_or(Link::Connecting, |session| session.link())
+    }
+}
+
+/// One host's snapshot and queue. [`Session`] describes the methods that it has too.
+pub trait HostSession: Send + Sync {
+    fn link(&self) -> Link;
+
+    fn look_at_domain(&self, uuid: Uuid);
+
+    fn note_failure(&self, uuid: Uuid, cause: &str);
+
+    fn forget_failures(&self);
+
+    /// Has `job` run in the background, and returns at once.
+    fn spawn(&self, label: JobLabel, job: BoxFuture<'static, ()>);
+
+    fn front_of_queue(&self) -> BoxFuture<'_, Option<SemaphorePermit<'_>>>;
+
+    fn run(
+        self: Arc<Self>,
+        host_uuid: Uuid,
+        lane: Lane,
+        subject: Option<Uuid>,
+        work: HostWork,
+    ) -> BoxFuture<'static, JobResult<Outcome>>;
+}
+
+impl Hosts for Fleet {
+    fn session(&self, host: &str) -> Option<Arc<dyn HostSession>> {
+        Some(Fleet::session(self, host)?)
+    }
+}
+
+impl HostSession for Session {
+    fn link(&self) -> Link {
+        Session::link(self)
+    }
+
+    fn look_at_domain(&self, uuid: Uuid) {
+        Session::look_at_domain(self, uuid);
+    }
+
+    fn note_failure(&self, uuid: Uuid, cause: &str) {
+        Session::note_failure(self, uuid, cause);
+    }
+
+    fn forget_failures(&self) {
+        Session::forget_failures(self, Duration::ZERO);
+    }
+
+    fn spawn(&self, label: JobLabel, job: BoxFuture<'static, ()>) {
+        let JobLabel { controller, vm, task } = label;
+        tokio::spawn(job.instrument(tracing::debug_span!("job", controller, object = %vm.machine, ?task)));
+    }
+
+    fn front_of_queue(&self) -> BoxFuture<'_, Option<SemaphorePermit<'_>>> {
+        Box::pin(Session::front_of_queue(self))
+    }
+
+    fn run(
+        self: Arc<Self>,
+        host_uuid: Uuid,
+        lane: Lane,
+        subject: Option<Uuid>,
+        work: HostWork,
+    ) -> BoxFuture<'static, JobResult<Outcome>> {
+        Box::pin(async move {
+            match Session::run(&self, host_uuid, lane, subject, work).await {
+                Ok(result) => result,
+                Err(error) => Err(JobError::Failed { step: "reaching the host", error }),
+            }
+        })
+    }
+}

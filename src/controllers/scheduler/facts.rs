@@ -1,0 +1,46 @@
+//! What the scheduler is told of a machine.
+
+use std::sync::Arc;
+
+use kube::ResourceExt;
+
+use crate::api::{LibvirtMachine, Object};
+use crate::controllers::owners::owners_of;
+use crate::controllers::services::Services;
+use crate::lifecycle::Owners;
+use crate::placement::{Demand, MachineFacts, Peer, Request};
+
+/// `avoided` names the hosts that have lately failed to build the machine.
+pub fn facts_of(services: &Services, machine: &LibvirtMachine, avoided: Vec<String>) -> MachineFacts {
+    let owners = owners_of(&services.cache, machine);
+    let is_settled = machine.spec.provider_id.is_some() || machine.is_deleting();
+    let cluster_lives_on = owners.cluster.as_ref().is_some_and(|cluster| !cluster.is_deleting());
+    MachineFacts {
+        uid: machine.uid().unwrap_or_default(),
+        binding: machine.spec.binding.clone().map(Arc::new),
+        is_settled,
+        peer: owners.machine.as_ref().and_then(|owner| Peer::of(owner)),
+        is_being_rolled: cluster_lives_on && owners.machine.as_ref().is_some_and(|owner| owner.is_outdated()),
+        request: if is_settled { None } else { request_of(services, machine, &owners, avoided) },
+    }
+}
+
+/// Machines that another manager reconciles hold room too, but only ours ask for it.
+fn request_of(services: &Services, machine: &LibvirtMachine, owners: &Owners, avoided: Vec<String>) -> Option<Request> {
+    let may_ask = machine.has_finalizer()
+        && services.passes_filter(machine)
+        && !owners.have_paused(machine)
+        && owners.bootstrap_secret().is_ok();
+    if !may_ask {
+        return None;
+    }
+    let owner = owners.machine.as_ref()?;
+    let cluster = owners.infrastructure.as_ref().map(|cluster| &cluster.spec);
+    let tenant = services.cache.tenant(&machine.key().namespace);
+    Some(Request {
+        demand: Arc::new(Demand::of(&machine.spec, owner, cluster, tenant)),
+        is_control_plane: owner.is_control_plane(),
+        created: machine.creation_timestamp().map_or(0, |time| time.0.as_second()),
+        avoided,
+    })
+}

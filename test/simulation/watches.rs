@@ -1,0 +1,89 @@
+//! The watches that fill a manager's cache. Each kind has one of its own, which may lag behind the others.
+
+use capi_libvirt::api::capi::Cluster;
+use capi_libvirt::api::*;
+use capi_libvirt::model::Key;
+use capi_libvirt::testing::cache::{Cache, Cached, Store};
+use capi_libvirt::testing::hypervisor::fake::GOLDEN;
+use serde_json::{from_value, json};
+use uuid::Uuid;
+
+use super::HOSTS;
+use super::api::{Api, CLUSTER, NAMESPACE, Objects};
+
+#[derive(Clone, Copy)]
+pub enum Watch {
+    Machines,
+    Owners,
+    Tombstones,
+    Claims,
+    /// This follows the LibvirtHosts and the Cluster.
+    Settings,
+}
+
+impl Watch {
+    pub const ALL: [Self; 5] = [Self::Machines, Self::Owners, Self::Tombstones, Self::Claims, Self::Settings];
+
+    pub fn catch_up(self, cache: &Cache, api: &Api) {
+        match self {
+            Self::Machines => deliver(&cache.machines, &api.machines),
+            Self::Owners => deliver(&cache.capi_machines, &api.owners),
+            Self::Tombstones => deliver(&cache.tombstones, &api.tombstones),
+            Self::Claims => {
+                deliver(&cache.claims, &api.claims);
+                deliver(&cache.addresses, &api.addresses);
+            }
+            Self::Settings => {
+                deliver_hosts(cache, api);
+                deliver_cluster(cache, api);
+            }
+        }
+    }
+}
+
+/// Delivers the objects that no history changes.
+pub fn deliver_catalog(cache: &Cache) {
+    let size = from_value(json!({"cpu": 1, "memory": "1Gi"})).unwrap();
+    cache.instance_types.watched(LibvirtInstanceType::new("small", size));
+    let image = from_value(json!({"source": {"volume": {"name": GOLDEN}}})).unwrap();
+    cache.images.watched(LibvirtImage::new("os", image));
+}
+
+fn deliver<K: Cached>(store: &Store<K>, objects: &Objects<K>) {
+    for key in store.keys() {
+        if !objects.contains_key(&key) {
+            store.remove(&key);
+        }
+    }
+    for (key, object) in objects {
+        let version = &object.meta().resource_version;
+        let is_known =
+            version.is_some() && store.get(key).is_some_and(|known| known.meta().resource_version == *version);
+        if !is_known {
+            store.watched(K::clone(object));
+        }
+    }
+}
+
+fn deliver_hosts(cache: &Cache, api: &Api) {
+    for (index, name) in HOSTS.into_iter().enumerate() {
+        let mode = api.modes[index];
+        let known = cache.hosts.get(&Key::global(name));
+        if known.as_ref().is_none_or(|known| known.spec.mode() != mode) {
+            let mut host = LibvirtHost::new(name, LibvirtHostSpec { mode: Some(mode), ..LibvirtHostSpec::default() });
+            host.metadata.generation = Some(known.and_then(|known| known.metadata.generation).unwrap_or(0) + 1);
+            let host_uuid = Some(Uuid::from_u128(index as u128));
+            host.status = Some(LibvirtHostStatus { host_uuid, ..LibvirtHostStatus::default() });
+            cache.hosts.watched(host);
+        }
+    }
+}
+
+fn deliver_cluster(cache: &Cache, api: &Api) {
+    let mut cluster = Cluster::default();
+    cluster.metadata.namespace = Some(NAMESPACE.into());
+    cluster.metadata.name = Some(CLUSTER.into());
+    cluster.spec.paused = api.is_paused;
+    cluster.status.initialization.infrastructure_provisioned = true;
+    cache.capi_clusters.watched(cluster);
+}
