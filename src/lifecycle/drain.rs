@@ -8,7 +8,7 @@ use crate::api::capi::{Cluster, Machine, OwnerMachine};
 const SMALLEST_SAFE_CONTROL_PLANE: usize = 3;
 
 /// Says what keeps the whole cluster from losing a machine now. `machines` are all of its Machines.
-pub fn cluster_obstacle(cluster: &Cluster, machines: &[Arc<Machine>]) -> Option<&'static str> {
+pub fn cluster_obstacle(cluster: &Cluster, machines: &[Arc<OwnerMachine>]) -> Option<&'static str> {
     let desired = cluster.status.control_plane.desired_replicas + cluster.status.workers.desired_replicas;
     if cluster.spec.paused {
         Some("its cluster is paused")
