@@ -37,7 +37,7 @@ impl World {
         if self.deeds.outside.contains(&vm.uuid) {
             return;
         }
-        let uuid = vm.uuid.as_u128();
+        let uuid = vm.uuid.as_fields().0;
         match self.random.usize(..12) {
             0..3 => self.migrate(&machine, host),
             3 => self.migrate_outside(&machine, host),
@@ -74,7 +74,7 @@ impl World {
     }
 
     pub fn save_to_a_file(&mut self, uuid: Uuid, host: usize) {
-        self.tell(format!("the administrator saves {} to a file", uuid.as_u128()));
+        self.tell(format!("the administrator saves {} to a file", uuid.as_fields().0));
         stop(self.hosts[host].0.lock().domains.get_mut(&uuid).unwrap(), StopCause::SavedToFile);
         self.deeds.saved.insert(uuid);
     }
@@ -156,7 +156,7 @@ impl World {
         let vm = machine.vm().unwrap();
         self.tell(format!(
             "the administrator migrates {} from {} to {} (cold: {is_cold}, undefines: {undefines})",
-            vm.uuid.as_u128(),
+            vm.uuid.as_fields().0,
             HOSTS[source],
             HOSTS[target]
         ));
@@ -198,7 +198,7 @@ impl World {
         let undefines = self.random.bool();
         self.tell(format!(
             "the administrator migrates {} to a host of their own (undefines: {undefines})",
-            uuid.as_u128()
+            uuid.as_fields().0
         ));
         self.leave(uuid, source, StopCause::Migrated, undefines);
         self.deeds.outside.insert(uuid);

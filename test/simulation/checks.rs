@@ -79,7 +79,8 @@ impl World {
                 machine.key()
             );
             let vm = machine.vm().unwrap();
-            let is_whole = VOLUMES.iter().all(|role| host.volumes.contains_key(&vm.volume_name(*role)));
+            let volumes = self.volume_names.entry(vm.uuid).or_insert_with(|| VOLUMES.map(|role| vm.volume_name(role)));
+            let is_whole = volumes.iter().all(|name| host.volumes.contains_key(name));
             assert!(is_undefined || is_whole, "{} has lost a volume", machine.key());
         }
     }

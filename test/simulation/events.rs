@@ -201,13 +201,13 @@ impl World {
             (9..12, Some(binding)) => {
                 let command = self.random.choice([DomainCommand::Destroy, DomainCommand::SetAutostart(false)]).unwrap();
                 let _ = self.hosts[host_index(&binding.host)].command(binding.uuid, &command);
-                format!("someone gives {} the command {command:?}", binding.uuid.as_u128())
+                format!("someone gives {} the command {command:?}", binding.uuid.as_fields().0)
             }
             (12, Some(binding)) => {
                 self.pass_time(Duration::ZERO);
                 self.hosts[host_index(&binding.host)].0.lock().domains.remove(&binding.uuid);
                 self.undefined.insert(binding.uuid);
-                format!("someone undefines {}", binding.uuid.as_u128())
+                format!("someone undefines {}", binding.uuid.as_fields().0)
             }
             (13..15, _) => return self.land_late_writes(home),
             (15, _) => {

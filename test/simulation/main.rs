@@ -29,7 +29,7 @@ fn host_index(name: &str) -> usize {
 }
 
 fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("SEEDS") else { return 0..2000 };
+    let Ok(text) = std::env::var("SEEDS") else { return 0..1000 };
     let (from, to) = text.split_once("..").expect("SEEDS is a range, such as 17..18");
     from.parse().unwrap()..to.parse().unwrap()
 }

@@ -25,7 +25,7 @@ use super::sessions::{Clock, Sessions, Site};
 use super::watches::{Watch, deliver_catalog};
 
 thread_local! {
-    pub static UUIDS: Cell<u128> = const { Cell::new(0) };
+    pub static UUIDS: Cell<u32> = const { Cell::new(0) };
 }
 
 static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics::register(&mut Registry::default()));
@@ -95,7 +95,8 @@ impl Manager {
         let scheduler = Arc::new(SchedulerHandle::new(cache.clone()));
         let memory = Arc::new(MachineMemory::default());
         let silences = Arc::new(Silences::default());
-        let placement = Scheduler::with_uuids(|| Uuid::from_u128(UUIDS.replace(UUIDS.get() + 1)));
+        // Names are made from a UUID's first field, and the story calls a VM by it.
+        let placement = Scheduler::with_uuids(|| Uuid::from_fields(UUIDS.replace(UUIDS.get() + 1), 0, 0, &[0; 8]));
         let manager = Self {
             scheduler_task: SchedulerTask::new(services.clone(), scheduler.clone(), memory.clone(), placement),
             machines: MachineController::new(services.clone(), memory, scheduler.clone(), silences.clone()),

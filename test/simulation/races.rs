@@ -45,7 +45,7 @@ impl World {
     }
 
     fn command(&mut self, subject: &Subject<'_>, command: &DomainCommand) {
-        self.tell(format!("the administrator gives {} the command {command:?}", subject.uuid.as_u128()));
+        self.tell(format!("the administrator gives {} the command {command:?}", subject.uuid.as_fields().0));
         self.hosts[subject.host].command(subject.uuid, command).unwrap();
     }
 

@@ -1,6 +1,6 @@
 //! Two management clusters on one fleet, and the moves that their managers make.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -48,6 +48,8 @@ pub struct World {
     pub committed: BTreeSet<Uuid>,
     /// Someone has undefined the domains of these VMs.
     pub undefined: BTreeSet<Uuid>,
+    /// Each VM's names are kept, since hashing them after every step would be slow.
+    pub volume_names: BTreeMap<Uuid, [String; 3]>,
     pub deeds: Deeds,
     /// Only some histories have one, so that the others still come to rest in the plain ways.
     pub has_administrator: bool,
@@ -95,6 +97,7 @@ impl World {
             has_impostors: seed % 10 == 4,
             committed: BTreeSet::new(),
             undefined: BTreeSet::new(),
+            volume_names: BTreeMap::new(),
             deeds: Deeds::default(),
             has_administrator: seed % 2 == 1,
             has_races: seed % 8 == 3,
