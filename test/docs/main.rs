@@ -2,16 +2,16 @@
 
 #![cfg(test)]
 
+mod commands;
+mod pages;
+
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use capi_libvirt::api::Reason;
 use regex::Regex;
 
-fn files_in(folder: &str) -> impl Iterator<Item = PathBuf> {
-    let entries = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)).unwrap();
-    entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_file())
-}
+use crate::pages::{files_in, pages};
 
 /// The first group of each match.
 fn find(pattern: &str, file: &Path) -> Vec<String> {
@@ -31,22 +31,25 @@ fn troubleshooting_lists_every_reason() {
     assert!(missing.is_empty(), "docs/troubleshooting.md lacks {missing:?}");
 }
 
+/// Returns the anchor that GitHub gives a heading.
+fn anchor_of(heading: &str) -> String {
+    let mut anchor = heading.to_lowercase().replace(' ', "-");
+    anchor.retain(|letter| letter.is_alphanumeric() || letter == '-' || letter == '_');
+    anchor
+}
+
 #[test]
 fn every_link_leads_to_a_page_and_a_heading() {
-    let pages = ["", "docs", "docs/runbooks"].into_iter().flat_map(files_in);
-    for page in pages.filter(|path| path.extension().is_some_and(|ending| ending == "md")) {
+    for page in pages() {
         for link in find(r"\]\(([^):]+)\)", &page) {
             let (file, anchor) = link.split_once('#').unwrap_or((&link, ""));
             let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
             assert!(target.exists(), "{} links to {link}", page.display());
-            let anchors = find(r"(?m)^#+ (.*)", &target)
-                .into_iter()
-                .map(|heading| heading.to_lowercase().replace(' ', "-").replace('\'', ""));
-            assert!(
-                anchor.is_empty() || anchors.into_iter().any(|each| each == anchor),
-                "{} links to {link}",
-                page.display()
-            );
+            if !anchor.is_empty() {
+                let headings = find(r"(?m)^#+ (.*)", &target);
+                let has_heading = headings.iter().any(|heading| anchor_of(heading) == anchor);
+                assert!(has_heading, "{} links to {link}", page.display());
+            }
         }
     }
 }
