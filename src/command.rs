@@ -1,5 +1,6 @@
 //! The command line, which leads to the manager or to one of the operator's commands.
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use crate::hypervisor::Libvirt;
 use crate::{cli, manager, process};
 
 const NAME: &str = "capi-libvirt";
+const MISPLACED_MANAGER_FLAGS: &str = "the manager's flags go after the word manager";
 
 /// The Cluster API infrastructure provider for libvirt.
 #[derive(Parser)]
@@ -43,7 +45,7 @@ enum ManagerArguments {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let result = if is_manager_command() { run_manager() } else { run_cli() };
+    let result = if is_manager_command(std::env::args_os()) { run_manager() } else { run_cli() };
     match result {
         Ok(code) => code,
         Err(error) => {
@@ -54,8 +56,8 @@ pub fn main() -> ExitCode {
 }
 
 /// Also holds for `help manager`, which must show the manager's own flags.
-fn is_manager_command() -> bool {
-    let command = std::env::args_os().skip(1).find(|word| word != "help");
+fn is_manager_command(words: impl IntoIterator<Item = OsString>) -> bool {
+    let command = words.into_iter().skip(1).find(|word| word != "help");
     command.is_some_and(|word| word == "manager")
 }
 
@@ -71,7 +73,7 @@ fn run_cli() -> Result<ExitCode> {
     let arguments = Arguments::parse();
     match arguments.command {
         Command::Operator(command) => process::run(cli::run(*command, &arguments.common)),
-        Command::Manager => bail!("the manager's flags go after the word manager"),
+        Command::Manager => bail!(MISPLACED_MANAGER_FLAGS),
         Command::Completions { shell } => {
             print_completions(shell)?;
             Ok(ExitCode::SUCCESS)
@@ -85,4 +87,17 @@ fn print_completions(shell: Shell) -> io::Result<()> {
     // clap_complete 4.6 spells a name with a hyphen in two ways for bash, and then finds no subcommand.
     let script = String::from_utf8_lossy(&script).replace("capi__subcmd__libvirt", "capi__libvirt");
     io::stdout().write_all(script.as_bytes())
+}
+
+/// Parses the arguments that follow the program's name as [`main`] does, and runs nothing.
+#[cfg(feature = "testing")]
+pub fn check_command_line(arguments: &[String]) -> Result<()> {
+    let mut words = vec![OsString::from(NAME)];
+    words.extend(arguments.iter().map(OsString::from));
+    if is_manager_command(words.clone()) {
+        ManagerArguments::try_parse_from(manager::ignored_flags::split(words).kept)?;
+    } else if let Command::Manager = Arguments::try_parse_from(words)?.command {
+        bail!(MISPLACED_MANAGER_FLAGS);
+    }
+    Ok(())
 }

@@ -1,5 +1,6 @@
 //! The internals that the tests and the benchmark in `test/` use. Nothing here is offered to other programs.
 
+pub use crate::command::check_command_line;
 pub use crate::safeguard::Safeguard;
 
 pub mod cache {

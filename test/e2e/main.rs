@@ -34,6 +34,7 @@ mod scenarios {
     mod links;
     mod long;
     mod machines;
+    mod manual;
     mod migrated_by_hand;
     mod other_people;
     mod outside;
