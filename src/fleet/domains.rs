@@ -7,17 +7,18 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use uuid::Uuid;
 
+use super::threads;
 use crate::hypervisor::{Detail, HostError, HostResult, Hypervisor};
 use crate::model::Domain;
 
-/// These are read first, to see how fast the host answers.
+/// This many domains are read first, to see how fast the host answers.
 const SAMPLE: usize = 8;
-const BATCH: usize = 32;
+const MAX_BATCH: usize = 32;
 /// Each reader needs a connection, which is worth opening only for this much work.
 const WORK_FOR_A_READER: Duration = Duration::from_secs(2);
-const MOST_READERS: usize = 8;
+const MAX_READERS: usize = 8;
 
-/// Those of `uuids` that exist.
+/// Returns those of `uuids` that exist.
 pub fn read_domains(host: &dyn Hypervisor, uuids: &[Uuid], detail: Detail) -> HostResult<BTreeMap<Uuid, Domain>> {
     if uuids.is_empty() {
         return Ok(BTreeMap::new());
@@ -26,9 +27,10 @@ pub fn read_domains(host: &dyn Hypervisor, uuids: &[Uuid], detail: Detail) -> Ho
     let began = Instant::now();
     let mut domains = host.domains(sample, detail)?;
     let work_left = began.elapsed().mul_f64(rest.len() as f64 / SAMPLE as f64);
-    let readers = (work_left.div_duration_f64(WORK_FOR_A_READER) as usize).clamp(1, MOST_READERS);
+    let readers = (work_left.div_duration_f64(WORK_FOR_A_READER) as usize).clamp(1, MAX_READERS);
 
-    let batches = Mutex::new(rest.chunks(rest.len().div_ceil(readers).clamp(1, BATCH)));
+    let batch_size = rest.len().div_ceil(readers).clamp(1, MAX_BATCH);
+    let batches = Mutex::new(rest.chunks(batch_size));
     let next_batch = || batches.lock().next();
     let read_batches = || -> HostResult<BTreeMap<Uuid, Domain>> {
         let mut found = BTreeMap::new();
@@ -38,12 +40,17 @@ pub fn read_domains(host: &dyn Hypervisor, uuids: &[Uuid], detail: Detail) -> Ho
         Ok(found)
     };
     thread::scope(|scope| {
-        // If a thread cannot be had, the others do its share.
-        let start = |_| thread::Builder::new().name("libvirt".into()).spawn_scoped(scope, read_batches).ok();
-        let others: Vec<_> = (1..readers).filter_map(start).collect();
+        let mut others = Vec::new();
+        for _ in 1..readers {
+            // If a thread cannot be had, the others do its share.
+            if let Ok(reader) = threads::builder().spawn_scoped(scope, read_batches) {
+                others.push(reader);
+            }
+        }
         domains.extend(read_batches()?);
-        for other in others {
-            domains.extend(other.join().map_err(|_| HostError::Disconnected("a reader failed".into()))??);
+        for reader in others {
+            let Ok(found) = reader.join() else { return Err(HostError::Disconnected("a reader failed".into())) };
+            domains.extend(found?);
         }
         Ok(domains)
     })

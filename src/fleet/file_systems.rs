@@ -9,11 +9,11 @@ use crate::hypervisor::{HostError, HostResult, Hypervisor, VolumeSpec};
 use crate::model::{Bytes, Pool, VolumeRef};
 
 const FILLER: &str = "capi-probe-file-system";
-const LARGEST_FILLER: Bytes = Bytes::mib(64);
+const MAX_FILLER: Bytes = Bytes::mib(64);
 /// Guests write between two readings, so one that differs is no proof.
 const READINGS: usize = 3;
 
-/// For each of `pools` that shares its file system: the first pool on that file system.
+/// Maps each of `pools` that shares its file system to the first pool on that file system.
 pub fn group(host: &dyn Hypervisor, pools: &BTreeMap<String, Pool>) -> HostResult<BTreeMap<String, String>> {
     let mut firsts = BTreeMap::new();
     for (name, pool) in pools {
@@ -23,7 +23,8 @@ pub fn group(host: &dyn Hypervisor, pools: &BTreeMap<String, Pool>) -> HostResul
         for (other_name, other) in pools.iter().filter(|(other_name, _)| *other_name > name) {
             // ZFS gives each dataset a capacity of its own.
             let is_alike = pool.capacity == other.capacity || pool.free().0.abs_diff(other.free().0) < Bytes::gib(1).0;
-            if is_alike && !firsts.contains_key(other_name) && are_one(host, name, other_name, pool.free())? {
+            if is_alike && !firsts.contains_key(other_name) && share_a_file_system(host, name, other_name, pool.free())?
+            {
                 firsts.insert(name.clone(), name.clone());
                 firsts.insert(other_name.clone(), name.clone());
             }
@@ -32,8 +33,8 @@ pub fn group(host: &dyn Hypervisor, pools: &BTreeMap<String, Pool>) -> HostResul
     Ok(firsts)
 }
 
-fn are_one(host: &dyn Hypervisor, pool: &str, other: &str, free: Bytes) -> HostResult<bool> {
-    let size = Bytes(free.0 / 4).min(LARGEST_FILLER);
+fn share_a_file_system(host: &dyn Hypervisor, pool: &str, other: &str, free: Bytes) -> HostResult<bool> {
+    let size = Bytes(free.0 / 4).min(MAX_FILLER);
     let filler = VolumeRef { pool: pool.to_owned(), name: FILLER.to_owned() };
     host.delete_volume(&filler)?;
     if !have_equal_room(host, pool, other, size)? {
@@ -49,18 +50,22 @@ fn are_one(host: &dyn Hypervisor, pool: &str, other: &str, free: Bytes) -> HostR
     are_equal
 }
 
-/// To within half of `size`.
+/// Returns whether the two pools have the same free space, to within half of `size`.
 fn have_equal_room(host: &dyn Hypervisor, pool: &str, other: &str, size: Bytes) -> HostResult<bool> {
-    let free_in = |name: &str| {
-        let found = host.pool(name)?.ok_or_else(|| HostError::Refused(format!("there is no pool {name}")))?;
-        Ok(found.free().0)
-    };
     for _ in 0..READINGS {
         host.refresh_pool(pool)?;
         host.refresh_pool(other)?;
-        if free_in(pool)?.abs_diff(free_in(other)?) <= size.0 / 2 {
+        let difference = free_space(host, pool)?.0.abs_diff(free_space(host, other)?.0);
+        if difference <= size.0 / 2 {
             return Ok(true);
         }
     }
     Ok(false)
+}
+
+fn free_space(host: &dyn Hypervisor, name: &str) -> HostResult<Bytes> {
+    match host.pool(name)? {
+        Some(pool) => Ok(pool.free()),
+        None => Err(HostError::Refused(format!("there is no pool {name}"))),
+    }
 }

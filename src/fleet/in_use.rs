@@ -6,13 +6,14 @@ use uuid::Uuid;
 
 use super::domains::read_domains;
 use crate::hypervisor::{Detail, HostError, HostResult, Hypervisor};
-use crate::model::{file_name, folder_of};
+use crate::model::{Domain, file_name, folder_of};
 
+/// This says which domain uses each file, as one reading of the host found it.
 #[derive(Debug, Default)]
 pub struct FilesInUse {
-    /// A domain's name by a file's name alone, since a path may be relative or lead through a link.
+    /// A domain's name is kept under a file's name alone, since a path may be relative or lead through a link.
     users: BTreeMap<String, String>,
-    /// A stopped domain with a disk that is in no active pool. Nothing says what that disk is backed by.
+    /// This stopped domain has a disk in no active pool, so nothing says what that disk is backed by.
     pub domain_with_unknown_backing: Option<String>,
 }
 
@@ -21,24 +22,17 @@ impl FilesInUse {
     pub fn read(host: &dyn Hypervisor, except: Option<Uuid>, own_pools: &BTreeSet<String>) -> HostResult<Self> {
         let uuids: Vec<_> = host.domain_states()?.into_keys().filter(|uuid| Some(*uuid) != except).collect();
         let mut domains = read_domains(host, &uuids, Detail::Files)?;
-
-        // A file that was put in a pool's folder by hand is no volume until the pool is refreshed.
         if domains.values().any(|domain| !domain.open_ends.is_empty()) {
-            for name in own_pools {
-                let Some(pool) = host.pool(name)?.filter(|pool| pool.active) else { continue };
-                let is_in_pool = |path: &String| folder_of(path) == pool.path;
-                let unresolved = domains.iter().filter(|(_, domain)| domain.open_ends.iter().any(is_in_pool));
-                let unresolved: Vec<_> = unresolved.map(|(uuid, _)| *uuid).collect();
-                if !unresolved.is_empty() {
-                    host.refresh_pool(name)?;
-                    domains.extend(read_domains(host, &unresolved, Detail::Files)?);
-                }
+            for pool in own_pools {
+                resolve_open_ends(host, pool, &mut domains)?;
             }
         }
 
         let mut in_use = Self::default();
         for domain in domains.into_values() {
-            if let Some(unreadable) = domain.unreadable.as_ref().filter(|unreadable| !unreadable.has_files) {
+            if let Some(unreadable) = &domain.unreadable
+                && !unreadable.has_files
+            {
                 let message = format!("cannot tell which files the domain {} uses: {}", domain.name, unreadable.cause);
                 return Err(HostError::Refused(message));
             }
@@ -52,8 +46,27 @@ impl FilesInUse {
         Ok(in_use)
     }
 
-    /// The name of a domain that is known to use the file of that name.
+    /// Returns the name of a domain that is known to use the file of that name.
     pub fn user_of(&self, file: &str) -> Option<&str> {
         self.users.get(file).map(String::as_str)
     }
+}
+
+/// Refreshes the pool if a domain's chain of disks ends in its folder, and reads those domains again. A file that was
+/// put in the folder by hand is no volume until then.
+fn resolve_open_ends(host: &dyn Hypervisor, pool_name: &str, domains: &mut BTreeMap<Uuid, Domain>) -> HostResult<()> {
+    let Some(pool) = host.pool(pool_name)? else { return Ok(()) };
+    if !pool.active {
+        return Ok(());
+    }
+    let unresolved: Vec<_> = domains
+        .iter()
+        .filter(|(_, domain)| domain.open_ends.iter().any(|path| folder_of(path) == pool.path))
+        .map(|(uuid, _)| *uuid)
+        .collect();
+    if !unresolved.is_empty() {
+        host.refresh_pool(pool_name)?;
+        domains.extend(read_domains(host, &unresolved, Detail::Files)?);
+    }
+    Ok(())
 }

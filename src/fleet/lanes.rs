@@ -10,28 +10,31 @@ pub const STORAGE_WORKERS: usize = 3;
 /// A call that takes this long on one guest is waiting for a QEMU that hangs.
 const STUCK_AFTER: Duration = Duration::from_secs(3);
 /// Each such call holds one of the 20 workers that libvirtd has for all of its clients.
-const MOST_STUCK: usize = 8;
+const MAX_STUCK: usize = 8;
 
+/// A lane is one of a host's queues. Work goes in the lane of whatever could make it slow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
-    /// Makes and deletes volumes, which a slow disk holds up.
+    /// The work makes and deletes volumes, which a slow disk holds up.
     Storage,
-    /// Talks to a guest's QEMU, which may never answer.
+    /// The work talks to a guest's QEMU, which may never answer.
     Power,
-    /// Cuts a guest's power, which also ends the calls that hang on it.
+    /// The work cuts a guest's power, which also ends the calls that hang on it.
     Stop,
-    /// Asks a guest's agent, which the guest can make slow.
+    /// The work asks a guest's agent, which the guest can make slow.
     Look,
-    /// The session's own short checks.
+    /// The work is one of the session's own short checks.
     Probe,
 }
 
+/// The lanes limit how much work of each kind runs on a host at once.
 pub struct Lanes {
     storage: Semaphore,
     power: Semaphore,
     stop: Semaphore,
     look: Semaphore,
     probe: Semaphore,
+    /// Work in the power lane that seems to hang moves here, and leaves its place to the next.
     stuck: Semaphore,
 }
 
@@ -43,7 +46,7 @@ impl Default for Lanes {
             stop: Semaphore::new(3),
             look: Semaphore::new(1),
             probe: Semaphore::new(1),
-            stuck: Semaphore::new(MOST_STUCK),
+            stuck: Semaphore::new(MAX_STUCK),
         }
     }
 }
@@ -101,10 +104,11 @@ mod tests {
     async fn frozen_guests_hold_up_no_other_and_only_so_many_calls_hang() {
         let lanes = Arc::new(Lanes::default());
         hang(&lanes, Lane::Look, 30).await;
-        hang(&lanes, Lane::Power, MOST_STUCK).await;
+        hang(&lanes, Lane::Power, MAX_STUCK).await;
         assert!(gets_its_turn(&lanes, Lane::Power).await);
         hang(&lanes, Lane::Power, 30).await;
         assert!(!gets_its_turn(&lanes, Lane::Power).await);
-        assert!(gets_its_turn(&lanes, Lane::Stop).await && gets_its_turn(&lanes, Lane::Storage).await);
+        assert!(gets_its_turn(&lanes, Lane::Stop).await);
+        assert!(gets_its_turn(&lanes, Lane::Storage).await);
     }
 }

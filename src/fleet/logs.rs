@@ -2,40 +2,26 @@
 //!
 //! That pool is not refreshed in normal work, so libvirt knows only the files that were made through it.
 
-use std::collections::BTreeSet;
-
 use crate::hypervisor::{Endpoint, HostError, HostResult, Hypervisor};
-use crate::model::{Inventory, LOG_POOL, LogPosition, Pool, VolumeRef, file_name, volume_owner};
+use crate::model::{LOG_POOL, LogPosition, Pool, VolumeRef};
 
 /// SELinux gives a folder in here the label that virtlogd may write to, and logrotate does not look into it.
 const SYSTEM_FOLDER: &str = "/var/log/libvirt/qemu/capi-libvirt";
+/// A position remembers this many bytes, by which its part is found after a rollover.
 const REMEMBERED_BYTES: usize = 256;
 /// virtlogd keeps three older parts by default.
-const MOST_OLDER_PARTS: usize = 3;
+const MAX_OLDER_PARTS: usize = 3;
 
-/// A user's own daemon cannot write to the system's folder, and has no policy that keeps it from the disks'.
-pub fn folder(endpoint: &Endpoint, disk_pool: Option<&Pool>) -> Option<String> {
+/// Returns the folder for the pool of the logs. A user's own daemon cannot write to the system's folder, and has no
+/// policy that keeps it from the disks'.
+pub(super) fn folder(endpoint: &Endpoint, disk_pool: Option<&Pool>) -> Option<String> {
     if endpoint.url().path() == "/session" {
         return disk_pool.map(|pool| format!("{}/{LOG_POOL}", pool.path));
     }
     Some(SYSTEM_FOLDER.to_owned())
 }
 
-/// The logs that neither a domain nor a disk is left for.
-pub fn strays(logs: &[String], inventory: &Inventory) -> BTreeSet<String> {
-    let paths = inventory.domains.values().filter_map(|domain| domain.console_log.as_deref());
-    let in_use: BTreeSet<_> = paths.filter_map(|path| volume_owner(file_name(path))).collect();
-    let is_stray = |name: &&String| {
-        volume_owner(name).is_some_and(|uuid| {
-            !inventory.domains.contains_key(&uuid)
-                && !inventory.volume_owners.contains(&uuid)
-                && !in_use.contains(&uuid)
-        })
-    };
-    logs.iter().filter(is_stray).cloned().collect()
-}
-
-/// What a guest wrote after some position.
+/// A piece is what a guest wrote after some position.
 #[derive(Debug, PartialEq, Eq)]
 pub struct LogPiece {
     pub bytes: Vec<u8>,
@@ -43,15 +29,16 @@ pub struct LogPiece {
     pub has_more: bool,
 }
 
+/// A reader gives a log piece by piece, and follows it as virtlogd renames its parts.
 pub struct LogReader<'a> {
     pub host: &'a dyn Hypervisor,
     pub log: &'a VolumeRef,
-    /// The most bytes in a piece.
+    /// A piece has at most this many bytes.
     pub limit: u64,
 }
 
 impl LogReader<'_> {
-    /// The default position is the start of the oldest part.
+    /// Reads the next piece. The default position is the start of the oldest part.
     pub fn read_after(&self, position: &LogPosition) -> HostResult<LogPiece> {
         let piece = if position.offset == 0 { self.read_oldest()? } else { self.read_on(position)? };
         Ok(piece.unwrap_or_else(|| LogPiece { bytes: Vec::new(), end: position.clone(), has_more: false }))
@@ -59,7 +46,7 @@ impl LogReader<'_> {
 
     fn read_oldest(&self) -> HostResult<Option<LogPiece>> {
         let mut age = 0;
-        while age < MOST_OLDER_PARTS && self.length(age + 1)? > 0 {
+        while age < MAX_OLDER_PARTS && self.length(age + 1)? > 0 {
             age += 1;
         }
         self.read_from_start(age)
@@ -67,7 +54,7 @@ impl LogReader<'_> {
 
     fn read_on(&self, position: &LogPosition) -> HostResult<Option<LogPiece>> {
         let overlap = position.last_bytes.len() as u64;
-        for age in 0..=MOST_OLDER_PARTS {
+        for age in 0..=MAX_OLDER_PARTS {
             let length = self.length(age)?;
             // A stream costs libvirt a process, and the length only a call.
             if age == 0 && length == position.offset {
@@ -81,7 +68,7 @@ impl LogReader<'_> {
             match bytes.strip_prefix(&position.last_bytes[..]) {
                 None => {}
                 Some([]) if age > 0 => return self.read_from_start(age - 1),
-                Some(news) => return Ok(Some(self.piece(age, start, &bytes, news))),
+                Some(unread) => return Ok(Some(self.piece(age, start, &bytes, unread))),
             }
         }
         // It was cut, or the part that was being read is gone.
@@ -93,20 +80,23 @@ impl LogReader<'_> {
             return Ok(None);
         }
         let bytes = self.host.read_volume(&self.part(age), 0, self.limit)?;
-        Ok(Some(self.piece(age, 0, &bytes, &bytes)).filter(|piece| !piece.bytes.is_empty()))
+        if bytes.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(self.piece(age, 0, &bytes, &bytes)))
     }
 
-    /// `read` begins at `start`, and ends in `news`.
-    fn piece(&self, age: usize, start: u64, read: &[u8], news: &[u8]) -> LogPiece {
+    /// Makes a piece of `unread`, which is the end of the bytes `read` from the offset `start`.
+    fn piece(&self, age: usize, start: u64, read: &[u8], unread: &[u8]) -> LogPiece {
         let last_bytes = read[read.len().saturating_sub(REMEMBERED_BYTES)..].to_vec();
         LogPiece {
-            bytes: news.to_vec(),
+            bytes: unread.to_vec(),
             end: LogPosition { offset: start + read.len() as u64, last_bytes },
-            has_more: age > 0 || news.len() as u64 == self.limit,
+            has_more: age > 0 || unread.len() as u64 == self.limit,
         }
     }
 
-    /// Age 0 is the part that is being written.
+    /// Returns the volume of a part. Age 0 is the part that is being written.
     fn part(&self, age: usize) -> VolumeRef {
         match age.checked_sub(1) {
             Some(number) => VolumeRef { pool: self.log.pool.clone(), name: format!("{}.{number}", self.log.name) },
@@ -141,7 +131,8 @@ mod tests {
                 written.extend((0..random.usize(..2 * PART)).map(|_| random.u8(..)));
                 for (age, content) in written.chunks(PART).rev().take(4).enumerate() {
                     let part = reader.part(age);
-                    host.delete_volume(&part).and_then(|()| host.create_volume(&part, &VolumeSpec::File)).unwrap();
+                    host.delete_volume(&part).unwrap();
+                    host.create_volume(&part, &VolumeSpec::File).unwrap();
                     host.write_volume(&part, 0, &mut &content[..]).unwrap();
                 }
                 loop {

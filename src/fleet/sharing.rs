@@ -12,227 +12,305 @@ use futures::future::join_all;
 use tokio::time::{Instant, timeout, timeout_at};
 use uuid::Uuid;
 
-use super::{Fleet, Lane, Notice, Session, file_systems};
+use super::file_systems;
+use super::lanes::Lane;
+use super::notice::Notice;
+use super::session::Session;
+use super::sessions::Sessions;
+use super::shared::Shared;
 use crate::hypervisor::{HostError, HostResult, Hypervisor, VolumeSpec};
 use crate::model::{Pool, PoolKind, Sharing, VolumeRef, backoff, digest};
 
 /// A sick host must not keep the checks of others waiting. A slow one gets longer each time.
-const FIRST_PATIENCE: Duration = Duration::from_secs(2);
-const LONGEST_PATIENCE: Duration = Duration::from_secs(20);
+const FIRST_TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_TIMEOUT: Duration = Duration::from_secs(20);
+const FIRST_RETRY_DELAY: Duration = Duration::from_millis(250);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
 /// A pool that is busy refuses a refresh, which is not worth reporting at once.
-const QUIET_FAILURES: usize = 3;
+const UNREPORTED_FAILURES: usize = 3;
 
-/// A host's name and a pool's.
-type Place = (String, String);
+/// Checks each pool that appears on any host, for as long as the manager runs.
+pub async fn watch(shared: Arc<Shared>, sessions: Arc<Sessions>) {
+    let mut checks = Checks::default();
+    loop {
+        let changed = shared.pools_changed.notified();
+        if let Some(next_retry) = checks.retries.values().map(|retry| retry.at).min() {
+            let _ = timeout_at(next_retry, changed).await;
+        } else {
+            changed.await;
+        }
+        let pools = active_pools(&sessions);
+        checks.run(&sessions, &pools).await;
+        checks.publish(&sessions, &pools);
+    }
+}
 
-struct Candidate {
+/// A pool is known in the fleet by its host's name and its own.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct PoolId {
+    host: String,
+    pool: String,
+}
+
+/// A check failed because a call to this pool did.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("pool {} of {}: {cause}", .id.pool, .id.host)]
+struct CheckError {
+    id: PoolId,
+    cause: CallError,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+enum CallError {
+    #[error(transparent)]
+    Host(HostError),
+    #[error("it does not answer in time")]
+    TimedOut,
+}
+
+/// This is an active pool of a connected host, as it was when a round of checks began.
+struct ActivePool {
+    id: PoolId,
     session: Arc<Session>,
     host_uuid: Uuid,
-    name: String,
-    pool: Pool,
+    facts: Pool,
     is_checked: bool,
 }
 
-struct Retry {
-    failures: usize,
-    cause: String,
-    at: Instant,
-}
-
-#[derive(Default)]
-struct Checks {
-    pairs: BTreeSet<[Place; 2]>,
-    retries: BTreeMap<Place, Retry>,
-}
-
-impl Candidate {
-    fn place(&self) -> Place {
-        (self.session.name.clone(), self.name.clone())
-    }
-
-    fn probe(&self) -> VolumeRef {
-        let name = format!("capi-probe-{}", digest(&format!("{}/{}", self.host_uuid, self.name), 16));
-        VolumeRef { pool: self.name.clone(), name }
-    }
-
-    fn resembles(&self, other: &Self) -> bool {
-        self.pool.capacity == other.pool.capacity && self.host_uuid != other.host_uuid
-    }
-
-    /// The call goes on after the wait ends, so a late probe is still removed.
-    async fn ask<T: Send + 'static>(
-        &self,
-        patience: Duration,
-        call: impl FnOnce(&dyn Hypervisor) -> HostResult<T> + Send + 'static,
-    ) -> Result<T, String> {
-        let (session, host_uuid) = (self.session.clone(), self.host_uuid);
-        let is_leader = session.shared.is_leader.clone();
-        let work = move |host: &dyn Hypervisor| {
-            if is_leader() { call(host) } else { Err(HostError::Refused("this manager no longer leads".into())) }
-        };
-        let task = tokio::spawn(async move { session.run(host_uuid, Lane::Probe, None, work).await.flatten() });
-        let cause = match timeout(patience, task).await {
-            Ok(Ok(Ok(answer))) => return Ok(answer),
-            Ok(Ok(Err(error))) => error.to_string(),
-            _ => "it does not answer in time".to_owned(),
-        };
-        Err(format!("pool {} of {}: {cause}", self.name, self.session.name))
-    }
-}
-
-pub async fn watch(fleet: Arc<Fleet>) {
-    let mut checks = Checks::default();
-    loop {
-        let changed = fleet.shared.pools_changed.notified();
-        match checks.retries.values().map(|retry| retry.at).min() {
-            Some(due) => drop(timeout_at(due, changed).await),
-            None => changed.await,
-        }
-        let candidates = candidates(&fleet);
-        checks.run(&fleet, &candidates).await;
-        checks.publish(&fleet, &candidates);
-    }
-}
-
-fn candidates(fleet: &Fleet) -> Vec<Candidate> {
-    let mut candidates = Vec::new();
-    for session in fleet.sessions() {
+fn active_pools(sessions: &Sessions) -> Vec<ActivePool> {
+    let mut pools = Vec::new();
+    for session in sessions.all() {
         let link = session.link();
         let Some(inventory) = link.inventory() else { continue };
         for (name, pool) in &inventory.pools {
-            candidates.extend(pool.as_ref().filter(|pool| pool.active).map(|pool| Candidate {
-                session: session.clone(),
-                host_uuid: inventory.facts.uuid,
-                name: name.clone(),
-                pool: pool.clone(),
-                is_checked: matches!(inventory.sharing.get(name), Some(Sharing::Alone | Sharing::Shared)),
-            }));
+            if let Some(pool) = pool
+                && pool.active
+            {
+                pools.push(ActivePool {
+                    id: PoolId { host: session.name().to_owned(), pool: name.clone() },
+                    session: session.clone(),
+                    host_uuid: inventory.facts.uuid,
+                    facts: pool.clone(),
+                    is_checked: matches!(inventory.sharing.get(name), Some(Sharing::Alone | Sharing::Shared)),
+                });
+            }
         }
     }
-    candidates
+    pools
+}
+
+impl ActivePool {
+    /// Returns whether the two may be one folder on two hosts.
+    fn resembles(&self, other: &Self) -> bool {
+        self.facts.capacity == other.facts.capacity && self.host_uuid != other.host_uuid
+    }
+
+    /// Returns whether the host has reconnected since the round began, which drops the pool's verdict.
+    fn has_lost_its_verdict(&self) -> bool {
+        self.is_checked && self.session.link().inventory().is_none_or(|now| !now.sharing.contains_key(&self.id.pool))
+    }
+
+    fn probe(&self) -> VolumeRef {
+        let hash = digest(&format!("{}/{}", self.host_uuid, self.id.pool), 16);
+        VolumeRef { pool: self.id.pool.clone(), name: format!("capi-probe-{hash}") }
+    }
+
+    async fn create_probe(&self, limit: Duration) -> Result<(), CheckError> {
+        let probe = self.probe();
+        let create = move |host: &dyn Hypervisor| match host.volume(&probe)? {
+            Some(_) => Ok(()),
+            None => host.create_volume(&probe, &VolumeSpec::File),
+        };
+        self.call(limit, create).await
+    }
+
+    async fn list_volumes(&self, limit: Duration) -> Result<Vec<String>, CheckError> {
+        let pool = self.id.pool.clone();
+        let list = move |host: &dyn Hypervisor| {
+            host.refresh_pool(&pool)?;
+            host.volume_names(&pool)
+        };
+        self.call(limit, list).await
+    }
+
+    async fn delete_probe(&self, limit: Duration) -> Result<(), CheckError> {
+        let probe = self.probe();
+        self.call(limit, move |host| host.delete_volume(&probe)).await
+    }
+
+    /// Waits for `call` no longer than `limit`. The call goes on after that, so a late probe is still removed.
+    async fn call<T: Send + 'static>(
+        &self,
+        limit: Duration,
+        call: impl FnOnce(&dyn Hypervisor) -> HostResult<T> + Send + 'static,
+    ) -> Result<T, CheckError> {
+        let session = self.session.clone();
+        let host_uuid = self.host_uuid;
+        let is_leader = session.shared.is_leader.clone();
+        let work = move |host: &dyn Hypervisor| {
+            if !is_leader() {
+                return Err(HostError::Refused("this manager no longer leads".into()));
+            }
+            call(host)
+        };
+        let task = tokio::spawn(async move { session.try_run(host_uuid, Lane::Probe, work).await });
+        let result = match timeout(limit, task).await {
+            Ok(Ok(answer)) => answer.map_err(CallError::Host),
+            _ => Err(CallError::TimedOut),
+        };
+        result.map_err(|cause| CheckError { id: self.id.clone(), cause })
+    }
+}
+
+/// A retry is planned for each pool whose last check failed.
+struct Retry {
+    failures: usize,
+    cause: CheckError,
+    at: Instant,
+}
+
+/// This is what the checks remember from one round to the next.
+#[derive(Default)]
+struct Checks {
+    /// The two pools of each pair are one folder.
+    pairs: BTreeSet<[PoolId; 2]>,
+    retries: BTreeMap<PoolId, Retry>,
 }
 
 impl Checks {
-    async fn run(&mut self, fleet: &Fleet, candidates: &[Candidate]) {
+    /// Checks the pools that have no verdict, unless they wait for a retry.
+    async fn run(&mut self, sessions: &Sessions, all: &[ActivePool]) {
         let unchecked: BTreeMap<_, _> =
-            candidates.iter().filter(|it| !it.is_checked).map(|it| (it.place(), it)).collect();
-        let is_configured = |(host, pool): &Place| {
-            fleet.session(host).is_some_and(|session| {
-                session.config.borrow().as_ref().is_some_and(|config| config.pools.contains(pool))
-            })
-        };
-        self.pairs.retain(|pair| pair.iter().all(|place| is_configured(place) && !unchecked.contains_key(place)));
-        self.retries.retain(|place, _| unchecked.contains_key(place));
-        let is_due = |place: &Place| self.retries.get(place).is_none_or(|retry| retry.at <= Instant::now());
-        let due: Vec<_> = unchecked.iter().filter(|(place, _)| is_due(place)).map(|(_, each)| *each).collect();
+            all.iter().filter(|pool| !pool.is_checked).map(|pool| (&pool.id, pool)).collect();
+        self.pairs.retain(|pair| pair.iter().all(|id| is_configured(sessions, id) && !unchecked.contains_key(id)));
+        self.retries.retain(|id, _| unchecked.contains_key(id));
+        let due: Vec<_> = unchecked.into_values().filter(|pool| self.is_due(&pool.id)).collect();
 
         let most_failures = self.retries.values().map(|retry| retry.failures).max().unwrap_or(0);
-        let patience = backoff(FIRST_PATIENCE, LONGEST_PATIENCE, most_failures + 1);
-        let mut failed = self.find_pairs(&due, candidates, patience).await;
-        failed.extend(group_file_systems(&due, candidates, patience).await);
-        for place in due.iter().map(|each| each.place()) {
-            let earlier = self.retries.remove(&place).map_or(0, |retry| retry.failures);
-            if let Some(cause) = failed.remove(&place) {
-                let at = Instant::now() + backoff(Duration::from_millis(250), Duration::from_secs(30), earlier + 1);
-                self.retries.insert(place, Retry { failures: earlier + 1, cause, at });
+        let limit = backoff(FIRST_TIMEOUT, MAX_TIMEOUT, most_failures + 1);
+        let mut failed = self.find_pairs(&due, all, limit).await;
+        failed.extend(group_file_systems(&due, all, limit).await);
+        for pool in due {
+            let earlier = self.retries.remove(&pool.id);
+            if let Some(cause) = failed.remove(&pool.id) {
+                let failures = earlier.map_or(0, |retry| retry.failures) + 1;
+                let at = Instant::now() + backoff(FIRST_RETRY_DELAY, MAX_RETRY_DELAY, failures);
+                self.retries.insert(pool.id.clone(), Retry { failures, cause, at });
             }
         }
     }
 
-    /// Gives the places that could not be checked, and why.
+    fn is_due(&self, id: &PoolId) -> bool {
+        self.retries.get(id).is_none_or(|retry| retry.at <= Instant::now())
+    }
+
+    /// Looks for each of `due` on the other hosts. Returns the pools that could not be checked, and why.
     async fn find_pairs(
         &mut self,
-        due: &[&Candidate],
-        all: &[Candidate],
-        patience: Duration,
-    ) -> BTreeMap<Place, String> {
-        let probed: Vec<_> = due.iter().filter(|each| all.iter().any(|other| each.resembles(other))).collect();
-        let searched: Vec<_> = all.iter().filter(|each| probed.iter().any(|other| each.resembles(other))).collect();
-        let created = join_all(probed.iter().map(|each| {
-            let probe = each.probe();
-            each.ask(patience, move |host| match host.volume(&probe)? {
-                Some(_) => Ok(()),
-                None => host.create_volume(&probe, &VolumeSpec::File),
-            })
-        }))
-        .await;
-        let listings = join_all(searched.iter().map(|each| {
-            let pool = each.name.clone();
-            each.ask(patience, move |host| host.refresh_pool(&pool).and_then(|()| host.volume_names(&pool)))
-        }))
-        .await;
-        join_all(probed.iter().map(|each| {
-            let probe = each.probe();
-            each.ask(patience, move |host| host.delete_volume(&probe))
-        }))
-        .await;
+        due: &[&ActivePool],
+        all: &[ActivePool],
+        limit: Duration,
+    ) -> BTreeMap<PoolId, CheckError> {
+        let probed: Vec<_> = due.iter().filter(|pool| all.iter().any(|other| pool.resembles(other))).collect();
+        let searched: Vec<_> = all.iter().filter(|pool| probed.iter().any(|other| pool.resembles(other))).collect();
+        let creations = join_all(probed.iter().map(|pool| pool.create_probe(limit))).await;
+        let listings = join_all(searched.iter().map(|pool| pool.list_volumes(limit))).await;
+        join_all(probed.iter().map(|pool| pool.delete_probe(limit))).await;
 
         let mut failed = BTreeMap::new();
-        for (owner, creation) in probed.iter().zip(created) {
-            let probe = owner.probe().name;
+        for (pool, creation) in probed.iter().zip(creations) {
             if let Err(cause) = creation {
-                failed.insert(owner.place(), cause);
+                failed.insert(pool.id.clone(), cause);
             }
-            for (finder, listing) in searched.iter().zip(&listings).filter(|(finder, _)| owner.resembles(finder)) {
+            let probe = pool.probe();
+            for (other, listing) in searched.iter().zip(&listings) {
+                if !pool.resembles(other) {
+                    continue;
+                }
                 match listing {
-                    Ok(volumes) if volumes.contains(&probe) => drop(self.pairs.insert([owner.place(), finder.place()])),
+                    Ok(volumes) if volumes.contains(&probe.name) => {
+                        self.pairs.insert([pool.id.clone(), other.id.clone()]);
+                    }
                     Ok(_) => {}
-                    Err(cause) => drop(failed.entry(owner.place()).or_insert_with(|| cause.clone())),
+                    Err(cause) => {
+                        failed.entry(pool.id.clone()).or_insert_with(|| cause.clone());
+                    }
                 }
             }
         }
         failed
     }
 
-    fn publish(&self, fleet: &Fleet, candidates: &[Candidate]) {
-        let mut verdicts: BTreeMap<String, BTreeMap<String, Sharing>> = BTreeMap::new();
-        for candidate in candidates {
-            let place = candidate.place();
-            // Its host has reconnected during this round, and is checked in the next.
-            if candidate.is_checked
-                && !candidate.session.link().inventory().is_some_and(|it| it.sharing.contains_key(&place.1))
-            {
+    /// Returns `None` while the pool's check has failed too few times to be reported.
+    fn verdict(&self, id: &PoolId) -> Option<Sharing> {
+        if self.pairs.iter().any(|pair| pair.contains(id)) {
+            return Some(Sharing::Shared);
+        }
+        match self.retries.get(id) {
+            None => Some(Sharing::Alone),
+            Some(retry) if retry.failures <= UNREPORTED_FAILURES => None,
+            Some(retry) => Some(Sharing::Unchecked(retry.cause.to_string())),
+        }
+    }
+
+    /// Writes the verdicts to the hosts' snapshots.
+    fn publish(&self, sessions: &Sessions, pools: &[ActivePool]) {
+        let mut by_host: BTreeMap<&str, BTreeMap<String, Sharing>> = BTreeMap::new();
+        for pool in pools {
+            // The next round checks it again.
+            if pool.has_lost_its_verdict() {
                 continue;
             }
-            let verdict = match self.retries.get(&place) {
-                _ if self.pairs.iter().any(|pair| pair.contains(&place)) => Sharing::Shared,
-                Some(retry) if retry.failures <= QUIET_FAILURES => continue,
-                Some(retry) => Sharing::Unchecked(retry.cause.clone()),
-                None => Sharing::Alone,
-            };
-            verdicts.entry(place.0).or_default().insert(place.1, verdict);
+            if let Some(verdict) = self.verdict(&pool.id) {
+                by_host.entry(&pool.id.host).or_default().insert(pool.id.pool.clone(), verdict);
+            }
         }
-        for session in fleet.sessions() {
-            let verdict = verdicts.remove(&session.name).unwrap_or_default();
-            session.amend(
+        for session in sessions.all() {
+            let verdicts = by_host.remove(session.name()).unwrap_or_default();
+            session.update_if(
                 Notice::PoolsOrNetworks,
-                |known| known.sharing != verdict,
-                |known| known.sharing.clone_from(&verdict),
+                |known| known.sharing != verdicts,
+                |known| known.sharing.clone_from(&verdicts),
             );
         }
     }
 }
 
-/// Sorts out the pools of each host that has one among `due`. Gives the places that could not be checked, and why.
-async fn group_file_systems(due: &[&Candidate], all: &[Candidate], patience: Duration) -> BTreeMap<Place, String> {
-    let hosts: BTreeMap<_, _> = due.iter().map(|each| (&each.session.name, *each)).collect();
-    let group = async |candidate: &Candidate| {
-        let session = &candidate.session;
-        let on_host = all.iter().filter(|each| each.session.name == session.name && each.pool.kind == PoolKind::Dir);
-        let pools: BTreeMap<_, _> = on_host.map(|each| (each.name.clone(), each.pool.clone())).collect();
-        let mut firsts = BTreeMap::new();
-        if pools.len() > 1 {
-            firsts = candidate.ask(patience, move |host| file_systems::group(host, &pools)).await?;
+fn is_configured(sessions: &Sessions, id: &PoolId) -> bool {
+    let Some(session) = sessions.get(&id.host) else { return false };
+    session.current_config().is_some_and(|config| config.pools.contains(&id.pool))
+}
+
+/// Groups the pools of each host that has one among `due`. Returns the pools that could not be checked, and why.
+async fn group_file_systems(due: &[&ActivePool], all: &[ActivePool], limit: Duration) -> BTreeMap<PoolId, CheckError> {
+    let one_per_host: BTreeMap<_, _> = due.iter().map(|pool| (&pool.id.host, *pool)).collect();
+    let results = join_all(one_per_host.values().map(|pool| group_on_host_of(pool, all, limit))).await;
+    let by_host: BTreeMap<_, _> = one_per_host.into_keys().zip(results).collect();
+    let mut failed = BTreeMap::new();
+    for pool in due {
+        if let Some(Err(cause)) = by_host.get(&pool.id.host) {
+            failed.insert(pool.id.clone(), cause.clone());
         }
-        session.amend(
-            Notice::PoolsOrNetworks,
-            |known| known.file_systems != firsts,
-            |known| known.file_systems.clone_from(&firsts),
-        );
-        Ok::<(), String>(())
+    }
+    failed
+}
+
+/// Finds which pools on the host of `pool` are on one file system, and writes that to its snapshot.
+async fn group_on_host_of(pool: &ActivePool, all: &[ActivePool], limit: Duration) -> Result<(), CheckError> {
+    let folders: BTreeMap<_, _> = all
+        .iter()
+        .filter(|other| other.id.host == pool.id.host && other.facts.kind == PoolKind::Dir)
+        .map(|other| (other.id.pool.clone(), other.facts.clone()))
+        .collect();
+    let groups = if folders.len() > 1 {
+        pool.call(limit, move |host| file_systems::group(host, &folders)).await?
+    } else {
+        BTreeMap::new()
     };
-    let results = join_all(hosts.values().map(|candidate| group(candidate))).await;
-    let causes: BTreeMap<_, _> =
-        hosts.keys().zip(results).filter_map(|(host, result)| Some((*host, result.err()?))).collect();
-    due.iter().filter_map(|each| Some((each.place(), causes.get(&each.session.name)?.clone()))).collect()
+    pool.session.update_if(
+        Notice::PoolsOrNetworks,
+        |known| known.file_systems != groups,
+        |known| known.file_systems.clone_from(&groups),
+    );
+    Ok(())
 }

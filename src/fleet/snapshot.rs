@@ -1,27 +1,30 @@
 //! A host's snapshot, and what is known to be out of date in it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::Notice;
-use super::survey::Storage;
+use super::notice::Notice;
+use super::survey::{Depth, Storage, is_counted};
 use crate::hypervisor::Hypervisor;
-use crate::model::{Domain, Inventory, Link, Pool};
+use crate::model::{Domain, Inventory, Link};
 
-pub(super) struct State {
+/// The state is the part of a session that its supervisor, its jobs and the host's events change under one lock.
+pub struct State {
+    /// The link holds the snapshot for as long as the host is up.
     pub link: Link,
     pub connection: Option<Arc<dyn Hypervisor>>,
-    /// Domains to read again.
+    /// These domains are to be read again.
     pub stale: BTreeSet<Uuid>,
     pub storage_is_stale: bool,
     /// Volumes come and go with no event, so after work on a domain the next resync lists them.
-    pub volumes_may_differ: bool,
-    /// How many jobs run on each domain.
+    volumes_may_differ: bool,
+    /// This counts the jobs that run on each domain.
     pub busy: BTreeMap<Uuid, usize>,
-    /// Domains that a job has worked on since the running survey began: the job's own reading is the newer.
-    pub overtaken: BTreeSet<Uuid>,
+    /// A job has worked on these domains since the running survey began, so the job's own reading is the newer.
+    overtaken: BTreeSet<Uuid>,
 }
 
 impl State {
@@ -37,66 +40,172 @@ impl State {
         }
     }
 
-    /// Whether the host is up and `is_due` holds. Only then is the snapshot, which readers share, copied and changed.
-    pub fn amend(&mut self, is_due: impl FnOnce(&Inventory) -> bool, change: impl FnOnce(&mut Inventory)) -> bool {
-        let Link::Up(inventory) = &mut self.link else { return false };
-        is_due(inventory).then(|| change(Arc::make_mut(inventory))).is_some()
+    /// Takes a new connection, and what its first survey found.
+    pub fn go_up(&mut self, connection: Arc<dyn Hypervisor>, mut inventory: Inventory) {
+        // The host never went down, so what no survey reads still holds.
+        if let Some(earlier) = self.link.inventory()
+            && earlier.facts.uuid == inventory.facts.uuid
+        {
+            inventory.transfers.clone_from(&earlier.transfers);
+            inventory.departed.clone_from(&earlier.departed);
+        }
+        // Jobs on the old connection may have overtaken the first survey.
+        self.stale.append(&mut self.overtaken);
+        self.link = Link::Up(Arc::new(inventory));
+        self.connection = Some(connection);
     }
 
-    /// Whether that changed the snapshot.
+    pub fn add_job(&mut self, uuid: Uuid) {
+        *self.busy.entry(uuid).or_default() += 1;
+        self.overtaken.insert(uuid);
+    }
+
+    pub fn remove_job(&mut self, uuid: Uuid) {
+        self.volumes_may_differ = true;
+        if let Some(jobs) = self.busy.get_mut(&uuid) {
+            *jobs -= 1;
+            if *jobs == 0 {
+                self.busy.remove(&uuid);
+            }
+        }
+    }
+
+    /// Returns what a survey that begins now has to read, and no longer counts that as stale.
+    pub fn begin_survey(&mut self, depth: Depth) -> StaleParts {
+        if !self.stale.is_empty() {
+            self.volumes_may_differ = true;
+        }
+        let volumes_are_due = match depth {
+            Depth::Stale => false,
+            Depth::Resync => self.volumes_may_differ,
+            Depth::Refresh => true,
+        };
+        if volumes_are_due {
+            self.volumes_may_differ = false;
+        }
+        let storage_was_stale = mem::take(&mut self.storage_is_stale);
+
+        // A domain that a job works on stays stale, since the job reads it when it ends.
+        self.overtaken = self.busy.keys().copied().collect();
+        let (busy, idle) = mem::take(&mut self.stale).into_iter().partition(|uuid| self.busy.contains_key(uuid));
+        self.stale = busy;
+        StaleParts { domains: idle, storage: storage_was_stale || volumes_are_due }
+    }
+
+    /// Returns whether a domain is stale, and no job is going to read it.
+    pub fn has_idle_stale_domain(&self) -> bool {
+        self.stale.iter().any(|uuid| !self.busy.contains_key(uuid))
+    }
+
+    /// Changes the snapshot if the host is up and `condition` holds, and returns whether it did. The condition spares
+    /// a copy of the snapshot, which its readers share.
+    pub fn update_if(
+        &mut self,
+        condition: impl FnOnce(&Inventory) -> bool,
+        change: impl FnOnce(&mut Inventory),
+    ) -> bool {
+        let Link::Up(inventory) = &mut self.link else { return false };
+        if !condition(inventory) {
+            return false;
+        }
+        change(Arc::make_mut(inventory));
+        true
+    }
+
+    /// Records the domains that a survey read, and returns a notice for each that changed.
+    pub fn record_surveyed_domains(&mut self, domains: BTreeMap<Uuid, Option<Domain>>) -> Vec<Notice> {
+        let mut notices = Vec::new();
+        for (uuid, domain) in domains {
+            if self.overtaken.contains(&uuid) {
+                self.stale.insert(uuid);
+            } else if self.record_domain(uuid, domain) {
+                notices.push(Notice::Domain(uuid));
+            }
+        }
+        notices
+    }
+
+    /// Records a domain, or that it does not exist, and returns whether that changed the snapshot.
     pub fn record_domain(&mut self, uuid: Uuid, mut domain: Option<Domain>) -> bool {
-        let earlier = self.link.inventory().and_then(|known| known.domains.get(&uuid));
-        if let Some((domain, earlier)) = domain.as_mut().zip(earlier) {
+        let Link::Up(inventory) = &mut self.link else { return false };
+        let earlier = inventory.domains.get(&uuid).map(Arc::as_ref);
+        if let Some(domain) = &mut domain
+            && let Some(earlier) = earlier
+        {
             domain.complete_from(earlier);
         }
-        let domain = domain.map(Arc::new);
-        self.amend(
-            |known| known.domains.get(&uuid) != domain.as_ref(),
-            |known| match &domain {
-                Some(domain) => drop(known.domains.insert(uuid, domain.clone())),
-                None => drop(known.domains.remove(&uuid)),
-            },
-        )
+        if domain.as_ref() == earlier {
+            return false;
+        }
+        let domains = &mut Arc::make_mut(inventory).domains;
+        match domain {
+            Some(domain) => domains.insert(uuid, Arc::new(domain)),
+            None => domains.remove(&uuid),
+        };
+        true
     }
 
-    /// Gives the parts of the snapshot that changed.
+    /// Records the pools and networks that a survey read, and returns a notice for each part that changed.
     pub fn record_storage(&mut self, found: &Storage) -> Vec<Notice> {
-        let Some(known) = self.link.inventory() else { return Vec::new() };
-        let mut notices = Vec::new();
-        if known.pools != found.pools
-            || known.unreadable_pools != found.unreadable_pools
-            || known.networks != found.networks
-            || known.unreadable_networks != found.unreadable_networks
-            || known.log_pool_failure != found.log_pool_failure
-        {
-            notices.push(Notice::PoolsOrNetworks);
-        }
-        if known.images != found.images || known.unreadable_pools != found.unreadable_pools {
-            notices.push(Notice::Images);
-        }
-        if known.volume_owners != found.volume_owners {
-            notices.push(Notice::Volumes);
-        }
-        let is_active = |pool: &Option<Pool>| pool.as_ref().is_some_and(|pool| pool.active);
-        if found.pools.iter().any(|(name, pool)| is_active(pool) && !known.pools.get(name).is_some_and(is_active)) {
-            // A disk is counted only once its pool is active, and under that pool's name.
-            let counted = known.domains.iter().filter(|(_, domain)| domain.takes_room() || domain.owner.is_some());
+        let Link::Up(known) = &mut self.link else { return Vec::new() };
+        // A disk is counted only once its pool is active, and under that pool's name.
+        if has_newly_active_pool(known, found) {
+            let counted = known.domains.iter().filter(|(_, domain)| is_counted(domain));
             self.stale.extend(counted.map(|(uuid, _)| *uuid));
         }
+        // A network that stopped has unplugged its guests.
         if known.networks != found.networks {
-            // A network that stopped has unplugged its guests.
             let machines = known.domains.iter().filter(|(_, domain)| domain.owner.is_some());
             self.stale.extend(machines.map(|(uuid, _)| *uuid));
         }
-        self.amend(|_| !notices.is_empty(), |known| put_storage(known, found));
+        let notices = storage_changes(known, found);
+        if !notices.is_empty() {
+            put_storage(Arc::make_mut(known), found);
+        }
         notices
     }
 }
 
-pub(super) fn put_storage(inventory: &mut Inventory, found: &Storage) {
+/// These are the parts of a snapshot that a survey has to read again.
+pub struct StaleParts {
+    pub domains: BTreeSet<Uuid>,
+    pub storage: bool,
+}
+
+fn has_newly_active_pool(known: &Inventory, found: &Storage) -> bool {
+    found.pools.iter().any(|(name, pool)| {
+        let is_active = pool.as_ref().is_some_and(|pool| pool.active);
+        let was_active = known.pool(name).is_some_and(|pool| pool.active);
+        is_active && !was_active
+    })
+}
+
+fn storage_changes(known: &Inventory, found: &Storage) -> Vec<Notice> {
+    let mut notices = Vec::new();
+    if known.pools != found.pools
+        || known.unreadable_pools != found.unreadable_pools
+        || known.networks != found.networks
+        || known.unreadable_networks != found.unreadable_networks
+        || known.log_pool_failure != found.log_pool_failure
+    {
+        notices.push(Notice::PoolsOrNetworks);
+    }
+    if known.images != found.images || known.unreadable_pools != found.unreadable_pools {
+        notices.push(Notice::Images);
+    }
+    if known.volume_owners != found.volume_owners {
+        notices.push(Notice::Volumes);
+    }
+    notices
+}
+
+/// Replaces the inventory's pools, networks and images with those that were found.
+pub fn put_storage(inventory: &mut Inventory, found: &Storage) {
     // What was checked of a pool does not hold once it is on another folder.
     for (name, pool) in &found.pools {
-        if inventory.pool(name).map(|known| &known.path) != pool.as_ref().map(|pool| &pool.path) {
+        let old_folder = inventory.pool(name).map(|known| &known.path);
+        let new_folder = pool.as_ref().map(|pool| &pool.path);
+        if old_folder != new_folder {
             inventory.sharing.remove(name);
         }
     }

@@ -9,36 +9,39 @@ use reqwest::{Response, StatusCode};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::bytes::Bytes as Chunk;
 
-use super::http::{self, Ask};
+use super::http::{self, Part};
 use super::limits::{self, Pace};
 use crate::model::backoff;
 
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const MAX_PAUSE: Duration = Duration::from_secs(5);
 
-pub type Request<'a> = &'a dyn Fn(Ask) -> LocalBoxFuture<'a, Result<Response>>;
+/// Such a function sends a request for a part of the file.
+pub type Request<'a> = &'a dyn Fn(Part) -> LocalBoxFuture<'a, Result<Response>>;
 
+/// A body gives the bytes of one file in order, and resumes the download when it breaks.
 pub struct Body<'a> {
     request: Request<'a>,
     pace: Pace,
-    /// `None` while the download is broken.
+    /// There is no response while the download is broken.
     response: Option<Response>,
     length: Option<u64>,
     delivered: u64,
-    /// How much of the response repeats what was delivered already.
+    /// This much of the response repeats what was delivered already.
     repeated: u64,
     restarts: usize,
-    /// Breaks since the last new byte, and the cause of the latest.
+    /// This counts the breaks since the last new byte.
     breaks: usize,
     last_break: Option<String>,
-    /// What came, and how long it took, since the server last met the pace.
+    /// This much has come, in the time `waited`, since the server last met the pace.
     received: u64,
     waited: Duration,
 }
 
 impl<'a> Body<'a> {
-    /// `length` is what a manifest says, if there is one.
+    /// Sends the first request. `length` is what a manifest says, if there is one.
     pub async fn open(request: Request<'a>, length: Option<u64>, pace: Pace) -> Result<Self> {
-        let response = http::successful(http::within(pace.window, request(Ask::From(0))).await?)?;
+        let response = http::within(pace.window, request(Part::From(0))).await?;
+        let response = http::successful(response)?;
         let length = length.or(response.content_length());
         ensure!(length.unwrap_or(0) <= limits::LENGTH.0, "the file is larger than the limit of {}", limits::LENGTH);
         Ok(Self {
@@ -60,7 +63,7 @@ impl<'a> Body<'a> {
         self.length
     }
 
-    /// The next bytes, and `None` at the end.
+    /// Returns the next bytes, and `None` at the end.
     pub async fn next(&mut self) -> Result<Option<Chunk>> {
         loop {
             let began = Instant::now();
@@ -70,7 +73,8 @@ impl<'a> Body<'a> {
             self.waited += began.elapsed();
             self.received += chunk.len() as u64;
             if self.received >= self.pace.least.0 {
-                (self.received, self.waited) = (0, Duration::ZERO);
+                self.received = 0;
+                self.waited = Duration::ZERO;
             }
 
             let repeated = self.repeated.min(chunk.len() as u64);
@@ -85,7 +89,8 @@ impl<'a> Body<'a> {
 
     fn count(&mut self, new: u64) -> Result<()> {
         self.delivered += new;
-        (self.breaks, self.last_break) = (0, None);
+        self.breaks = 0;
+        self.last_break = None;
         match self.length {
             Some(length) => ensure!(self.delivered <= length, "the server sends more than the file's {length} bytes"),
             None => {
@@ -131,8 +136,8 @@ impl<'a> Body<'a> {
     }
 
     async fn resume(&mut self) -> Result<Resumed> {
-        sleep(backoff(self.pace.pause, LONGEST_PAUSE, self.breaks)).await;
-        let response = match http::within(self.pace.silence, (self.request)(Ask::From(self.delivered))).await {
+        sleep(backoff(self.pace.pause, MAX_PAUSE, self.breaks)).await;
+        let response = match http::within(self.pace.silence, (self.request)(Part::From(self.delivered))).await {
             Ok(response) => response,
             Err(error) => {
                 self.note_break(format!("{error:#}"));
@@ -162,7 +167,8 @@ impl<'a> Body<'a> {
                 self.last_break.as_deref().unwrap_or_default()
             );
         }
-        (self.response, self.repeated) = (Some(response), repeated);
+        self.response = Some(response);
+        self.repeated = repeated;
         Ok(Resumed::ReadOn)
     }
 }

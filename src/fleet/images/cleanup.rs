@@ -9,8 +9,9 @@ use crate::fleet::in_use::FilesInUse;
 use crate::hypervisor::Hypervisor;
 use crate::model::{LOG_POOL, VolumeRef, file_name};
 
+/// Deletes those of `copies` that no disk is backed by.
+///
 /// libvirt deletes a volume that backs others without complaint, so every disk on the host is checked, ours or not.
-/// Only `own_pools` are refreshed, since a refresh stops a pool whose folder is away for a moment.
 pub fn remove_unused(
     host: &dyn Hypervisor,
     copies: &BTreeSet<VolumeRef>,
@@ -19,21 +20,10 @@ pub fn remove_unused(
     is_still_unwanted: &dyn Fn(&VolumeRef) -> bool,
 ) -> Result<()> {
     let mut backing_files = BTreeSet::new();
-    for pool in host.pool_names()?.into_iter().filter(|pool| pool != LOG_POOL) {
-        let unknown = || format!("cannot tell what pool {pool} holds");
-        if own_pools.contains(&pool) {
-            host.refresh_pool(&pool).with_context(unknown)?;
+    for pool in host.pool_names()? {
+        if pool != LOG_POOL {
+            backing_files.extend(backing_files_in(host, &pool, own_pools)?);
         }
-        let names = host.volume_names(&pool).with_context(unknown)?;
-        let mut volumes = Vec::new();
-        for name in &names {
-            volumes.extend(host.volume(&VolumeRef { pool: pool.clone(), name: name.clone() }).with_context(unknown)?);
-        }
-        if volumes.is_empty() && !names.is_empty() {
-            bail!("{}: all its files are missing, so its folder may be away", unknown());
-        }
-        let backing = volumes.iter().flat_map(|volume| &volume.backing);
-        backing_files.extend(backing.map(|file| file_name(&file.path).to_owned()));
     }
     let in_use = FilesInUse::read(host, None, own_pools)?;
     if let Some(domain) = &in_use.domain_with_unknown_backing {
@@ -47,13 +37,34 @@ pub fn remove_unused(
     Ok(())
 }
 
+/// Returns the names of the files that the pool's volumes are backed by.
+fn backing_files_in(host: &dyn Hypervisor, pool: &str, own_pools: &BTreeSet<String>) -> Result<Vec<String>> {
+    let unknown = || format!("cannot tell what pool {pool} holds");
+    // Another's pool is not refreshed, since a refresh stops a pool whose folder is away for a moment.
+    if own_pools.contains(pool) {
+        host.refresh_pool(pool).with_context(unknown)?;
+    }
+    let names = host.volume_names(pool).with_context(unknown)?;
+    let mut volumes = Vec::new();
+    for name in &names {
+        let volume = VolumeRef { pool: pool.to_owned(), name: name.clone() };
+        if let Some(found) = host.volume(&volume).with_context(unknown)? {
+            volumes.push(found);
+        }
+    }
+    if volumes.is_empty() && !names.is_empty() {
+        bail!("{}: all its files are missing, so its folder may be away", unknown());
+    }
+    let backing = volumes.iter().flat_map(|volume| &volume.backing);
+    Ok(backing.map(|file| file_name(&file.path).to_owned()).collect())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::hypervisor::VolumeSpec;
     use crate::hypervisor::fake::{FakeHost, GOLDEN, POOL};
-    use crate::model::DiskFormat;
-    use crate::model::{Bytes, Domain, Image, copy_name};
+    use crate::model::{Bytes, DiskFormat, Domain, Image, copy_name};
 
     fn copy() -> VolumeRef {
         VolumeRef { pool: POOL.into(), name: copy_name("here", "content") }

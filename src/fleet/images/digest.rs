@@ -6,24 +6,25 @@ use sha2::{Sha256, Sha512};
 
 use crate::model::hex;
 
+/// A checksum hashes bytes as they come, and in the end compares them with a digest.
 pub struct Checksum {
     expected: String,
-    algorithm: &'static str,
+    algorithm: String,
     hash: Box<dyn DynDigest + Send>,
 }
 
 impl Checksum {
     /// Refuses what is no digest, so that one from a manifest is safe to put in a URL.
     pub fn expecting(digest: &str) -> Result<Self> {
-        let (algorithm, digits, hash): (_, _, Box<dyn DynDigest + Send>) = match digest.split_once(':') {
-            Some(("sha256", digits)) => ("sha256", digits, Box::new(Sha256::default())),
-            Some(("sha512", digits)) => ("sha512", digits, Box::new(Sha512::default())),
-            _ => bail!("a digest is neither sha256 nor sha512"),
+        let Some((algorithm @ ("sha256" | "sha512"), digits)) = digest.split_once(':') else {
+            bail!("a digest is neither sha256 nor sha512");
         };
+        let hash: Box<dyn DynDigest + Send> =
+            if algorithm == "sha256" { Box::new(Sha256::default()) } else { Box::new(Sha512::default()) };
         let is_hex = digits.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
         let length = hash.output_size() * 2;
         ensure!(is_hex && digits.len() == length, "a {algorithm} digest does not have {length} hex digits");
-        Ok(Self { expected: digest.to_owned(), algorithm, hash })
+        Ok(Self { expected: digest.to_owned(), algorithm: algorithm.to_owned(), hash })
     }
 
     pub fn update(&mut self, bytes: &[u8]) {

@@ -4,94 +4,23 @@ use std::io::{self, Read};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures::FutureExt;
-use reqwest::Response;
 use tokio::runtime::Handle;
 use tokio_util::bytes::Bytes as Chunk;
 use tokio_util::sync::CancellationToken;
-use url::Url;
 
 use super::body::{Body, Request};
 use super::digest::Checksum;
-use super::http::{self, Ask, Client, Login};
+use super::download::{Download, Origin, WebFile, status_message};
+use super::http;
 use super::layers::DiskSearch;
 use super::limits::{self, Pace};
 use super::registry::Repository;
-use super::store::{NoRoom, Writer};
 use super::unpack;
-use crate::guest::redact::{self, MESSAGE_LIMIT};
-use crate::hypervisor::{Credentials, HostError};
+use super::writer::{NoRoom, Writer};
+use crate::hypervisor::HostError;
 use crate::model::{Architecture, Bytes};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Origin {
-    Http { url: String, digest: String },
-    Oci { reference: String, architecture: Architecture },
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Download {
-    pub origin: Origin,
-    /// The error is the name of a Secret that does not exist.
-    pub credentials: Result<Credentials, String>,
-}
-
-impl Download {
-    /// Asks the server whether it has the image, without downloading it. The error is fit for a status.
-    pub async fn check(&self) -> Result<(), String> {
-        http::within(limits::PACE.window, self.ask_server()).await.map_err(|error| presentable(&error))
-    }
-
-    async fn ask_server(&self) -> Result<()> {
-        let credentials = self.credentials()?;
-        match &self.origin {
-            Origin::Http { url, .. } => {
-                let file = WebFile::new(url, credentials)?;
-                exists(|ask| file.send(ask)).await
-            }
-            Origin::Oci { reference, architecture } => {
-                let (repository, layers) = Repository::open(reference, *architecture, credentials).await?;
-                let largest = layers.iter().max_by_key(|layer| layer.size).context("the image has no layers")?;
-                exists(|ask| repository.blob(largest, ask)).await.context("the image's largest layer")
-            }
-        }
-    }
-
-    fn credentials(&self) -> Result<&Credentials> {
-        self.credentials.as_ref().map_err(|name| anyhow!("Secret {name} is not in the provider's namespace"))
-    }
-}
-
-async fn exists<Answer: Future<Output = Result<Response>>>(send: impl Fn(Ask) -> Answer) -> Result<()> {
-    if send(Ask::Head).await.is_ok_and(|response| response.status().is_success()) {
-        return Ok(());
-    }
-    // Not every server takes HEAD, and a URL that is signed for GET never does.
-    http::successful(send(Ask::FirstByte).await?).map(drop)
-}
-
-/// A parser's error can quote what the server sent.
-fn presentable(error: &anyhow::Error) -> String {
-    redact::one_line(&format!("{error:#}"), MESSAGE_LIMIT)
-}
-
-struct WebFile {
-    client: Client,
-    url: Url,
-    login: Login,
-}
-
-impl WebFile {
-    fn new(url: &str, credentials: &Credentials) -> Result<Self> {
-        let url = Url::parse(url).context("http.url")?;
-        Ok(Self { client: Client::new(credentials)?, url, login: Login::of(credentials).unwrap_or_default() })
-    }
-
-    async fn send(&self, ask: Ask) -> Result<Response> {
-        self.client.send(&self.url, ask, &self.login).await
-    }
-}
-
-/// Runs on a blocking thread, and borrows the runtime for the network.
+/// A source reads one image. It runs on a blocking thread, and borrows the runtime for the network.
 pub struct Source<'a> {
     pub download: &'a Download,
     pub runtime: Handle,
@@ -100,6 +29,7 @@ pub struct Source<'a> {
 }
 
 impl Source<'_> {
+    /// Gives the disk image to `write`, and succeeds only if all of the download matched its digest.
     pub fn read(&self, write: Writer<'_>) -> Result<()> {
         self.read_at(limits::PACE, write)
     }
@@ -107,30 +37,32 @@ impl Source<'_> {
     fn read_at(&self, pace: Pace, write: Writer<'_>) -> Result<()> {
         let _runtime = self.runtime.enter();
         let result = match &self.download.origin {
-            Origin::Http { url, digest } => self.http(url, digest, pace, write),
-            Origin::Oci { reference, architecture } => self.oci(reference, *architecture, pace, write),
+            Origin::Http { url, digest } => self.read_web_file(url, digest, pace, write),
+            Origin::Oci { reference, architecture } => self.read_oci_image(reference, *architecture, pace, write),
         };
         result.map_err(|error| {
             let is_the_hosts = error.is::<NoRoom>() || error.is::<HostError>();
-            if is_the_hosts { error } else { anyhow!(presentable(&error)) }
+            if is_the_hosts { error } else { anyhow!(status_message(&error)) }
         })
     }
 
-    fn http(&self, url: &str, digest: &str, pace: Pace, write: Writer<'_>) -> Result<()> {
+    fn read_web_file(&self, url: &str, digest: &str, pace: Pace, write: Writer<'_>) -> Result<()> {
         let file = WebFile::new(url, self.download.credentials()?)?;
-        let request = |ask| file.send(ask).boxed_local();
-        self.verified(&request, None, digest, pace, |body| write(&mut unpack::decompress(body)?))
+        let request = |part| file.send(part).boxed_local();
+        self.read_verified(&request, None, digest, pace, |body| write(&mut unpack::decompress(body)?))
     }
 
-    fn oci(&self, reference: &str, architecture: Architecture, pace: Pace, write: Writer<'_>) -> Result<()> {
+    fn read_oci_image(&self, reference: &str, architecture: Architecture, pace: Pace, write: Writer<'_>) -> Result<()> {
         let opening = Repository::open(reference, architecture, self.download.credentials()?);
         let (repository, layers) = self.wait_for(http::within(pace.window, opening))?;
         let largest = layers.iter().map(|layer| layer.size).max();
         let mut search = DiskSearch::new(write);
         for layer in layers.iter().rev() {
-            let request = |ask| repository.blob(layer, ask).boxed_local();
+            let request = |part| repository.blob(layer, part).boxed_local();
             let is_largest = Some(layer.size) == largest;
-            self.verified(&request, Some(layer.size), &layer.digest, pace, |body| search.read_layer(body, is_largest))?;
+            self.read_verified(&request, Some(layer.size), &layer.digest, pace, |body| {
+                search.read_layer(body, is_largest)
+            })?;
             if search.lower_layers_are_hidden() {
                 break;
             }
@@ -139,7 +71,7 @@ impl Source<'_> {
     }
 
     /// Succeeds only if all of the file matches `digest`, also what `consume` left unread.
-    fn verified<'a>(
+    fn read_verified<'a>(
         &'a self,
         request: Request<'a>,
         length: Option<u64>,
@@ -161,27 +93,34 @@ impl Source<'_> {
     }
 }
 
-/// Hashes the bytes as served, and reports the progress.
+/// This reader hashes the bytes as served, and reports the progress.
 struct BodyReader<'a> {
     source: &'a Source<'a>,
     body: Body<'a>,
     checksum: Checksum,
     unread: Chunk,
     received: u64,
+    /// The progress was last reported at this step.
     step: Option<u64>,
 }
 
 impl BodyReader<'_> {
     fn report_progress(&mut self) {
         let length = self.body.length();
-        let step_size = length.map_or(Bytes::mib(256).0, |length| length.div_ceil(10).max(1));
+        let step_size = match length {
+            Some(length) => length.div_ceil(10).max(1),
+            None => Bytes::mib(256).0,
+        };
         let step = self.received / step_size;
-        if self.step.replace(step) != Some(step) {
-            (self.source.progress)(match length {
-                Some(length) => format!("{}% of {}", step.min(10) * 10, Bytes(length).rounded_up_to_mib()),
-                None => format!("{} so far", Bytes(step * step_size)),
-            });
+        if self.step == Some(step) {
+            return;
         }
+        self.step = Some(step);
+        let text = match length {
+            Some(length) => format!("{}% of {}", step.min(10) * 10, Bytes(length).rounded_up_to_mib()),
+            None => format!("{} so far", Bytes(step * step_size)),
+        };
+        (self.source.progress)(text);
     }
 }
 

@@ -17,6 +17,7 @@ use crate::model::Bytes;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 const USER_AGENT: &str = concat!("capi-libvirt/", env!("CARGO_PKG_VERSION"));
 
+/// A login says how a request proves who sends it.
 #[derive(Clone, Default)]
 pub enum Login {
     #[default]
@@ -29,7 +30,7 @@ pub enum Login {
 }
 
 impl Login {
-    /// From the keys `username` and `password` of a Secret.
+    /// Reads the keys `username` and `password` of a Secret.
     pub fn of(credentials: &Credentials) -> Option<Self> {
         let text = |key: &str| {
             let value = credentials.get(key)?;
@@ -39,17 +40,18 @@ impl Login {
     }
 }
 
-/// What is asked of a URL.
+/// A part says what a request asks of a URL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ask {
+pub enum Part {
     Head,
     FirstByte,
-    /// Everything from this offset on.
+    /// The request is for everything from this offset on.
     From(u64),
-    /// A document of one of these media types.
+    /// The request is for a document of one of these media types.
     Document(&'static str),
 }
 
+/// The server was not reached, so it has seen nothing of the request.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot connect to {server}: {cause}")]
 pub struct NoConnection {
@@ -59,11 +61,12 @@ pub struct NoConnection {
 
 #[derive(Debug, thiserror::Error)]
 #[error("{server} answered {status}")]
-pub struct BadStatus {
+struct BadStatus {
     server: String,
-    pub status: StatusCode,
+    status: StatusCode,
 }
 
+/// The client trusts a Secret's authorities beside the system's, and follows redirects by rules of its own.
 pub struct Client(reqwest::Client);
 
 impl Client {
@@ -82,27 +85,29 @@ impl Client {
     }
 
     /// Follows redirects, and gives the last answer whatever its status. Only the origin of `url` sees the login.
-    pub async fn send(&self, url: &Url, ask: Ask, login: &Login) -> Result<Response> {
+    pub async fn send(&self, url: &Url, part: Part, login: &Login) -> Result<Response> {
         let mut next = url.clone();
         for _ in 0..=limits::REDIRECTS {
             let login = if next.origin() == url.origin() { login } else { &Login::Anonymous };
-            let response = self.send_once(&next, ask, login).await?;
-            let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
-            let Some(location) = location else { return Ok(response) };
+            let response = self.send_once(&next, part, login).await?;
+            if !response.status().is_redirection() {
+                return Ok(response);
+            }
+            let Some(location) = response.headers().get(LOCATION) else { return Ok(response) };
             let target = next.join(&String::from_utf8_lossy(location.as_bytes())).ok().filter(is_web_url);
             next = target.with_context(|| format!("{} redirects to what is no http or https URL", server(&next)))?;
         }
         bail!("{} redirects more than {} times", server(url), limits::REDIRECTS)
     }
 
-    async fn send_once(&self, url: &Url, ask: Ask, login: &Login) -> Result<Response> {
-        let method = if ask == Ask::Head { Method::HEAD } else { Method::GET };
+    async fn send_once(&self, url: &Url, part: Part, login: &Login) -> Result<Response> {
+        let method = if part == Part::Head { Method::HEAD } else { Method::GET };
         let request = self.0.request(method, url.clone());
-        let request = match ask {
-            Ask::Head | Ask::From(0) => request,
-            Ask::FirstByte => request.header(RANGE, "bytes=0-0"),
-            Ask::From(offset) => request.header(RANGE, format!("bytes={offset}-")),
-            Ask::Document(types) => request.header(ACCEPT, types),
+        let request = match part {
+            Part::Head | Part::From(0) => request,
+            Part::FirstByte => request.header(RANGE, "bytes=0-0"),
+            Part::From(offset) => request.header(RANGE, format!("bytes={offset}-")),
+            Part::Document(types) => request.header(ACCEPT, types),
         };
         let request = match login {
             Login::Anonymous => request,
@@ -127,23 +132,28 @@ pub fn is_web_url(url: &Url) -> bool {
     matches!(url.scheme(), "http" | "https")
 }
 
-/// The host, and the port if it is not the usual one.
+/// Returns the host, and the port if it is not the usual one.
 pub fn server(url: &Url) -> String {
     let host = url.host_str().unwrap_or_default();
-    url.port().map_or_else(|| host.to_owned(), |port| format!("{host}:{port}"))
+    match url.port() {
+        Some(port) => format!("{host}:{port}"),
+        None => host.to_owned(),
+    }
 }
 
+/// Returns the innermost cause, which has no URL in it.
 pub fn cause(error: reqwest::Error) -> String {
     anyhow!(error.without_url()).root_cause().to_string()
 }
 
+/// Turns an answer whose status is no success into an error.
 pub fn successful(response: Response) -> Result<Response> {
     let status = response.status();
     ensure!(status.is_success(), BadStatus { server: server(response.url()), status });
     Ok(response)
 }
 
-/// The whole body of a successful answer. `what` names it in errors.
+/// Reads the whole body of a successful answer. `what` names it in errors.
 pub async fn document(response: Response, what: &str, limit: Bytes) -> Result<Vec<u8>> {
     let mut response = successful(response)?;
     let mut content = Vec::new();
@@ -154,7 +164,10 @@ pub async fn document(response: Response, what: &str, limit: Bytes) -> Result<Ve
     Ok(content)
 }
 
-pub async fn within<T>(patience: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let too_slow = |_| anyhow!("the server is too slow: its answer took more than {patience:?}");
-    tokio::time::timeout(patience, work).await.map_err(too_slow)?
+/// Fails if `work` takes longer than `limit`.
+pub async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    match tokio::time::timeout(limit, work).await {
+        Ok(result) => result,
+        Err(_) => bail!("the server is too slow: its answer took more than {limit:?}"),
+    }
 }

@@ -10,25 +10,25 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 use tar::EntryType;
 
-use super::store::Writer;
-use super::{limits, unpack};
+use super::writer::Writer;
+use super::{format, limits, unpack};
 
 const DISK: &str = "/disk";
 const WHITEOUT: &str = ".wh.";
 const OPAQUE: &str = ".wh..wh..opq";
 const TAR_BLOCK: u64 = 512;
 
-/// What an entry of a layer does to the file system below it.
+/// A change is what an entry of a layer does to the file system below it.
 enum Change {
     Folder(PathBuf),
-    /// Anything but a folder.
+    /// The entry is anything but a folder.
     File(PathBuf),
     Delete(PathBuf),
     Empty(PathBuf),
 }
 
 impl Change {
-    /// `None` for an entry that has no bearing on `/disk`.
+    /// Returns `None` for an entry that has no bearing on `/disk`.
     fn of(entry: &tar::Entry<'_, impl Read>) -> Result<Option<Self>> {
         let kind = entry.header().entry_type();
         if kind.is_pax_global_extensions() {
@@ -46,7 +46,7 @@ impl Change {
             Self::File(path)
         };
         let empties_the_root = matches!(&change, Self::Empty(folder) if folder.parent().is_none());
-        Ok((change.path().starts_with(DISK) || empties_the_root).then_some(change))
+        if change.path().starts_with(DISK) || empties_the_root { Ok(Some(change)) } else { Ok(None) }
     }
 
     fn path(&self) -> &Path {
@@ -54,7 +54,7 @@ impl Change {
         path
     }
 
-    /// Whether a file at `path` in a lower layer is gone after this change. A folder takes a file's place too.
+    /// Returns whether a file at `path` in a lower layer is gone after this change. A folder takes a file's place too.
     fn hides(&self, path: &Path) -> bool {
         match self {
             Self::Folder(folder) => folder.starts_with(path),
@@ -62,7 +62,7 @@ impl Change {
         }
     }
 
-    /// Whether one layer cannot have both, so that the outcome depends on who unpacks it.
+    /// Returns whether one layer cannot have both, so that the outcome depends on who unpacks it.
     fn contradicts(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::File(file), Self::File(path)) => path.starts_with(file) || file.starts_with(path),
@@ -79,13 +79,16 @@ fn absolute(path: &Path) -> PathBuf {
     for part in path.components() {
         match part {
             Component::Normal(name) => absolute.push(name),
-            Component::ParentDir => drop(absolute.pop()),
+            Component::ParentDir => {
+                absolute.pop();
+            }
             _ => {}
         }
     }
     absolute
 }
 
+/// This says where the disk was found.
 enum Found {
     File(PathBuf),
     Layer,
@@ -100,13 +103,14 @@ impl Found {
     }
 }
 
+/// A search is given an image's layers from the top down, and passes the disk to its writer.
 pub struct DiskSearch<'a> {
     write: Writer<'a>,
-    /// Of the layers above the one being read.
+    /// These are the changes of the layers above the one being read.
     changes: Vec<Change>,
     found: Option<Found>,
     has_unreadable_layer: bool,
-    /// The length of the archives so far.
+    /// This is the length of the archives so far.
     unpacked: u64,
 }
 
@@ -118,16 +122,18 @@ impl<'a> DiskSearch<'a> {
     /// Takes the next layer down. Media types are not asked, since tools push any file as a tar layer.
     pub fn read_layer(&mut self, layer: impl Read, is_largest: bool) -> Result<()> {
         let (head, mut content) = unpack::peek(unpack::decompress(layer)?)?;
-        if unpack::is_tar(&head) {
+        if format::is_tar(&head) {
             return self.read_archive(content);
         }
         if is_largest {
             self.note(Found::Layer)?;
             return (self.write)(&mut content);
         }
-        ensure!(!unpack::is_qcow2(&head), "the image has several disks: a layer other than the largest is a qcow2");
+        ensure!(!format::is_qcow2(&head), "the image has several disks: a layer other than the largest is a qcow2");
         let is_empty_archive = head.iter().all(|byte| *byte == 0);
-        self.has_unreadable_layer |= !is_empty_archive;
+        if !is_empty_archive {
+            self.has_unreadable_layer = true;
+        }
         let room = limits::LENGTH.0.saturating_sub(self.unpacked);
         self.unpacked += io::copy(&mut content.take(room + 1), &mut io::sink())?;
         ensure!(self.unpacked <= limits::LENGTH.0, "the layers unpack to more than the limit of {}", limits::LENGTH);
@@ -140,6 +146,7 @@ impl<'a> DiskSearch<'a> {
         self.changes.iter().any(hides_all)
     }
 
+    /// Fails unless the layers have held one disk beyond doubt.
     pub fn finish(self) -> Result<()> {
         match self.found {
             None => bail!("the image has no file in /disk, and its largest layer is not a disk image"),
@@ -223,7 +230,7 @@ impl<'a> DiskSearch<'a> {
     }
 }
 
-/// Refuses to be read past a position that its owner moves on. The tar crate holds a header in memory, however long.
+/// This reader stops at a position that its owner moves on. The tar crate holds a header in memory, however long.
 struct Fenced<'a, R> {
     content: R,
     position: u64,

@@ -5,36 +5,37 @@ use std::time::Duration;
 use crate::model::Bytes;
 
 pub const REDIRECTS: usize = 10;
-/// The size that the distribution specification expects every client to take.
+/// The distribution specification expects every client to take a manifest of this size.
 pub const MANIFEST: Bytes = Bytes::mib(4);
 pub const NESTED_INDEXES: usize = 3;
 pub const TOKEN_ANSWER: Bytes = Bytes::mib(1);
 pub const LAYERS: usize = 128;
-/// All that comes before one file of a tar archive: long names, pax records and the map of a sparse file.
+/// This limits all that comes before one file of a tar archive: long names, pax records and the map of a sparse file.
 pub const TAR_HEADERS: Bytes = Bytes::mib(1);
-/// Files, folders and whiteouts in `/disk`, in all layers together.
+/// This limits the files, folders and whiteouts in `/disk`, in all layers together.
 pub const DISK_ENTRIES: usize = 256;
 pub const DISK_PATH: usize = 4096;
 /// `xz -9` needs 65 MiB, and `zstd --long` all of it.
 pub const DECOMPRESSOR_WINDOW: Bytes = Bytes::mib(128);
-/// How much longer a compressed stream may be than what it has unpacked to.
+/// A compressed stream may be this much longer than what it has unpacked to.
 pub const COMPRESSION_OVERHEAD: Bytes = Bytes::mib(8);
-/// What may follow the end of a layer's archive. Some builders keep a table of contents there.
+/// This much may follow the end of a layer's archive. Some builders keep a table of contents there.
 pub const TRAILER: Bytes = Bytes::mib(64);
-/// Of a download, both as served and unpacked.
+/// This limits the length of a download, both as served and unpacked.
 pub const LENGTH: Bytes = Bytes::gib(256);
-/// How often a download begins again because its server ignores `Range`.
+/// A download begins again at most this often because its server ignores `Range`.
 pub const RESTARTS: usize = 5;
 
-/// The least rate. Only the time spent waiting for the server counts, so a slow host is not held against it.
+/// The pace is the least rate of a server. Only the time spent waiting for the server counts, so a slow host is not
+/// held against it.
 #[derive(Clone, Copy, Debug)]
 pub struct Pace {
-    /// The time in which the server must answer a request, or send `least` bytes of a download.
+    /// In this time the server must answer a request, or send `least` bytes of a download.
     pub window: Duration,
     pub least: Bytes,
     /// A connection that is silent for so long counts as broken.
     pub silence: Duration,
-    /// The first pause before a broken download is taken up again.
+    /// This is the first pause before a broken download is taken up again.
     pub pause: Duration,
 }
 

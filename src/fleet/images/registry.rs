@@ -11,7 +11,7 @@ use serde::Deserialize;
 use url::Url;
 
 use super::digest::Checksum;
-use super::http::{self, Ask, Client, Login, NoConnection};
+use super::http::{self, Client, Login, NoConnection, Part};
 use super::limits;
 use crate::hypervisor::Credentials;
 use crate::model::Architecture;
@@ -19,13 +19,14 @@ use crate::model::Architecture;
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.manifest.v1+json, application/vnd.oci.image.index.v1+json, \
     application/vnd.docker.distribution.manifest.v2+json, application/vnd.docker.distribution.manifest.list.v2+json";
 
-/// An image's manifest, which has `layers`, or an index, which has `manifests`.
+/// This is an image's manifest, which has `layers`, or an index, which has `manifests`.
 #[derive(Deserialize)]
 struct Manifest {
     layers: Option<Vec<Layer>>,
     manifests: Option<Vec<IndexEntry>>,
 }
 
+/// A layer is a blob that a manifest names.
 #[derive(Deserialize)]
 pub struct Layer {
     pub digest: String,
@@ -50,13 +51,23 @@ struct TokenAnswer {
     access_token: Option<String>,
 }
 
+impl TokenAnswer {
+    fn into_token(self) -> Option<String> {
+        match self.token {
+            Some(token) if !token.is_empty() => Some(token),
+            _ => self.access_token,
+        }
+    }
+}
+
+/// A repository is one image's name in a registry, with the login that the registry wants for it.
 pub struct Repository {
     client: Client,
-    /// Ends in `/v2/<name>/`.
+    /// The URL ends in `/v2/<name>/`.
     base: Url,
     name: String,
     account: Login,
-    /// What the registry last asked for: nothing, the account or a token.
+    /// This is what the registry last asked for: nothing, the account or a token.
     login: Mutex<Login>,
 }
 
@@ -92,8 +103,8 @@ impl Repository {
         Ok((repository, layers))
     }
 
-    pub async fn blob(&self, layer: &Layer, ask: Ask) -> Result<Response> {
-        self.send(&format!("blobs/{}", layer.digest), ask).await
+    pub async fn blob(&self, layer: &Layer, part: Part) -> Result<Response> {
+        self.send(&format!("blobs/{}", layer.digest), part).await
     }
 
     async fn layers(&self, digest: &str, architecture: Architecture) -> Result<Vec<Layer>> {
@@ -110,7 +121,7 @@ impl Repository {
 
     async fn manifest(&self, digest: &str) -> Result<Manifest> {
         let mut checksum = Checksum::expecting(digest)?;
-        let response = self.send(&format!("manifests/{digest}"), Ask::Document(MANIFEST_TYPES)).await?;
+        let response = self.send(&format!("manifests/{digest}"), Part::Document(MANIFEST_TYPES)).await?;
         let content = http::document(response, "the manifest", limits::MANIFEST).await?;
         checksum.update(&content);
         checksum.verify().context("the manifest")?;
@@ -118,10 +129,10 @@ impl Repository {
     }
 
     /// Logs in whenever the registry asks, since a token can expire in the course of a download.
-    async fn send(&self, path: &str, ask: Ask) -> Result<Response> {
+    async fn send(&self, path: &str, part: Part) -> Result<Response> {
         let url = self.base.join(path)?;
         let login = self.login.lock().clone();
-        let response = self.client.send(&url, ask, &login).await?;
+        let response = self.client.send(&url, part, &login).await?;
         // A server that the registry redirects to has no claim to the account.
         if response.status() != StatusCode::UNAUTHORIZED || response.url().origin() != url.origin() {
             return Ok(response);
@@ -131,10 +142,10 @@ impl Repository {
             None => self.account.clone(),
         };
         self.login.lock().clone_from(&login);
-        self.client.send(&url, ask, &login).await
+        self.client.send(&url, part, &login).await
     }
 
-    /// Where to get a token, if that is what `refusal` asks for.
+    /// Returns where to get a token, if that is what `refusal` asks for.
     fn token_url(&self, refusal: &Response) -> Result<Option<Url>> {
         let headers = refusal.headers().get_all(WWW_AUTHENTICATE).into_iter();
         let mut challenges =
@@ -157,12 +168,11 @@ impl Repository {
     }
 
     async fn token(&self, url: &Url) -> Result<Login> {
-        let response = self.client.send(url, Ask::From(0), &self.account).await?;
+        let response = self.client.send(url, Part::From(0), &self.account).await?;
         let content = http::document(response, "the answer", limits::TOKEN_ANSWER).await?;
         // The parser's error could quote the token.
-        let answer = serde_json::from_slice::<TokenAnswer>(&content).ok();
-        let token = answer.and_then(|answer| answer.token.filter(|token| !token.is_empty()).or(answer.access_token));
-        token.map(Login::Token).context("the answer holds none")
+        let token = serde_json::from_slice(&content).ok().and_then(TokenAnswer::into_token);
+        Ok(Login::Token(token.context("the answer holds none")?))
     }
 }
 
@@ -171,16 +181,22 @@ fn parameter(challenge: &ChallengeRef<'_>, name: &str) -> Option<String> {
     Some(value.to_unescaped())
 }
 
-/// Of several entries that fit, the image specification has a client take the first.
+/// Returns the digest of the image for `architecture`, and prefers one for Linux. Of several entries that fit, the
+/// image specification has a client take the first.
 fn entry_for(entries: Vec<IndexEntry>, architecture: Architecture) -> Result<String> {
     let wanted = architecture.to_string();
-    let fitting = entries.into_iter().filter_map(|entry| {
-        let platform = entry.platform.filter(|platform| platform.architecture == wanted)?;
-        Some((entry.digest, platform.os))
-    });
-    let linux_first = fitting.min_by_key(|(_, os)| os.as_deref() != Some("linux"));
-    let (digest, _) = linux_first.with_context(|| format!("the index has no image for {architecture}"))?;
-    Ok(digest)
+    let mut first = None;
+    for entry in entries {
+        let Some(platform) = entry.platform else { continue };
+        if platform.architecture != wanted {
+            continue;
+        }
+        if platform.os.as_deref() == Some("linux") {
+            return Ok(entry.digest);
+        }
+        first.get_or_insert(entry.digest);
+    }
+    first.with_context(|| format!("the index has no image for {architecture}"))
 }
 
 fn within_limits(layers: Vec<Layer>) -> Result<Vec<Layer>> {
@@ -199,14 +215,15 @@ fn within_limits(layers: Vec<Layer>) -> Result<Vec<Layer>> {
     Ok(layers)
 }
 
-/// The account that a Secret's `.dockerconfigjson` has for `registry`.
+/// Returns the account that a Secret's `.dockerconfigjson` has for `registry`.
 fn pull_secret_entry(credentials: &Credentials, registry: &str) -> Option<Login> {
     let config: serde_json::Value = serde_json::from_slice(&credentials.get(".dockerconfigjson")?.0).ok()?;
     let (_, entry) = config["auths"].as_object()?.iter().find(|(name, _)| host_of(name) == host_of(registry))?;
     if let (Some(user), Some(password)) = (entry["username"].as_str(), entry["password"].as_str()) {
         return Some(Login::Password { user: user.to_owned(), password: password.to_owned() });
     }
-    let pair = String::from_utf8(BASE64_STANDARD.decode(entry["auth"].as_str()?).ok()?).ok()?;
+    let decoded = BASE64_STANDARD.decode(entry["auth"].as_str()?).ok()?;
+    let pair = String::from_utf8(decoded).ok()?;
     let (user, password) = pair.split_once(':')?;
     Some(Login::Password { user: user.to_owned(), password: password.to_owned() })
 }

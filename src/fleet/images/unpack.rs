@@ -1,15 +1,14 @@
-//! Telling what a stream holds by its first bytes, never by a file name.
+//! Decompressing a stream. Its first bytes say how, and never a file name.
 
 use std::cell::Cell;
 use std::io::{self, Cursor, Read};
 use std::rc::Rc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::Result;
 
 use super::limits;
-use crate::model::Bytes;
 
-/// Enough for a tar header, the longest that we look at.
+/// The head of a stream is long enough for a tar header, the longest that we look at.
 pub const HEAD: u64 = 512;
 
 /// Takes the first bytes off a stream.
@@ -19,12 +18,13 @@ pub fn head(stream: &mut dyn Read) -> io::Result<Vec<u8>> {
     Ok(head)
 }
 
-/// The first bytes, and a reader that still gives all of them.
+/// Returns the first bytes, and a reader that still gives all of them.
 pub fn peek<'a>(mut stream: impl Read + 'a) -> io::Result<(Vec<u8>, impl Read + 'a)> {
     let head = head(&mut stream)?;
     Ok((head.clone(), Cursor::new(head).chain(stream)))
 }
 
+/// Returns a reader of what gzip, xz or zstd has packed. Any other stream is given as it is.
 pub fn decompress<'a>(stream: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
     let (head, stream) = peek(stream)?;
     let credit = Rc::new(Cell::new(limits::COMPRESSION_OVERHEAD.0));
@@ -47,7 +47,7 @@ pub fn decompress<'a>(stream: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
     Ok(Box::new(Unpacked { decoder, credit }))
 }
 
-/// A decoder's input, which its output must pay for. Every format has a way to go on for ever and say nothing.
+/// This is a decoder's input, which uses up credit. Every format has a way to go on for ever and say nothing.
 struct Packed<R> {
     stream: R,
     credit: Rc<Cell<u64>>,
@@ -67,6 +67,7 @@ impl<R: Read> Read for Packed<R> {
     }
 }
 
+/// This is a decoder's output, which earns the credit for more input.
 struct Unpacked<R> {
     decoder: R,
     credit: Rc<Cell<u64>>,
@@ -81,71 +82,9 @@ impl<R: Read> Read for Unpacked<R> {
     }
 }
 
-pub fn is_tar(head: &[u8]) -> bool {
-    head.get(257..262) == Some(b"ustar")
-}
-
-pub fn is_qcow2(head: &[u8]) -> bool {
-    head.starts_with(b"QFI\xfb")
-}
-
-/// The size that a guest sees if `head` begins a qcow2, and `None` for a raw image.
-pub fn qcow2_size(head: &[u8]) -> Result<Option<Bytes>> {
-    const OTHER_FORMATS: [(usize, &[u8], &str); 11] = [
-        (0, b"KDMV", "a VMDK"),
-        (0, b"COWD", "a VMDK"),
-        (0, b"# Disk DescriptorFile", "a VMDK"),
-        (0, b"vhdxfile", "a VHDX"),
-        (0, b"conectix", "a VHD"),
-        (0, b"QED\0", "a QED image"),
-        (64, b"\x7f\x10\xda\xbe", "a VDI"),
-        (0, b"BZh", "compressed with bzip2"),
-        (0, b"PK\x03\x04", "a zip archive"),
-        (257, b"ustar", "a tar archive"),
-        (0, b"<!", "a web page"),
-    ];
-    if let Some((.., what)) =
-        OTHER_FORMATS.iter().find(|(at, magic, _)| head.get(*at..).is_some_and(|rest| rest.starts_with(magic)))
-    {
-        bail!("the image is {what}; it must be qcow2 or raw, plain or compressed with gzip, xz or zstd");
-    }
-    ensure!(head.len() == HEAD as usize, "the image is only {} bytes long", head.len());
-    if !is_qcow2(head) {
-        return Ok(None);
-    }
-    let field = |at: usize, length: usize| {
-        head.get(at..at + length)
-            .map(|bytes| bytes.iter().fold(0u64, |number, byte| number << 8 | u64::from(*byte)))
-            .context("short header")
-    };
-    const EXTERNAL_DATA_FILE: u64 = 1 << 2;
-    let version = field(4, 4)?;
-    ensure!(matches!(version, 2 | 3), "the image is qcow version {version}, not qcow2");
-    // Either would let the image read any file on the host.
-    ensure!(field(8, 8)? == 0, "the qcow2 names a backing file; flatten it with qemu-img convert");
-    ensure!(
-        version == 2 || field(72, 8)? & EXTERNAL_DATA_FILE == 0,
-        "the qcow2 names a data file; flatten it with qemu-img convert"
-    );
-    ensure!(field(32, 4)? == 0, "the qcow2 is encrypted");
-    Ok(Some(Bytes(field(24, 8)?)))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn no_fuzzed_header_is_taken_for_a_qcow2_that_names_another_file() {
-        let mut header = [&b"QFI\xfb\0\0\0\x03"[..], &[0; 16], &[0, 0, 0, 0, 1, 0, 0, 0]].concat();
-        header.resize(600, 0);
-        assert_eq!(qcow2_size(&header[..512]).unwrap(), Some(Bytes::mib(16)));
-        crate::fuzz::mutations(&[&header], |image| {
-            if let Ok(Some(_)) = qcow2_size(&peek(image).unwrap().0) {
-                assert!(image[8..16] == [0; 8] && (image[7] == 2 || image[79] & 4 == 0));
-            }
-        });
-    }
 
     fn unpacked_length(stream: impl Read) -> Result<u64> {
         Ok(io::copy(&mut decompress(stream)?, &mut io::sink())?)

@@ -1,8 +1,9 @@
 //! A VM's console log. No job fails for want of one, and the host's session removes any that is left behind.
 
-use super::{JobError, JobResult, VmOps, refused, unless_refused};
+use super::error::{JobResult, refused, unless_refused};
+use super::ops::VmOps;
 use crate::fleet::logs::{LogPiece, LogReader};
-use crate::hypervisor::VolumeSpec;
+use crate::hypervisor::{HostError, VolumeSpec};
 use crate::model::{LOG_POOL, LogPosition, VolumeRef, VolumeRole};
 
 const STEP: &str = "creating the console log";
@@ -12,12 +13,12 @@ impl VmOps<'_> {
         self.claimant.id.console_log_names().into_iter().map(|name| VolumeRef { pool: LOG_POOL.to_owned(), name })
     }
 
-    /// The log's path, if it can be had.
+    /// Creates the log and returns its path, unless the host refuses.
     pub(super) fn create_log(&self) -> JobResult<Option<String>> {
         if let Some(path) = unless_refused(self.create_log_parts())? {
             return Ok(Some(path));
         }
-        self.mend_log_pool()?;
+        self.repair_log_pool()?;
         unless_refused(self.create_log_parts())
     }
 
@@ -27,18 +28,21 @@ impl VmOps<'_> {
         for part in self.log_parts().filter(|part| !existing.contains(&part.name)) {
             self.change(STEP, |host| host.create_volume(&part, &VolumeSpec::File))?;
         }
-        match self.read(STEP, |host| host.volume(&self.volume_ref(LOG_POOL, VolumeRole::Console)))? {
+        let log = self.volume_ref(LOG_POOL, VolumeRole::Console);
+        match self.read(STEP, |host| host.volume(&log))? {
             Some(log) => Ok(log.file.path),
             None => refused(STEP, "the new volume is gone"),
         }
     }
 
     /// Makes the pool's folder again, after someone has cleaned out the host's logs.
-    pub(super) fn mend_log_pool(&self) -> JobResult {
-        let Some(pool) = unless_refused(self.read(STEP, |host| host.pool(LOG_POOL)))?.flatten() else { return Ok(()) };
+    pub(super) fn repair_log_pool(&self) -> JobResult {
+        let pool = self.read(STEP, |host| HostError::or_default(host.pool(LOG_POOL)))?;
+        let Some(pool) = pool else { return Ok(()) };
         // libvirt builds only a pool that is stopped, and a refresh stops one whose folder is gone.
         unless_refused(self.read(STEP, |host| host.refresh_pool(LOG_POOL)))?;
-        unless_refused(self.change(STEP, |host| host.create_pool(LOG_POOL, &pool.path))).map(drop)
+        unless_refused(self.change(STEP, |host| host.create_pool(LOG_POOL, &pool.path)))?;
+        Ok(())
     }
 
     pub(super) fn delete_log(&self) -> JobResult {
@@ -48,7 +52,7 @@ impl VmOps<'_> {
         Ok(())
     }
 
-    /// Up to `limit` bytes of the log at `path`.
+    /// Reads up to `limit` bytes of the log at `path`.
     pub fn read_console(&self, path: &str, position: &LogPosition, limit: u64) -> JobResult<LogPiece> {
         const STEP: &str = "reading the console's log";
         let Some(log) = self.read(STEP, |host| host.volume_at(path))? else {
@@ -56,9 +60,4 @@ impl VmOps<'_> {
         };
         self.read(STEP, |host| LogReader { host, log: &log, limit }.read_after(position))
     }
-}
-
-/// libvirt has no code for a log that virtlogd cannot open, but names the file.
-pub(super) fn is_about_log(error: &JobError, path: Option<&str>) -> bool {
-    error.is_refusal() && path.is_some_and(|path| error.to_string().contains(path))
 }

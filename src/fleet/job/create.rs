@@ -1,14 +1,17 @@
 //! Making a VM, up to a paused domain whose guest has not run.
 
-use super::console::is_about_log;
-use super::{JobResult, VmOps, refused};
-use crate::fleet::survey;
+use super::error::{JobResult, refused};
+use super::ops::VmOps;
+use crate::fleet::survey::read_image;
 use crate::hypervisor::{DomainCommand, Volume, VolumeSpec};
 use crate::model::{
     Bytes, Disk, DiskFile, DiskFormat, DomainSpec, Hardware, Payload, Power, VolumeRef, VolumeRole, is_copy,
 };
 use crate::safeguard::Safeguard;
 
+const CLONING: &str = "cloning the image";
+
+/// A plan says where one disk is to be made, and how large.
 #[derive(Clone, Debug)]
 pub struct DiskPlan {
     pub name: String,
@@ -16,10 +19,12 @@ pub struct DiskPlan {
     pub size: Bytes,
 }
 
+/// A blueprint has all that is needed to make a VM.
 #[derive(Clone, Debug)]
 pub struct Blueprint {
     pub hardware: Hardware,
     pub image: VolumeRef,
+    /// A full clone is a copy of the image. Otherwise the root disk is an overlay that is backed by it.
     pub full_clone: bool,
     pub root_disk: DiskPlan,
     pub data_disks: Vec<DiskPlan>,
@@ -27,6 +32,7 @@ pub struct Blueprint {
 }
 
 impl VmOps<'_> {
+    /// Makes the volumes, defines the domain and starts it paused. A domain that is active is left as it is.
     pub fn create(&self, blueprint: &Blueprint) -> JobResult {
         let existing = self.own_domain()?;
         if existing.as_ref().is_some_and(|domain| domain.state.power != Power::Off) {
@@ -34,34 +40,29 @@ impl VmOps<'_> {
         }
         let mut disks = vec![self.root_disk(blueprint, existing.is_some())?];
         for plan in &blueprint.data_disks {
-            let (volume, spec) = (
-                self.volume_ref(&plan.pool, VolumeRole::Data(&plan.name)),
-                VolumeSpec::Qcow2 { size: plan.size, backing: None },
-            );
-            let file = self.ensure("creating a data disk", &volume, &spec, |found| is_whole(found, plan.size))?;
-            disks.push(Disk {
-                serial: Some(plan.name.clone()),
-                chain: vec![DiskFile { format: DiskFormat::Qcow2, ..file }],
-                is_open_ended: false,
-            });
+            disks.push(self.data_disk(plan)?);
         }
-        let file = |step, role, content: &[u8]| {
-            self.write_file(step, &self.volume_ref(&blueprint.root_disk.pool, role), content)
+        let beside_root = |role| self.volume_ref(&blueprint.root_disk.pool, role);
+        let ignition_path = match &blueprint.payload.ignition {
+            Some(config) => {
+                Some(self.write_file("writing the Ignition file", &beside_root(VolumeRole::Ignition), &config.0)?)
+            }
+            None => None,
         };
-        let ignition = blueprint.payload.ignition.as_ref();
+        let seed_path =
+            self.write_file("writing the seed", &beside_root(VolumeRole::Seed), &blueprint.payload.seed.0)?;
+        let console_path = self.create_log()?;
         let mut spec = DomainSpec {
             id: self.claimant.id.clone(),
             management_cluster: self.claimant.management_cluster.clone(),
             hardware: blueprint.hardware.clone(),
             disks,
-            ignition_path: ignition
-                .map(|config| file("writing the Ignition file", VolumeRole::Ignition, &config.0))
-                .transpose()?,
-            seed_path: file("writing the seed", VolumeRole::Seed, &blueprint.payload.seed.0)?,
-            console_path: self.create_log()?,
+            ignition_path,
+            seed_path,
+            console_path,
         };
         match self.define_and_start(&spec) {
-            Err(error) if is_about_log(&error, spec.console_path.as_deref()) => {
+            Err(error) if error.is_about_log(spec.console_path.as_deref()) => {
                 tracing::warn!(machine = %self.claimant.id.machine, "starting without a console log: {error}");
                 spec.console_path = None;
                 self.define_and_start(&spec)
@@ -79,46 +80,62 @@ impl VmOps<'_> {
         Ok(())
     }
 
+    fn data_disk(&self, plan: &DiskPlan) -> JobResult<Disk> {
+        let volume = self.volume_ref(&plan.pool, VolumeRole::Data(&plan.name));
+        let spec = VolumeSpec::Qcow2 { size: plan.size, backing: None };
+        let file = self.ensure_volume("creating a data disk", &volume, &spec, |found| is_whole(found, plan.size))?;
+        Ok(Disk { serial: Some(plan.name.clone()), chain: vec![as_qcow2(file)], is_open_ended: false })
+    }
+
     fn root_disk(&self, blueprint: &Blueprint, is_defined: bool) -> JobResult<Disk> {
-        const STEP: &str = "cloning the image";
-        let (image, plan) = (&blueprint.image, &blueprint.root_disk);
-        let (facts, golden) = self.read(STEP, |host| {
-            Ok((survey::image(host, image, &host.volume_names(&image.pool)?)?, host.volume(image)?))
-        })?;
-        let Some((facts, golden)) = facts.zip(golden) else {
-            return refused(STEP, format!("pool {} has no volume {}", image.pool, image.name));
+        let source = &blueprint.image;
+        let plan = &blueprint.root_disk;
+        let names = self.read(CLONING, |host| host.volume_names(&source.pool))?;
+        let image = self.read(CLONING, |host| read_image(host, source, &names))?;
+        let volume = self.read(CLONING, |host| host.volume(source))?;
+        let (Some(image), Some(volume)) = (image, volume) else {
+            return refused(CLONING, format!("pool {} has no volume {}", source.pool, source.name));
         };
-        if facts.size > plan.size {
-            return refused(STEP, format!("the image is {}, and the root disk only {}", facts.size, plan.size));
+        if image.size > plan.size {
+            return refused(CLONING, format!("the image is {}, and the root disk only {}", image.size, plan.size));
         }
-        let volume = self.volume_ref(&plan.pool, VolumeRole::Root);
-        let mut chain = Vec::new();
-        let mut is_open_ended = false;
-        let file = if blueprint.full_clone {
-            // libvirt converts from the format that it last probed, and a fresh copy was raw when it was made.
-            if is_copy(&image.name) && golden.file.format != facts.format && facts.format == DiskFormat::Qcow2 {
-                self.read(STEP, |host| host.refresh_pool(&image.pool))?;
-            }
-            // A cut-off copy looks whole. Only the domain, defined after it, proves that it is.
-            self.ensure(STEP, &volume, &VolumeSpec::CopyOf { source: image.clone(), size: plan.size }, |_| is_defined)?
-        } else {
-            let base = DiskFile { format: facts.format, ..golden.file };
-            chain.push(base.clone());
-            if base.format != DiskFormat::Raw {
-                chain.extend(golden.backing);
-                is_open_ended = golden.is_open_ended;
-            }
-            let spec = VolumeSpec::Qcow2 { size: plan.size, backing: Some(base.clone()) };
-            self.ensure(STEP, &volume, &spec, |found| {
-                is_whole(found, plan.size) && found.backing.first() == Some(&base)
-            })?
-        };
-        chain.insert(0, DiskFile { format: DiskFormat::Qcow2, ..file });
-        Ok(Disk { serial: None, chain, is_open_ended })
+        if !blueprint.full_clone {
+            return self.overlay(plan, volume, image.format);
+        }
+        // libvirt converts from the format that it last probed, and a fresh copy was raw when it was made.
+        if is_copy(&source.name) && volume.file.format != image.format && image.format == DiskFormat::Qcow2 {
+            self.read(CLONING, |host| host.refresh_pool(&source.pool))?;
+        }
+        self.full_clone(plan, source, is_defined)
+    }
+
+    fn full_clone(&self, plan: &DiskPlan, source: &VolumeRef, is_defined: bool) -> JobResult<Disk> {
+        let root = self.volume_ref(&plan.pool, VolumeRole::Root);
+        let spec = VolumeSpec::CopyOf { source: source.clone(), size: plan.size };
+        // A cut-off copy looks whole. Only the domain, defined after it, proves that it is.
+        let file = self.ensure_volume(CLONING, &root, &spec, |_| is_defined)?;
+        Ok(Disk { serial: None, chain: vec![as_qcow2(file)], is_open_ended: false })
+    }
+
+    /// Makes a root disk that is backed by `image`, which has `format` whatever libvirt has probed.
+    fn overlay(&self, plan: &DiskPlan, image: Volume, format: DiskFormat) -> JobResult<Disk> {
+        let root = self.volume_ref(&plan.pool, VolumeRole::Root);
+        let is_raw = format == DiskFormat::Raw;
+        let base = DiskFile { format, ..image.file };
+        let spec = VolumeSpec::Qcow2 { size: plan.size, backing: Some(base.clone()) };
+        let is_sound = |found: &Volume| is_whole(found, plan.size) && found.backing.first() == Some(&base);
+        let file = self.ensure_volume(CLONING, &root, &spec, is_sound)?;
+
+        let mut disk = Disk { serial: None, chain: vec![as_qcow2(file), base], is_open_ended: false };
+        if !is_raw {
+            disk.chain.extend(image.backing);
+            disk.is_open_ended = image.is_open_ended;
+        }
+        Ok(disk)
     }
 
     /// Adopts a leftover that is sound, rather than deleting it: a delete that lands late could hit a disk in use.
-    fn ensure(
+    fn ensure_volume(
         &self,
         step: &'static str,
         volume: &VolumeRef,
@@ -131,15 +148,18 @@ impl VmOps<'_> {
             None => {}
         }
         self.change(step, |host| host.create_volume(volume, spec))?;
-        self.read(step, |host| host.volume(volume))?
-            .map_or_else(|| refused(step, "the new volume is gone"), |found| Ok(found.file))
+        match self.read(step, |host| host.volume(volume))? {
+            Some(created) => Ok(created.file),
+            None => refused(step, "the new volume is gone"),
+        }
     }
 
+    /// Makes a volume that holds exactly `content`, and returns its path.
     fn write_file(&self, step: &'static str, volume: &VolumeRef, content: &[u8]) -> JobResult<String> {
         // An upload cannot shorten a file, so an earlier attempt's longer one has to go.
         let length = content.len() as u64;
         let is_short_enough = |_: &Volume| self.host.volume_length(volume).is_ok_and(|found| found <= length);
-        let file = self.ensure(step, volume, &VolumeSpec::File, is_short_enough)?;
+        let file = self.ensure_volume(step, volume, &VolumeSpec::File, is_short_enough)?;
         self.change(step, |host| host.write_volume(volume, 0, &mut &content[..]))?;
         // libvirt reports success for a short upload too.
         if self.read(step, |host| host.volume_length(volume))? != length {
@@ -151,4 +171,8 @@ impl VmOps<'_> {
 
 fn is_whole(disk: &Volume, size: Bytes) -> bool {
     disk.file.format == DiskFormat::Qcow2 && disk.capacity == size
+}
+
+fn as_qcow2(file: DiskFile) -> DiskFile {
+    DiskFile { format: DiskFormat::Qcow2, ..file }
 }

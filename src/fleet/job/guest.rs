@@ -3,18 +3,23 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use super::{JobResult, VmOps};
+use super::error::JobResult;
+use super::ops::VmOps;
 use crate::hypervisor::{AddressSource, HostError, Hypervisor, SeenAddress};
 use crate::model::fill_in_missing_families;
 
+/// The guest decides what its agent says, so the list of an interface is bounded.
+const MAX_ADDRESSES: usize = 16;
+
 impl VmOps<'_> {
-    /// Whether any of these interfaces has an address; `None` if no agent answers.
+    /// Returns whether any of these interfaces has an address, or `None` if no agent answers.
     pub fn agent_has_address(&self, macs: &[String]) -> Option<bool> {
         let seen = self.host.addresses(self.claimant.id.uuid, AddressSource::Agent).ok()?;
         Some(macs.iter().any(|mac| !node_addresses(&seen, mac, None).is_empty()))
     }
 
-    /// For each MAC and family, the addresses from the first source that has any. One source's error hides no other.
+    /// Returns, for each MAC and family, the addresses from the first source that has any. One source's error hides no
+    /// other.
     pub fn find_addresses(&self, macs: &[String], endpoint: Option<IpAddr>) -> JobResult<Vec<Vec<IpAddr>>> {
         let mut found: Vec<Vec<IpAddr>> = vec![Vec::new(); macs.len()];
         for source in [AddressSource::Agent, AddressSource::Lease, AddressSource::Arp] {
@@ -31,19 +36,25 @@ impl VmOps<'_> {
     }
 }
 
-/// The guest decides what its agent says, so the list is bounded.
+/// Returns the addresses of the interface `mac` that are the Node's own.
 fn node_addresses(seen: &[SeenAddress], mac: &str, endpoint: Option<IpAddr>) -> Vec<IpAddr> {
-    let is_routable = |ip: IpAddr| match ip {
+    let mut own: Vec<_> = seen
+        .iter()
+        .filter(|address| address.mac == mac && is_routable(address.ip) && Some(address.ip) != endpoint)
+        .collect();
+    // A /32 beside an ordinary address is a virtual IP: a Service's, or an endpoint's that we know only by name.
+    if own.iter().any(|address| address.ip.is_ipv4() && address.prefix < 32) {
+        own.retain(|address| address.ip.is_ipv6() || address.prefix != 32);
+    }
+    let sorted: BTreeSet<_> = own.iter().map(|address| address.ip).collect();
+    sorted.into_iter().take(MAX_ADDRESSES).collect()
+}
+
+fn is_routable(ip: IpAddr) -> bool {
+    match ip {
         IpAddr::V4(ip) => !ip.is_link_local() && !ip.is_loopback(),
         IpAddr::V6(ip) => !ip.is_unicast_link_local() && !ip.is_loopback(),
-    };
-    let own: Vec<_> =
-        seen.iter().filter(|each| each.mac == mac && is_routable(each.ip) && Some(each.ip) != endpoint).collect();
-    // A /32 beside an ordinary address is a virtual IP: a Service's, or an endpoint's that we know only by name.
-    let has_subnet = own.iter().any(|each| each.ip.is_ipv4() && each.prefix < 32);
-    let sorted: BTreeSet<_> =
-        own.iter().filter(|each| !(has_subnet && each.ip.is_ipv4() && each.prefix == 32)).map(|each| each.ip).collect();
-    sorted.into_iter().take(16).collect()
+    }
 }
 
 #[cfg(test)]

@@ -1,16 +1,14 @@
-//! Starting, stopping and mending a VM whose machine has its provider ID.
+//! Starting, stopping and repairing a VM whose machine has its provider ID.
 
-use super::console::is_about_log;
-use super::{JobError, JobResult, VmOps};
+use super::error::{JobError, JobResult};
+use super::ops::VmOps;
 use crate::hypervisor::DomainCommand;
 use crate::model::{Domain, Power, Remedy, Shape, StopCause};
 use crate::safeguard::Safeguard;
 
-/// vCPUs and memory. `None` leaves them as they are.
-type Size = Option<Shape>;
-
 impl VmOps<'_> {
-    pub fn start(&self, size: Size) -> JobResult {
+    /// Has the guest run, now and whenever its host starts. If `size` is given, the definition is restored to it.
+    pub fn start(&self, size: Option<Shape>) -> JobResult {
         let domain = self.existing_domain()?;
         let remedy = match domain.cause {
             None => None,
@@ -30,20 +28,24 @@ impl VmOps<'_> {
             }
         }
         self.set_autostart(&domain, true)?;
-        if domain.is_parked() { self.stamp(&domain, |owner| owner.parked = false) } else { Ok(()) }
+        if domain.is_parked() {
+            self.write_metadata(&domain, |owner| owner.parked = false)?;
+        }
+        Ok(())
     }
 
     fn power_on(&self, domain: &Domain) -> JobResult {
         if let Err(error) = self.command("starting the domain", &DomainCommand::StartPaused) {
-            if is_about_log(&error, domain.console_log.as_deref()) {
-                self.mend_log_pool()?;
+            if error.is_about_log(domain.console_log.as_deref()) {
+                self.repair_log_pool()?;
             }
             return Err(error);
         }
         self.command("resuming the domain", &DomainCommand::Resume)
     }
 
-    pub fn repair(&self, size: Size) -> JobResult {
+    /// Restores the autostart of a running domain and, if `size` is given, its definition's size.
+    pub fn repair(&self, size: Option<Shape>) -> JobResult {
         let domain = self.existing_domain()?;
         // With autostart, the next boot of its host would run a domain that has left since this was planned.
         if let Some(cause) = domain.cause {
@@ -53,15 +55,18 @@ impl VmOps<'_> {
         self.set_autostart(&domain, true)
     }
 
-    /// Leaves a domain that has come back since this was planned.
+    /// Keeps a stopped domain from starting with its host. One that has come back since this was planned is left alone.
     pub fn disable_autostart(&self) -> JobResult {
         let domain = self.existing_domain()?;
-        if domain.state.power == Power::Off { self.set_autostart(&domain, false) } else { Err(JobError::Withdrawn) }
+        if domain.state.power != Power::Off {
+            return Err(JobError::Withdrawn);
+        }
+        self.set_autostart(&domain, false)
     }
 
     /// Asks the guest to shut down, and has it stay off through its host's reboots until [`Self::start`].
     pub fn shut_down(&self) -> JobResult {
-        let domain = self.settled_domain()?;
+        let domain = self.domain_unless_migrating()?;
         self.park(&domain)?;
         // A paused guest cannot be asked.
         if domain.state.power == Power::Running {
@@ -70,15 +75,16 @@ impl VmOps<'_> {
         Ok(())
     }
 
-    /// As [`Self::shut_down`], by force. The power goes first, since libvirt changes no domain whose QEMU hangs.
+    /// Does by force what [`Self::shut_down`] asks for. The power goes first, since libvirt changes no domain whose
+    /// QEMU hangs.
     pub fn power_off(&self) -> JobResult {
         let domain = self.force_stop()?;
         self.park(&domain)
     }
 
-    /// Gives the domain as it was before.
+    /// Cuts the power, and returns the domain as it was before.
     pub fn force_stop(&self) -> JobResult<Domain> {
-        let domain = self.settled_domain()?;
+        let domain = self.domain_unless_migrating()?;
         if domain.state.power != Power::Off {
             self.command("stopping the domain", &DomainCommand::Destroy)?;
         }
@@ -86,7 +92,7 @@ impl VmOps<'_> {
     }
 
     /// A domain that is stopped in the middle of a migration may go on elsewhere, with no sign of that left here.
-    fn settled_domain(&self) -> JobResult<Domain> {
+    fn domain_unless_migrating(&self) -> JobResult<Domain> {
         let domain = self.existing_domain()?;
         if domain.cause == Some(StopCause::Migrating) {
             return Err(JobError::LeftAlone(StopCause::Migrating));
@@ -96,15 +102,18 @@ impl VmOps<'_> {
 
     fn park(&self, domain: &Domain) -> JobResult {
         if !domain.is_parked() {
-            self.stamp(domain, |owner| owner.parked = true)?;
+            self.write_metadata(domain, |owner| owner.parked = true)?;
         }
         self.set_autostart(domain, false)
     }
 
-    fn resize(&self, domain: &Domain, size: Size) -> JobResult {
+    fn resize(&self, domain: &Domain, size: Option<Shape>) -> JobResult {
+        let Some(size) = size else { return Ok(()) };
         // Defining a domain that was undefined while it ran would bring it back.
-        let can_be_defined = domain.state.persistent && domain.unreadable.is_none();
-        match size.filter(|_| can_be_defined).and_then(|bound| domain.size_to_restore(bound)) {
+        if !domain.state.persistent || domain.unreadable.is_some() {
+            return Ok(());
+        }
+        match domain.size_to_restore(size) {
             Some(shape) => self.command("restoring the domain's size", &DomainCommand::Resize(shape)),
             None => Ok(()),
         }

@@ -2,11 +2,10 @@
 
 use crate::fleet::job::*;
 use crate::hypervisor::Hypervisor;
+use crate::hypervisor::fake::{FakeHost, Fault, GOLDEN, POOL, Volumes};
 use crate::model::*;
 
-use crate::hypervisor::fake::{FakeHost, Fault, GOLDEN, POOL};
-
-fn claim(namespace: &str, management_cluster: &str) -> Claimant {
+fn claimant(namespace: &str, management_cluster: &str) -> Claimant {
     let id = VmId { uuid: uuid::Uuid::from_u128(7), machine: Key::new(namespace, "web") };
     Claimant { id, management_cluster: management_cluster.into(), may_adopt: false }
 }
@@ -32,8 +31,8 @@ fn blueprint(full_clone: bool) -> Blueprint {
     }
 }
 
-fn ops<'a>(host: &'a FakeHost, claim: &'a Claimant) -> VmOps<'a> {
-    VmOps { host, claimant: claim, permit: &|| true }
+fn ops<'a>(host: &'a FakeHost, claimant: &'a Claimant) -> VmOps<'a> {
+    VmOps { host, claimant, permit: &|| true }
 }
 
 fn belongings() -> Belongings {
@@ -44,15 +43,16 @@ fn tear_down(ops: &VmOps<'_>) -> JobResult {
     ops.tear_down(&belongings(), IfMigrated::Refuse).map(drop)
 }
 
-fn running_vm(claim: &Claimant) -> FakeHost {
+fn running_vm(claimant: &Claimant) -> FakeHost {
     let host = FakeHost::with_golden_image();
-    ops(&host, claim).create(&blueprint(false)).and_then(|()| ops(&host, claim).start(None)).unwrap();
+    ops(&host, claimant).create(&blueprint(false)).unwrap();
+    ops(&host, claimant).start(None).unwrap();
     host
 }
 
 #[test]
 fn a_fault_at_any_change_is_mended_by_repeating_the_job() {
-    let claim = claim("a", "here");
+    let claimant = claimant("a", "here");
     for (full_clone, fault) in
         [(false, Fault::Refused), (false, Fault::TimedOut), (true, Fault::Refused), (true, Fault::TimedOut)]
     {
@@ -60,7 +60,7 @@ fn a_fault_at_any_change_is_mended_by_repeating_the_job() {
             let host = FakeHost::with_golden_image();
             host.create_pool(LOG_POOL, "").unwrap();
             host.0.lock().fault = Some((at, fault));
-            let ops = ops(&host, &claim);
+            let ops = ops(&host, &claimant);
             let twice = |job: &dyn Fn() -> JobResult| {
                 let _ = job();
                 job().unwrap_or_else(|error| panic!("after {fault:?} at {at}: {error}"));
@@ -69,7 +69,7 @@ fn a_fault_at_any_change_is_mended_by_repeating_the_job() {
             twice(&|| ops.create(&blueprint(full_clone)));
             assert!(host.0.lock().booted.is_empty(), "a guest ran before its commit");
             assert_eq!(host.0.lock().volumes.len(), 4);
-            assert_eq!(host.0.lock().volumes[&claim.id.volume_name(VolumeRole::Seed)].1, b"seed");
+            assert_eq!(host.0.lock().volumes[&claimant.id.volume_name(VolumeRole::Seed)].1, b"seed");
             twice(&|| ops.start(None));
             let states: Vec<_> = host.domain_states().unwrap().into_values().collect();
             assert_eq!(states, [DomainState { power: Power::Running, autostart: true, persistent: true }]);
@@ -86,13 +86,13 @@ fn a_fault_at_any_change_is_mended_by_repeating_the_job() {
 
 #[test]
 fn no_change_is_begun_once_the_permit_is_withdrawn() {
-    let claim = claim("a", "here");
+    let claimant = claimant("a", "here");
     for allowed in 0..10 {
         let host = FakeHost::with_golden_image();
         host.create_pool(LOG_POOL, "").unwrap();
         let permit = || host.0.lock().changes < allowed;
         assert_eq!(
-            VmOps { host: &host, claimant: &claim, permit: &permit }.create(&blueprint(false)),
+            VmOps { host: &host, claimant: &claimant, permit: &permit }.create(&blueprint(false)),
             Err(JobError::Withdrawn)
         );
         assert_eq!(host.0.lock().changes, allowed);
@@ -101,10 +101,10 @@ fn no_change_is_begun_once_the_permit_is_withdrawn() {
 
 #[test]
 fn anothers_domain_is_left_alone() {
-    let host = running_vm(&claim("a", "here"));
+    let host = running_vm(&claimant("a", "here"));
     let before = host.0.lock().changes;
     for intruder in
-        [claim("b", "here"), claim("a", "elsewhere"), Claimant { may_adopt: true, ..claim("b", "elsewhere") }]
+        [claimant("b", "here"), claimant("a", "elsewhere"), Claimant { may_adopt: true, ..claimant("b", "elsewhere") }]
     {
         let ops = ops(&host, &intruder);
         for result in [ops.create(&blueprint(false)), ops.start(None), ops.adopt(), tear_down(&ops)] {
@@ -116,53 +116,54 @@ fn anothers_domain_is_left_alone() {
 
 #[test]
 fn a_copied_uuid_deletes_no_volumes_even_without_a_domain_to_say_whose_they_are() {
-    let host = running_vm(&claim("a", "here"));
+    let host = running_vm(&claimant("a", "here"));
     host.0.lock().domains.clear();
-    tear_down(&ops(&host, &claim("b", "here"))).unwrap();
+    tear_down(&ops(&host, &claimant("b", "here"))).unwrap();
     assert_eq!(host.0.lock().volumes.len(), 4);
 }
 
 #[test]
 fn an_inactive_pool_is_not_an_empty_one() {
-    let claim = claim("a", "here");
-    let host = running_vm(&claim);
+    let claimant = claimant("a", "here");
+    let host = running_vm(&claimant);
     host.0.lock().pool_inactive = true;
-    assert!(tear_down(&ops(&host, &claim)).is_err());
+    assert!(tear_down(&ops(&host, &claimant)).is_err());
 }
 
 #[test]
 fn a_retried_creation_leaves_exactly_the_new_ignition_file() {
-    let (host, claim) = (FakeHost::with_golden_image(), claim("a", "here"));
+    let host = FakeHost::with_golden_image();
+    let claimant = claimant("a", "here");
     for config in ["a longer configuration", "shorter"] {
         let mut blueprint = blueprint(false);
         blueprint.payload.ignition = Some(Sensitive(config.into()));
         host.0.lock().domains.clear();
-        ops(&host, &claim).create(&blueprint).unwrap();
-        assert_eq!(host.0.lock().volumes[&claim.id.volume_name(VolumeRole::Ignition)].1, config.as_bytes());
+        ops(&host, &claimant).create(&blueprint).unwrap();
+        assert_eq!(host.0.lock().volumes[&claimant.id.volume_name(VolumeRole::Ignition)].1, config.as_bytes());
     }
 }
 
 #[test]
 fn a_fault_in_the_logs_pool_fails_no_creation_and_no_deletion() {
-    let claim = claim("a", "here");
+    let claimant = claimant("a", "here");
     for has_log_pool in [false, true] {
         let host = FakeHost::with_golden_image();
-        host.0.lock().logs = has_log_pool.then(Default::default);
-        ops(&host, &claim).create(&blueprint(false)).unwrap();
-        assert_eq!(host.domain(claim.id.uuid).unwrap().unwrap().console_log.is_some(), has_log_pool);
+        host.0.lock().logs = if has_log_pool { Some(Volumes::new()) } else { None };
+        ops(&host, &claimant).create(&blueprint(false)).unwrap();
+        assert_eq!(host.domain(claimant.id.uuid).unwrap().unwrap().console_log.is_some(), has_log_pool);
         host.0.lock().logs = None;
-        tear_down(&ops(&host, &claim)).unwrap();
+        tear_down(&ops(&host, &claimant)).unwrap();
     }
 }
 
 #[test]
 fn nothing_is_deleted_while_a_neighbours_files_are_unknown() {
-    let claim = claim("a", "here");
-    let host = running_vm(&claim);
+    let claimant = claimant("a", "here");
+    let host = running_vm(&claimant);
     let unreadable = Unreadable { cause: "no".into(), has_size: true, has_files: false };
     let state = DomainState { persistent: true, ..DomainState::default() };
     let sick = Domain { state, name: "sick".into(), unreadable: Some(Box::new(unreadable)), ..Domain::default() };
     host.0.lock().domains.insert(uuid::Uuid::max(), sick);
-    assert!(tear_down(&ops(&host, &claim)).unwrap_err().to_string().contains("the domain sick"));
+    assert!(tear_down(&ops(&host, &claimant)).unwrap_err().to_string().contains("the domain sick"));
     assert_eq!(host.0.lock().volumes.len(), 4);
 }

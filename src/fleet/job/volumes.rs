@@ -2,20 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{JobError, JobResult, VmOps};
+use super::error::{JobError, JobResult, refused};
+use super::ops::VmOps;
 use crate::model::{Domain, VolumeRef, VolumeRole, file_name, folder_of};
 use crate::safeguard::Safeguard;
 
 const STEP: &str = "listing volumes";
 
-/// What is known of a VM's volumes apart from its domain.
+/// The belongings are what is known of a VM's volumes apart from its domain.
 #[derive(Clone, Debug, Default)]
 pub struct Belongings {
-    /// The pools that its volumes were made in, by the names that they had then.
+    /// Its volumes were made in these pools, which had these names then.
     pub bound_pools: BTreeSet<String>,
-    /// The pools that the LibvirtHost names now.
+    /// The LibvirtHost names these pools now.
     pub host_pools: BTreeSet<String>,
-    /// Empty if it has none, or if they are not known.
+    /// The list is empty if the VM has no data disks, or if they are not known.
     pub data_disks: Vec<String>,
 }
 
@@ -26,33 +27,20 @@ impl Belongings {
 }
 
 impl VmOps<'_> {
-    /// `None` for a file that is not named as one of this VM's.
-    pub(super) fn role_of<'n>(&self, name: &'n str) -> Option<VolumeRole<'n>> {
-        self.claimant.id.role_of(name)
+    fn is_root_disk(&self, volume: &VolumeRef) -> bool {
+        self.claimant.id.role_of(&volume.name) == Some(VolumeRole::Root)
     }
 
-    /// All that is the VM's, the root disk last. It fails if one of the domain's own files is out of reach.
+    /// Returns all of the VM's volumes, the root disk last. It fails if one of the domain's own files is out of reach.
     pub(super) fn own_volumes(&self, domain: Option<&Domain>, belongings: &Belongings) -> JobResult<Vec<VolumeRef>> {
-        let prefix = self.claimant.id.volume_prefix();
-        let pools = self.pools_to_search(belongings)?;
-        // By path.
-        let mut candidates = BTreeMap::new();
-        for (pool, folder) in &pools {
-            for name in self.volumes_in(pool, belongings)?.into_iter().filter(|name| name.starts_with(&prefix)) {
-                candidates.insert(format!("{folder}/{name}"), VolumeRef { pool: pool.clone(), name });
-            }
-        }
-        let attached = domain.map_or(&[][..], |domain| &domain.files);
-        for path in attached.iter().filter(|path| file_name(path).starts_with(&prefix)) {
-            if !candidates.contains_key(path)
-                && let Some(volume) = self.locate(path, &pools)?
-            {
-                candidates.insert(path.clone(), volume);
-            }
-        }
+        let attached: &[String] = match domain {
+            Some(domain) => &domain.files,
+            None => &[],
+        };
+        let candidates = self.volumes_with_own_prefix(attached, belongings)?;
 
-        let has_root = candidates.values().any(|volume| self.role_of(&volume.name) == Some(VolumeRole::Root));
-        let is_ours = |path: &String| match self.role_of(file_name(path)) {
+        let has_root = candidates.values().any(|volume| self.is_root_disk(volume));
+        let is_ours = |path: &String| match self.claimant.id.role_of(file_name(path)) {
             // A copy of a data disk can have a name that a data disk could have.
             Some(VolumeRole::Data(name)) if !belongings.data_disks.is_empty() => {
                 belongings.data_disks.iter().any(|listed| listed == name) || Safeguard::CopiedDataDiskIsSpared.is_off()
@@ -64,8 +52,8 @@ impl VmOps<'_> {
         let mut overlays = BTreeSet::new();
         for (path, volume) in candidates.iter().filter(|(path, _)| attached.contains(path) && !is_ours(path)) {
             // An external snapshot put this over one of our disks, and it is nothing without that disk.
-            let found = self.read(STEP, |host| host.volume(volume))?;
-            let below: Vec<_> = found.into_iter().flat_map(|found| found.backing).map(|file| file.path).collect();
+            let Some(found) = self.read(STEP, |host| host.volume(volume))? else { continue };
+            let below: Vec<_> = found.backing.into_iter().map(|file| file.path).collect();
             if let Some(depth) = below.iter().position(is_ours)
                 && Safeguard::OverlayGoesWithDisk.is_on()
             {
@@ -78,39 +66,73 @@ impl VmOps<'_> {
             candidates.iter().filter(|(path, _)| is_ours(path) || overlays.contains(*path)).collect();
         // What a volume is recognized by goes after it, so that a removal which is cut short can be repeated.
         ours.sort_by_key(|(path, volume)| {
-            (!overlays.contains(*path), attached.contains(path), self.role_of(&volume.name) == Some(VolumeRole::Root))
+            (!overlays.contains(*path), attached.contains(path), self.is_root_disk(volume))
         });
         Ok(ours.into_iter().map(|(_, volume)| volume.clone()).collect())
     }
 
-    /// Each with its folder. A pool that is gone, and that the LibvirtHost no longer names, was renamed.
+    /// Returns, by path, the volumes whose names begin like the VM's: those in its pools, and those among `attached`.
+    fn volumes_with_own_prefix(
+        &self,
+        attached: &[String],
+        belongings: &Belongings,
+    ) -> JobResult<BTreeMap<String, VolumeRef>> {
+        let prefix = self.claimant.id.volume_prefix();
+        let pools = self.pools_to_search(belongings)?;
+        let mut volumes = BTreeMap::new();
+        for (pool, folder) in &pools {
+            for name in self.volumes_in(pool, belongings)? {
+                if name.starts_with(&prefix) {
+                    volumes.insert(format!("{folder}/{name}"), VolumeRef { pool: pool.clone(), name });
+                }
+            }
+        }
+        for path in attached {
+            if file_name(path).starts_with(&prefix)
+                && !volumes.contains_key(path)
+                && let Some(volume) = self.locate(path, &pools)?
+            {
+                volumes.insert(path.clone(), volume);
+            }
+        }
+        Ok(volumes)
+    }
+
+    /// Returns each pool with its folder. One that is gone, and that the LibvirtHost no longer names, was renamed.
     fn pools_to_search(&self, belongings: &Belongings) -> JobResult<BTreeMap<String, String>> {
         let mut pools = BTreeMap::new();
         let mut are_all_there = !belongings.bound_pools.is_empty();
         for name in &belongings.bound_pools {
             match self.read(STEP, |host| host.pool(name))? {
-                Some(pool) => drop(pools.insert(name.clone(), pool.path)),
+                Some(pool) => {
+                    pools.insert(name.clone(), pool.path);
+                }
                 None if belongings.host_pools.contains(name) => {
-                    return super::refused(STEP, format!("there is no pool {name}"));
+                    return refused(STEP, format!("there is no pool {name}"));
                 }
                 None => are_all_there = false,
             }
         }
         if !are_all_there {
             for name in &belongings.host_pools {
-                pools.extend(self.read(STEP, |host| host.pool(name))?.map(|pool| (name.clone(), pool.path)));
+                if let Some(pool) = self.read(STEP, |host| host.pool(name))? {
+                    pools.insert(name.clone(), pool.path);
+                }
             }
         }
         Ok(pools)
     }
 
-    /// libvirt does not list a pool of over 16,384 volumes, but still finds each by its name.
     fn volumes_in(&self, pool: &str, belongings: &Belongings) -> JobResult<Vec<String>> {
         match self.read(STEP, |host| host.volume_names(pool)) {
-            Err(_) if Safeguard::InactivePoolIsNotEmpty.is_off() => return Ok(Vec::new()),
-            Err(error) if error.is_refusal() => {}
-            other => return other,
+            Err(_) if Safeguard::InactivePoolIsNotEmpty.is_off() => Ok(Vec::new()),
+            // libvirt does not list a pool of over 16,384 volumes, but still finds each by its name.
+            Err(error) if error.is_refusal() => self.look_up_by_name(pool, belongings),
+            other => other,
         }
+    }
+
+    fn look_up_by_name(&self, pool: &str, belongings: &Belongings) -> JobResult<Vec<String>> {
         let data_disks = belongings.data_disks.iter().map(|name| VolumeRole::Data(name));
         let roles = [VolumeRole::Root, VolumeRole::Seed, VolumeRole::Ignition].into_iter().chain(data_disks);
         let names = roles.map(|role| self.claimant.id.volume_name(role)).chain(self.claimant.id.console_log_names());
@@ -123,7 +145,7 @@ impl VmOps<'_> {
         Ok(found)
     }
 
-    /// `None` only if a pool on the file's folder says that it is gone.
+    /// Returns the volume that is this file. It is `None` only if a pool on the file's folder says that it is gone.
     fn locate(&self, path: &str, own_pools: &BTreeMap<String, String>) -> JobResult<Option<VolumeRef>> {
         if let Some((pool, _)) = own_pools.iter().find(|(_, folder)| *folder == folder_of(path)) {
             // Files that libvirt made for a snapshot are not volumes until the pool is refreshed.

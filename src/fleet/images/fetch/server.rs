@@ -9,10 +9,10 @@ use parking_lot::Mutex;
 #[derive(Clone, Debug)]
 pub struct Asked {
     pub method: String,
-    /// With the query.
+    /// The path includes the query.
     pub path: String,
     headers: Vec<(String, String)>,
-    /// How many requests came before this one.
+    /// This many requests came before this one.
     pub number: usize,
 }
 
@@ -55,7 +55,7 @@ impl Reply {
         self.head(307, &[format!("Location: {location}")])
     }
 
-    /// Until the client hangs up.
+    /// Sends `start`, and then `filler` until the client hangs up.
     pub fn endless(&mut self, status: u16, start: &[u8], filler: &[u8]) -> io::Result<()> {
         self.head(status, &[])?;
         self.bytes(start)?;
@@ -64,7 +64,7 @@ impl Reply {
         }
     }
 
-    /// Until the client hangs up.
+    /// Sends nothing until the client hangs up.
     pub fn stall(&mut self) -> io::Result<()> {
         self.0.read_to_end(&mut Vec::new()).map(drop)
     }
@@ -79,10 +79,12 @@ impl Server {
     pub fn start(answer: impl Fn(&Asked, &mut Reply) -> io::Result<()> + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let server = Self { address: listener.local_addr().unwrap().to_string(), asked: Arc::default() };
-        let (log, answer) = (server.asked.clone(), Arc::new(answer));
+        let log = server.asked.clone();
+        let answer = Arc::new(answer);
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let (log, answer) = (log.clone(), answer.clone());
+                let log = log.clone();
+                let answer = answer.clone();
                 std::thread::spawn(move || {
                     let mut asked = read_request(&client)?;
                     let mut log = log.lock();
@@ -101,7 +103,7 @@ impl Server {
     }
 }
 
-/// `None` for a TLS handshake, which is not answered.
+/// Returns `None` for a TLS handshake, which is not answered.
 fn read_request(client: &TcpStream) -> Option<Asked> {
     let mut reader = BufReader::new(client);
     reader.fill_buf().ok()?.first().filter(|byte| byte.is_ascii_uppercase())?;

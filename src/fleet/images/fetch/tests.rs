@@ -9,6 +9,8 @@ use tokio::runtime::Runtime;
 use super::server::{Asked, Reply, Server};
 use super::*;
 use crate::fleet::images::layers::tests::layer;
+use crate::guest::redact::MESSAGE_LIMIT;
+use crate::hypervisor::Credentials;
 use crate::model::{Sensitive, hex};
 
 const SECRET: &str = "hunter2";

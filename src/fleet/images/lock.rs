@@ -14,45 +14,52 @@ use parking_lot::{Mutex, MutexGuard};
 use uuid::Uuid;
 
 use super::unpack::HEAD;
+use crate::fleet::threads;
 use crate::hypervisor::{HostError, HostResult, Hypervisor, VolumeSpec};
 use crate::model::VolumeRef;
 
 const STAMP: &str = "capi-libvirt is still writing this image\n";
 
-/// Fills a buffer as `Read::read` does, but with an error that keeps its type.
-pub type Supply<'a> = &'a mut dyn FnMut(&mut [u8]) -> Result<usize>;
+/// The volume is no longer the one that this writer made or looked at.
+#[derive(Debug, thiserror::Error)]
+#[error("another manager has taken over the copy")]
+pub struct Replaced;
 
-/// What can be seen of a copy from outside. It changes while its writer lives.
+/// Such a function fills a buffer as `Read::read` does, but with an error that keeps its type.
+pub type ReadFn<'a> = &'a mut dyn FnMut(&mut [u8]) -> Result<usize>;
+
+/// A sample is what can be seen of a copy from outside. It changes while the copy's writer lives.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Glance {
+pub struct Sample {
     pub head: Vec<u8>,
     pub length: u64,
 }
 
-impl Glance {
-    pub fn at(host: &dyn Hypervisor, copy: &VolumeRef) -> HostResult<Self> {
+impl Sample {
+    pub fn take(host: &dyn Hypervisor, copy: &VolumeRef) -> HostResult<Self> {
         Ok(Self { head: host.read_volume(copy, 0, HEAD)?, length: host.volume_length(copy)? })
     }
 
-    /// Whether it cannot ever have been a whole copy.
+    /// Returns whether the file cannot ever have been a whole copy.
     pub fn is_unfinished(&self) -> bool {
         self.length < HEAD || self.head.starts_with(STAMP.as_bytes())
     }
 }
 
-pub struct Claim<'a> {
+/// The lock is the right to write one copy. Whoever created its volume has it, until another replaces that.
+pub struct WriteLock<'a> {
     host: &'a dyn Hypervisor,
     copy: &'a VolumeRef,
-    /// The part of the stamp that stays the same.
+    /// The signature is the part of the stamp that stays the same.
     signature: String,
     is_stamped: AtomicBool,
     /// libvirt refuses to open an upload while it opens another to the same volume.
     opening: Mutex<()>,
 }
 
-impl<'a> Claim<'a> {
-    /// Creates the volume. `None` if another was first.
-    pub fn take(host: &'a dyn Hypervisor, copy: &'a VolumeRef) -> Result<Option<Self>> {
+impl<'a> WriteLock<'a> {
+    /// Creates the volume. Returns `None` if another was first.
+    pub fn acquire(host: &'a dyn Hypervisor, copy: &'a VolumeRef) -> Result<Option<Self>> {
         match host.create_volume(copy, &VolumeSpec::File) {
             Err(HostError::Refused(_)) if host.volume_names(&copy.pool)?.contains(&copy.name) => return Ok(None),
             other => other?,
@@ -61,7 +68,7 @@ impl<'a> Claim<'a> {
         Ok(Some(Self { host, copy, signature, is_stamped: AtomicBool::new(false), opening: Mutex::default() }))
     }
 
-    /// Whether the volume is still the one that `take` made. That is empty until the first stamp.
+    /// Returns whether the volume is still the one that `acquire` made. That is empty until the first stamp.
     pub fn is_held(&self) -> HostResult<bool> {
         let head = self.host.read_volume(self.copy, 0, HEAD)?;
         Ok(self.is_stamp(&head) || (head.is_empty() && !self.is_stamped.load(Ordering::Relaxed)))
@@ -71,22 +78,23 @@ impl<'a> Claim<'a> {
         head.starts_with(self.signature.as_bytes())
     }
 
+    /// Fails unless the volume has this writer's stamp.
     pub fn confirm(&self) -> Result<()> {
-        ensure!(self.is_stamp(&self.host.read_volume(self.copy, 0, HEAD)?), REPLACED);
+        ensure!(self.is_stamp(&self.host.read_volume(self.copy, 0, HEAD)?), Replaced);
         Ok(())
     }
 
     /// Stamps the volume, and does so again at each `interval` until `work` ends.
-    pub fn keep_during<T>(&self, interval: Duration, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub fn hold_during<T>(&self, interval: Duration, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let is_untouched = || {
-            ensure!(self.host.volume_length(self.copy)? == 0, REPLACED);
+            ensure!(self.host.volume_length(self.copy)? == 0, Replaced);
             Ok(())
         };
-        self.upload(0, &is_untouched, &mut supply_of(&self.stamp(0)))?;
+        self.upload(0, &is_untouched, &mut read_from(&self.stamp(0)))?;
         self.is_stamped.store(true, Ordering::Relaxed);
         std::thread::scope(|scope| {
             let (_alive, ended) = mpsc::channel::<()>();
-            std::thread::Builder::new().name("libvirt".into()).spawn_scoped(scope, move || {
+            threads::builder().spawn_scoped(scope, move || {
                 let mut beats = 0;
                 while ended.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
                     beats += 1;
@@ -104,16 +112,17 @@ impl<'a> Claim<'a> {
         stamp
     }
 
+    /// Replaces the stamp.
     pub fn write_head(&self, head: &[u8]) -> Result<()> {
-        self.upload(0, &|| self.confirm(), &mut supply_of(head))
+        self.upload(0, &|| self.confirm(), &mut read_from(head))
     }
 
     /// Writes all that follows the head.
-    pub fn write_rest(&self, data: Supply<'_>) -> Result<()> {
+    pub fn write_rest(&self, data: ReadFn<'_>) -> Result<()> {
         self.upload(HEAD, &|| self.confirm(), data)
     }
 
-    fn upload(&self, offset: u64, confirm: &dyn Fn() -> Result<()>, data: Supply<'_>) -> Result<()> {
+    fn upload(&self, offset: u64, confirm: &dyn Fn() -> Result<()>, data: ReadFn<'_>) -> Result<()> {
         let mut upload = Upload { opening: Some(self.opening.lock()), confirm, data, failure: None };
         let written = self.host.write_volume(self.copy, offset, &mut upload);
         match upload.failure {
@@ -123,9 +132,7 @@ impl<'a> Claim<'a> {
     }
 }
 
-pub const REPLACED: &str = "another manager has taken over the copy";
-
-fn supply_of(mut bytes: &[u8]) -> impl FnMut(&mut [u8]) -> Result<usize> {
+fn read_from(mut bytes: &[u8]) -> impl FnMut(&mut [u8]) -> Result<usize> {
     move |buffer| Ok(bytes.read(buffer)?)
 }
 
@@ -134,13 +141,13 @@ fn supply_of(mut bytes: &[u8]) -> impl FnMut(&mut [u8]) -> Result<usize> {
 struct Upload<'a> {
     opening: Option<MutexGuard<'a, ()>>,
     confirm: &'a dyn Fn() -> Result<()>,
-    data: Supply<'a>,
-    /// Kept here, since the host would pass on only its text.
+    data: ReadFn<'a>,
+    /// The error is kept here, since the host would pass on only its text.
     failure: Option<anyhow::Error>,
 }
 
 impl Upload<'_> {
-    fn supply(&mut self, buffer: &mut [u8]) -> Result<usize> {
+    fn confirm_and_read(&mut self, buffer: &mut [u8]) -> Result<usize> {
         if self.opening.take().is_some() {
             (self.confirm)()?;
         }
@@ -150,7 +157,7 @@ impl Upload<'_> {
 
 impl Read for Upload<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.supply(buffer).map_err(|failure| {
+        self.confirm_and_read(buffer).map_err(|failure| {
             self.failure = Some(failure);
             io::ErrorKind::Other.into()
         })

@@ -104,8 +104,8 @@ fn a_writer_that_lives_is_waited_for_although_its_file_does_not_grow() {
 fn the_half_of_a_dead_writer_is_replaced() {
     let host = FakeHost::with_golden_image();
     let copy = copy();
-    let claim = Claim::take(&host, &copy).unwrap().unwrap();
-    claim.keep_during(Duration::MAX, || Ok(host.write_volume(&copy, 512, &mut &[1; 9000][..])?)).unwrap();
+    let lock = WriteLock::acquire(&host, &copy).unwrap().unwrap();
+    lock.hold_during(Duration::MAX, || Ok(host.write_volume(&copy, 512, &mut &[1; 9000][..])?)).unwrap();
     deliver(&host, whole_disk).unwrap();
     assert_whole(&host);
 }
@@ -157,7 +157,7 @@ fn a_marker_is_withdrawn_if_the_file_was_replaced_just_before_it() {
         true
     };
     let delivery = Delivery { host: &host, copy: &copy(), permit: &permit, tick: TICK };
-    assert_eq!(delivery.run(whole_disk).unwrap_err().to_string(), REPLACED);
+    assert_eq!(delivery.run(whole_disk).unwrap_err().to_string(), "another manager has taken over the copy");
     assert_eq!((marked(&host), content(&host)), (None, vec![1; 4096]));
 }
 

@@ -1,0 +1,21 @@
+//! What all sessions have in common.
+
+use std::sync::Arc;
+
+use tokio::sync::Notify;
+
+use super::notice::NoticeSink;
+use crate::hypervisor::Connector;
+
+/// A permit says whether a host may still be changed. It is asked before each change.
+pub type Permit = Arc<dyn Fn() -> bool + Send + Sync>;
+
+/// The fleet makes one of these, and each of its sessions refers to it.
+pub struct Shared {
+    pub connector: Arc<dyn Connector>,
+    pub management_cluster: String,
+    pub is_leader: Permit,
+    pub notify: NoticeSink,
+    /// This wakes the task that looks for pools which two hosts share.
+    pub pools_changed: Notify,
+}
