@@ -22,6 +22,8 @@ mod snapshot;
 mod stray_logs;
 mod supervisor;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod threads;
 
 use std::sync::Arc;

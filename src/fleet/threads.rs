@@ -15,7 +15,11 @@ where
     E: From<HostError> + Send + 'static,
 {
     let (sender, receiver) = oneshot::channel();
+    #[cfg(test)]
+    let token = running::token();
     let run = move || {
+        #[cfg(test)]
+        let _token = token;
         // The caller may have stopped waiting.
         let _ = sender.send(work());
     };
@@ -30,4 +34,23 @@ pub fn builder() -> thread::Builder {
 
 fn could_not_run(cause: impl Display) -> HostError {
     HostError::Disconnected(format!("the manager could not run the call: {cause}"))
+}
+
+/// A paused clock jumps ahead while these threads work, since tokio does not know of them. So a test counts them.
+#[cfg(test)]
+pub mod running {
+    use std::sync::Arc;
+
+    thread_local! {
+        static TOKEN: Arc<()> = Arc::default();
+    }
+
+    pub(super) fn token() -> Arc<()> {
+        TOKEN.with(Arc::clone)
+    }
+
+    /// Returns how many of the calls that this thread started have not ended.
+    pub fn count() -> usize {
+        TOKEN.with(Arc::strong_count) - 1
+    }
 }

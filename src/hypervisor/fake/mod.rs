@@ -3,8 +3,10 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "only tests run this")]
 
 pub mod conformance;
+mod connector;
 mod host;
 
+pub use connector::{CallFault, FakeConnector};
 pub use host::*;
 
 #[cfg(test)]

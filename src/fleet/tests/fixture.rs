@@ -1,0 +1,162 @@
+//! A fleet of one fake host.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep};
+use uuid::Uuid;
+
+use crate::fleet::threads::running;
+use crate::fleet::{Fleet, HostConfig, Lane, Notice, Session};
+use crate::hypervisor::fake::{FakeConnector, FakeHost, GOLDEN, POOL};
+use crate::hypervisor::{Endpoint, HostResult, Hypervisor};
+use crate::model::{Domain, DomainState, Inventory, Link, LinkProblem, Power, VolumeRef};
+
+pub const HOST: &str = "host";
+pub const HOST_UUID: Uuid = Uuid::from_u128(1);
+/// The host has a running domain with this UUID.
+pub const VM: Uuid = Uuid::from_u128(7);
+
+/// The clock moves in steps of this length, so a call to the host takes no longer.
+const TICK: Duration = Duration::from_millis(5);
+/// This is long enough for a few calls in a row, and shorter than any of the supervisor's timers.
+pub const MOMENT: Duration = Duration::from_millis(100);
+
+pub fn seconds(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+pub fn golden() -> VolumeRef {
+    VolumeRef { pool: POOL.into(), name: GOLDEN.into() }
+}
+
+pub fn config() -> HostConfig {
+    HostConfig {
+        endpoint: Endpoint::new("qemu+tcp://first.invalid/system", None),
+        pools: BTreeSet::from([POOL.to_owned()]),
+        images: BTreeSet::from([golden()]),
+        may_remove_images: true,
+        downloads: BTreeMap::new(),
+    }
+}
+
+pub struct Fixture {
+    pub fleet: Arc<Fleet>,
+    pub connector: FakeConnector,
+    notices: Arc<Mutex<Vec<Notice>>>,
+}
+
+impl Fixture {
+    /// Configures the host. Nothing has run yet when this returns, so a test can still set a fault.
+    pub fn start() -> Self {
+        let host = FakeHost::with_golden_image();
+        let state = DomainState { power: Power::Running, autostart: true, persistent: true };
+        host.0.lock().uuid = HOST_UUID;
+        host.0.lock().domains.insert(VM, Domain { name: "vm".into(), state, ..Domain::default() });
+        let connector = FakeConnector::new(host);
+
+        let notices = Arc::new(Mutex::new(Vec::new()));
+        let sink = {
+            let notices = notices.clone();
+            move |host: &str, notice| {
+                assert_eq!(host, HOST);
+                notices.lock().push(notice);
+            }
+        };
+        let fleet = Fleet::start(Arc::new(connector.clone()), "here".into(), Arc::new(|| true), Box::new(sink));
+        fleet.configure(HOST, config());
+        Self { fleet, connector, notices }
+    }
+
+    /// Returns a fixture whose host has just come up, with no notices left.
+    pub async fn connected() -> Self {
+        let fixture = Self::start();
+        fixture.run_for(MOMENT).await;
+        assert!(fixture.is_up());
+        fixture.take_notices();
+        fixture
+    }
+
+    /// Moves the clock on by one step, after each call to the host has ended or hangs.
+    async fn tick(&self) {
+        while running::count() != self.connector.hung_calls() {
+            std::thread::yield_now();
+        }
+        sleep(TICK).await;
+    }
+
+    pub async fn run_for(&self, duration: Duration) {
+        let end = Instant::now() + duration;
+        while Instant::now() < end {
+            self.tick().await;
+        }
+    }
+
+    /// Moves the clock on until `condition` holds, and returns how long that took.
+    pub async fn run_until(&self, condition: impl Fn() -> bool) -> Duration {
+        let began = Instant::now();
+        while !condition() {
+            assert!(began.elapsed() < seconds(120), "the condition never held");
+            self.tick().await;
+        }
+        began.elapsed()
+    }
+
+    pub fn session(&self) -> Arc<Session> {
+        self.fleet.session(HOST).unwrap()
+    }
+
+    pub fn is_up(&self) -> bool {
+        matches!(self.fleet.link(HOST), Link::Up(_))
+    }
+
+    #[track_caller]
+    pub fn inventory(&self) -> Arc<Inventory> {
+        match self.fleet.link(HOST) {
+            Link::Up(inventory) => inventory,
+            other => panic!("the host is not up: {other:?}"),
+        }
+    }
+
+    #[track_caller]
+    pub fn problem(&self) -> LinkProblem {
+        match self.fleet.link(HOST) {
+            Link::Down { problem, .. } => problem,
+            other => panic!("the host is not down: {other:?}"),
+        }
+    }
+
+    pub fn power_in_snapshot(&self) -> Power {
+        self.inventory().domains[&VM].state.power
+    }
+
+    /// Changes the domain on the host, and sends no event.
+    pub fn set_power(&self, power: Power) {
+        self.connector.host.0.lock().domains.get_mut(&VM).unwrap().state.power = power;
+    }
+
+    pub fn take_notices(&self) -> Vec<Notice> {
+        mem::take(&mut self.notices.lock())
+    }
+
+    /// Queues work on the domain, as a controller does.
+    pub fn spawn_job<T: Send + 'static>(
+        &self,
+        lane: Lane,
+        work: impl FnOnce(&dyn Hypervisor) -> HostResult<T> + Send + 'static,
+    ) -> JoinHandle<HostResult<T>> {
+        let session = self.session();
+        tokio::spawn(async move { session.run(HOST_UUID, lane, Some(VM), work).await? })
+    }
+}
+
+impl Drop for Fixture {
+    fn drop(&mut self) {
+        // A call that still hangs would keep its thread for as long as the other tests run.
+        self.connector.recover();
+    }
+}

@@ -1,0 +1,109 @@
+//! How the snapshot follows a host that is connected.
+
+use uuid::Uuid;
+
+use super::fixture::*;
+use crate::fleet::Notice;
+use crate::hypervisor::fake::{CallFault, POOL};
+use crate::hypervisor::{HostError, HostEvent, Hypervisor, VolumeSpec};
+use crate::model::{Domain, Key, LOG_POOL, Power, VmId, VolumeRef, VolumeRole};
+
+#[tokio::test(start_paused = true)]
+async fn an_event_reaches_the_snapshot_and_wakes_its_machine() {
+    let fixture = Fixture::connected().await;
+    let listings = fixture.connector.calls("domain_states");
+    fixture.set_power(Power::Off);
+    fixture.connector.send(HostEvent::Domain(VM));
+    fixture.run_for(MOMENT).await;
+    assert_eq!(fixture.power_in_snapshot(), Power::Off);
+    assert_eq!(fixture.take_notices(), [Notice::Domain(VM)]);
+    assert_eq!(fixture.connector.calls("domain_states"), listings, "one event had all domains listed");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_event_is_made_up_for_by_the_resync() {
+    let fixture = Fixture::connected().await;
+    fixture.set_power(Power::Off);
+    fixture.run_for(seconds(4)).await;
+    assert_eq!(fixture.power_in_snapshot(), Power::Running);
+    fixture.run_for(seconds(1)).await;
+    assert_eq!(fixture.power_in_snapshot(), Power::Off);
+    assert_eq!(fixture.take_notices(), [Notice::Domain(VM)]);
+
+    let newcomer = Uuid::from_u128(8);
+    fixture.connector.host.0.lock().domains = [(newcomer, Domain::default())].into();
+    fixture.run_for(seconds(5)).await;
+    assert!(fixture.inventory().domains.keys().eq([&newcomer]));
+    assert_eq!(fixture.take_notices(), [Notice::Domain(VM), Notice::Domain(newcomer)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_that_has_no_event_and_leaves_the_state_is_found_within_eight_resyncs() {
+    let fixture = Fixture::connected().await;
+    fixture.connector.host.0.lock().domains.get_mut(&VM).unwrap().name = "renamed".into();
+    fixture.run_for(seconds(41)).await;
+    assert_eq!(fixture.inventory().domains[&VM].name, "renamed");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_host_that_does_not_change_wakes_nothing() {
+    let fixture = Fixture::connected().await;
+    fixture.connector.send(HostEvent::Domain(VM));
+    fixture.connector.send(HostEvent::PoolsOrNetworks);
+    fixture.run_for(seconds(90)).await;
+    assert_eq!(fixture.take_notices(), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_migration_is_remembered_until_the_domain_starts_here_again() {
+    let fixture = Fixture::connected().await;
+    fixture.connector.host.0.lock().domains.clear();
+    fixture.connector.send(HostEvent::MigratedAway(VM));
+    fixture.run_for(seconds(10)).await;
+    assert!(fixture.inventory().domains.is_empty());
+    assert!(fixture.inventory().departed.contains(&VM));
+
+    fixture.connector.send(HostEvent::Started(VM));
+    assert!(fixture.inventory().departed.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_that_is_refused_gets_one_new_connection_and_the_host_stays_up() {
+    let fixture = Fixture::connected().await;
+    fixture.connector.inject("volume_names", CallFault::Fail(HostError::Refused("no".into())));
+    fixture.connector.send(HostEvent::PoolsOrNetworks);
+    for _ in 0..600 {
+        fixture.run_for(MOMENT).await;
+        assert!(fixture.is_up());
+    }
+    assert_eq!(fixture.inventory().unreadable_pools[POOL], "no");
+    assert_eq!(fixture.connector.calls("connect"), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_log_is_removed_once_two_refreshes_have_found_no_vm_for_it() {
+    let fixture = Fixture::connected().await;
+    let host = &fixture.connector.host;
+    let log_of = |uuid| VmId { uuid, machine: Key::new("a", "web") }.volume_name(VolumeRole::Console);
+    for name in [log_of(VM), log_of(Uuid::from_u128(8))] {
+        host.create_volume(&VolumeRef { pool: LOG_POOL.into(), name }, &VolumeSpec::File).unwrap();
+    }
+    fixture.run_for(seconds(40)).await;
+    assert_eq!(host.volume_names(LOG_POOL).unwrap().len(), 2);
+    fixture.run_for(seconds(30)).await;
+    assert_eq!(host.volume_names(LOG_POOL).unwrap(), [log_of(VM)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn failures_are_counted_and_forgotten_after_ten_minutes() {
+    let fixture = Fixture::connected().await;
+    for uuid in [VM, Uuid::from_u128(8), VM] {
+        fixture.session().note_failure(uuid, "no");
+    }
+    fixture.run_for(seconds(595)).await;
+    let failures = fixture.inventory().failures.clone().unwrap();
+    assert_eq!(failures.count, 3);
+    assert!(failures.are_of_several_machines);
+    fixture.run_for(seconds(15)).await;
+    assert_eq!(fixture.inventory().failures, None);
+}
