@@ -23,7 +23,7 @@ mod stray_logs;
 mod supervisor;
 mod survey;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod threads;
 
 use std::sync::Arc;

@@ -92,7 +92,8 @@ impl Session {
         (self.shared.notify)(&self.name, notice);
     }
 
-    /// Changes a part of the snapshot that no survey reads, and sends `notice`, if the host is up and `condition` holds.
+    /// Changes a part of the snapshot that no survey reads, and sends `notice`, if the host is up and `condition`
+    /// holds.
     pub(super) fn update_if(
         &self,
         notice: Notice,

@@ -69,7 +69,7 @@ impl Controller for HostController {
         // A binding that was never resolved is only a wish, and holds nothing.
         machines.retain(|machine| machine.resolved().is_some());
         let link = self.fleet.link(&key.name);
-        let lost_at = self.silences.time(services, &host, &link, now);
+        let lost_at = self.silences.time(&services.triggers, &host, &link, now);
 
         match (host.is_deleting(), host.has_finalizer()) {
             (false, false) => services.api.set_finalizer(&*host, true).await?,

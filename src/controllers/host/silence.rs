@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use crate::api::{HostMode, LibvirtHost};
 use crate::controllers::services::Services;
-use crate::controllers::trigger::Trigger;
+use crate::controllers::trigger::{Trigger, Triggers};
 use crate::lifecycle::OtherHost;
 use crate::model::Link;
 
@@ -42,7 +42,7 @@ impl Silences {
     }
 
     /// Says when the host will count as Lost. A refusal is an answer, and Maintenance is an excuse.
-    pub(super) fn time(&self, services: &Services, host: &LibvirtHost, link: &Link, now: Instant) -> Option<Instant> {
+    pub(super) fn time(&self, triggers: &Triggers, host: &LibvirtHost, link: &Link, now: Instant) -> Option<Instant> {
         let is_silent = matches!(link, Link::Down { problem, .. } if problem.is_silence);
         let mut silences = self.0.lock();
         let silence = silences.entry(host.name_any()).or_default();
@@ -58,7 +58,7 @@ impl Silences {
         let has_timed_out = due.is_some_and(|due| due <= now);
         if silence.has_timed_out != has_timed_out {
             silence.has_timed_out = has_timed_out;
-            services.triggers.send(Trigger::Silence(host.name_any()));
+            triggers.send(Trigger::Silence(host.name_any()));
         }
         due.filter(|due| *due > now)
     }
@@ -70,4 +70,64 @@ impl Silences {
 
 pub(super) fn has_ever_answered(host: &LibvirtHost) -> bool {
     host.status.as_ref().is_some_and(|status| status.host_uuid.is_some())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use tokio::time::Instant;
+
+    use super::*;
+    use crate::fleet::tests::fixture::{Fixture, HOST, MOMENT, seconds};
+    use crate::hypervisor::HostEvent;
+    use crate::model::{LinkProblem, LinkProblemKind};
+
+    /// Cuts the host's connection, and fails each new one.
+    async fn cut_off(fixture: &Fixture, kind: LinkProblemKind) {
+        fixture.connector.reject(LinkProblem::new(kind, "no"));
+        fixture.connector.send(HostEvent::Closed);
+        fixture.run_for(MOMENT).await;
+    }
+
+    /// Times the silence as a pass of the host controller does, with `lostAfterSeconds: 60`.
+    fn is_lost(silences: &Silences, triggers: &Triggers, fixture: &Fixture) -> bool {
+        let host = LibvirtHost::new(HOST, serde_json::from_value(json!({"uri": "", "lostAfterSeconds": 60})).unwrap());
+        silences.time(triggers, &host, &fixture.fleet.link(HOST), Instant::now().into_std());
+        silences.is_lost(&host)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_host_that_stops_answering_becomes_lost_and_comes_back() {
+        let fixture = Fixture::connected().await;
+        let silences = Silences::default();
+        let (triggers, mut sent) = Triggers::channel();
+        cut_off(&fixture, LinkProblemKind::Unreachable).await;
+        for _ in 0..6 {
+            assert!(!fixture.is_up());
+            assert!(!is_lost(&silences, &triggers, &fixture));
+            fixture.run_for(seconds(10)).await;
+        }
+        assert!(sent.is_empty());
+        assert!(is_lost(&silences, &triggers, &fixture));
+        assert!(matches!(sent.try_recv(), Ok(Trigger::Silence(host)) if host == HOST));
+
+        fixture.connector.recover();
+        fixture.run_until(|| fixture.is_up()).await;
+        assert!(!is_lost(&silences, &triggers, &fixture));
+        assert!(matches!(sent.try_recv(), Ok(Trigger::Silence(host)) if host == HOST));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_host_that_rejects_the_key_never_becomes_lost() {
+        let fixture = Fixture::connected().await;
+        let silences = Silences::default();
+        let (triggers, sent) = Triggers::channel();
+        cut_off(&fixture, LinkProblemKind::AuthenticationFailed).await;
+        for _ in 0..12 {
+            assert!(!fixture.is_up());
+            assert!(!is_lost(&silences, &triggers, &fixture));
+            fixture.run_for(seconds(10)).await;
+        }
+        assert!(sent.is_empty());
+    }
 }
