@@ -6,7 +6,7 @@ KUSTOMIZE ?= kubectl kustomize
 
 LAB := test/e2e/lab/lab
 RUN_SCENARIOS := test/e2e/lab/scenarios.sh
-LONG_PARTS := container installs stock cluster-api-1.13 soak others
+LONG_PARTS := simulation container installs stock cluster-api-1.13 soak others
 RELEASE := $(DIST)/infrastructure-libvirt/$(VERSION)
 SCRIPTS = .ci/run $(LAB) $(shell find test/e2e/lab templates -name '*.sh')
 
@@ -25,6 +25,9 @@ demo: cargo image ## Make a real cluster in the lab; KEEP=1 leaves it up
 test: unit e2e ## Run all the tests
 
 test-long: $(addprefix long-,$(or $(PARTS),$(LONG_PARTS))) ## Run what is too slow for CI; PARTS="stock soak" picks some
+
+long-simulation: cargo tools
+	SEEDS=1000..10000 cargo test --locked --test simulation every_history
 
 long-container: scenarios
 	$(LAB) container build
@@ -70,6 +73,8 @@ scenarios: cargo image
 lint: cargo tools ## Check formatting, clippy, shellcheck and actionlint
 	cargo fmt --check
 	cargo clippy --locked --all-targets --test e2e -- -D warnings
+# The tests turn the feature `testing` on, so the product is checked once more as it is released.
+	cargo clippy --locked -- -D warnings
 	shellcheck --external-sources --source-path=SCRIPTDIR:test/e2e/lab $(SCRIPTS)
 	$(LAB) tool actionlint
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use capi_libvirt::api::capi::{IpAddress, IpAddressClaim, OwnerMachine};
 use capi_libvirt::api::*;
-use capi_libvirt::model::Key;
+use capi_libvirt::model::{Bytes, Key};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::Resource;
@@ -17,6 +17,24 @@ pub const NAMESPACE: &str = "team";
 pub const CLUSTER: &str = "web";
 
 pub type Objects<K> = BTreeMap<Key, Arc<K>>;
+
+/// Its address comes from a pool, so that no timer looks at it once it is at rest.
+pub fn new_machine(name: &str, drift_policy: Option<DriftPolicy>) -> LibvirtMachine {
+    let pool =
+        PoolRef { api_group: "ipam.cluster.x-k8s.io".into(), kind: "InClusterIPPool".into(), name: "lan".into() };
+    let addressing = Addressing { addresses_from_pools: vec![pool], ..Addressing::default() };
+    let spec = LibvirtMachineSpec {
+        instance_type: "small".into(),
+        image: "os".into(),
+        drift_policy,
+        data_disks: vec![DataDisk { name: "etcd".into(), size: Bytes::gib(2), storage_pool: None }],
+        interfaces: vec![Interface { name: "eth0".into(), network: None, addressing }],
+        ..LibvirtMachineSpec::default()
+    };
+    let mut machine = LibvirtMachine::new(name, spec);
+    machine.metadata.namespace = Some(NAMESPACE.into());
+    machine
+}
 
 #[derive(Default)]
 pub struct Api {

@@ -5,31 +5,12 @@ use std::time::Duration;
 use capi_libvirt::api::*;
 use capi_libvirt::testing::hypervisor::{DomainCommand, Hypervisor};
 
-use capi_libvirt::model::Bytes;
-
-use super::api::NAMESPACE;
+use super::api::new_machine;
 use super::watches::Watch;
 use super::world::World;
 use super::{HOSTS, host_index};
 
 const MOST_MACHINES: usize = 7;
-
-fn new_machine(name: &str, drift_policy: Option<DriftPolicy>) -> LibvirtMachine {
-    let pool =
-        PoolRef { api_group: "ipam.cluster.x-k8s.io".into(), kind: "InClusterIPPool".into(), name: "lan".into() };
-    let addressing = Addressing { addresses_from_pools: vec![pool], ..Addressing::default() };
-    let spec = LibvirtMachineSpec {
-        instance_type: "small".into(),
-        image: "os".into(),
-        drift_policy,
-        data_disks: vec![DataDisk { name: "etcd".into(), size: Bytes::gib(2), storage_pool: None }],
-        interfaces: vec![Interface { name: "eth0".into(), network: None, addressing }],
-        ..LibvirtMachineSpec::default()
-    };
-    let mut machine = LibvirtMachine::new(name, spec);
-    machine.metadata.namespace = Some(NAMESPACE.into());
-    machine
-}
 
 impl World {
     pub fn step(&mut self) {

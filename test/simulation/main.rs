@@ -10,6 +10,7 @@ mod checks;
 mod deeds;
 mod events;
 mod history;
+mod late;
 mod manager;
 mod races;
 mod server;

@@ -1,14 +1,16 @@
-//! An administrator's acts that fall into a gap too narrow for single random steps to find.
+//! People's acts that fall into a gap too narrow for single random steps to find.
 
 use std::time::Duration;
 
-use capi_libvirt::api::{DriftPolicy, LibvirtMachine, Object};
+use capi_libvirt::api::{Binding, DriftPolicy, HostMode, LibvirtMachine, Object};
 use capi_libvirt::testing::hypervisor::{DomainCommand, Hypervisor};
 use uuid::Uuid;
 
 use super::administrator::Migration;
+use super::api::new_machine;
+use super::late::ROUNDS_WITHOUT_TIME;
 use super::manager::Kind;
-use super::world::World;
+use super::world::{ROOM, World};
 use super::{HOSTS, host_index};
 
 /// A machine whose VM runs on its own host.
@@ -27,21 +29,33 @@ impl Subject<'_> {
 impl World {
     pub fn race(&mut self) {
         self.converge();
-        let Some(machine) = self.any_machine(self.home).filter(|machine| machine.is_provisioned()) else { return };
-        let uuid = machine.vm().unwrap().uuid;
-        if self.deeds.moved.contains(&uuid) || self.running_copies(uuid) == 0 {
-            return;
-        }
-        let subject = Subject { machine: &machine, uuid, host: host_index(machine.host().unwrap()) };
         let fault_every = std::mem::take(&mut self.fault_every);
-        match self.random.usize(..4) {
-            0 => self.save_ahead_of_a_start(&subject),
-            1 => self.migrate_ahead_of_a_removal(&subject),
-            2 => self.migrate_unseen(&subject),
-            _ => self.stop_ahead_of_a_move(&subject),
+        match self.random.usize(..9) {
+            0 => self.create_late(),
+            1 => self.write_tombstone_late(),
+            2 => self.on_a_running_machine(Self::save_ahead_of_a_start),
+            3 => self.on_a_running_machine(Self::migrate_ahead_of_a_removal),
+            4 => self.on_a_running_machine(Self::migrate_unseen),
+            5 => self.on_a_running_machine(Self::stop_ahead_of_a_move),
+            6 => self.on_a_running_machine(Self::migrate_ahead_of_a_move),
+            7 => self.on_a_running_machine(Self::lose_host_during_a_move),
+            _ => self.on_a_running_machine(Self::forge_bindings),
         }
         self.converge();
         self.fault_every = fault_every;
+    }
+
+    fn on_a_running_machine(&mut self, act: fn(&mut Self, &Subject<'_>)) {
+        let Some(machine) = self.any_machine(self.home).filter(|machine| machine.is_provisioned()) else { return };
+        let uuid = machine.vm().unwrap().uuid;
+        if !self.deeds.moved.contains(&uuid) && self.running_copies(uuid) > 0 {
+            act(self, &Subject { machine: &machine, uuid, host: host_index(machine.host().unwrap()) });
+        }
+    }
+
+    fn delete(&mut self, subject: &Subject<'_>) {
+        self.tell(format!("the user deletes {}", subject.machine.key()));
+        self.planes[self.home].api.delete(&subject.machine.key());
     }
 
     fn command(&mut self, subject: &Subject<'_>, command: &DomainCommand) {
@@ -70,8 +84,7 @@ impl World {
 
     /// On shared storage, the files on its old host are the ones that it runs on.
     fn migrate_ahead_of_a_removal(&mut self, subject: &Subject<'_>) {
-        self.tell(format!("the user deletes {}", subject.machine.key()));
-        self.planes[self.home].api.delete(&subject.machine.key());
+        self.delete(subject);
         self.let_the_manager_plan(subject);
         self.carry_out(subject.machine, &subject.live_migration());
         let changes = self.hosts[subject.host].0.lock().changes;
@@ -101,5 +114,37 @@ impl World {
         self.converge();
         let only_reports = subject.machine.spec.drift_policy == Some(DriftPolicy::Report);
         assert!(!only_reports || self.running_copies(subject.uuid) == 0, "a move started a VM that was to stay off");
+    }
+
+    /// The copy must adopt the domain where it runs, or it could never remove it.
+    fn migrate_ahead_of_a_move(&mut self, subject: &Subject<'_>) {
+        self.carry_out(subject.machine, &subject.live_migration());
+        self.change_planes();
+        self.converge();
+        self.delete(subject);
+    }
+
+    /// The copy is deleted before it has ever seen its domain.
+    fn lose_host_during_a_move(&mut self, subject: &Subject<'_>) {
+        self.change_planes();
+        self.tell(format!("{} is silent, and the user sets it to Lost", HOSTS[subject.host]));
+        self.hosts[subject.host].set_reachable(false);
+        self.planes[self.home].api.modes[subject.host] = HostMode::Lost;
+        self.delete(subject);
+        for _ in 0..ROUNDS_WITHOUT_TIME {
+            self.round(self.home);
+        }
+    }
+
+    /// Together with the machine that they were copied from, they ask for more room than its host has.
+    fn forge_bindings(&mut self, subject: &Subject<'_>) {
+        for _ in 0..ROOM {
+            let serial = self.story.len();
+            let mut machine = new_machine(&format!("m{serial}"), None);
+            let uuid = Uuid::from_fields(u32::try_from(1_000_000 + serial).unwrap(), 0, 0, &[0; 8]);
+            machine.spec.binding = subject.machine.spec.binding.clone().map(|binding| Binding { uuid, ..binding });
+            self.tell(format!("the user creates {} with the binding of {}", machine.key(), subject.machine.key()));
+            self.planes[self.home].api.create(machine, format!("u{serial}"));
+        }
     }
 }

@@ -125,6 +125,10 @@ impl World {
     /// Makes one pass, whose first write may fail.
     pub fn reconcile(&mut self, index: usize, request: &Request) {
         let fault = self.next_fault();
+        self.reconcile_with(index, request, fault);
+    }
+
+    pub fn reconcile_with(&mut self, index: usize, request: &Request, fault: Option<Fault>) {
         let plane = &mut self.planes[index];
         let server = plane.manager.server.clone();
         *server.0.lock() = Exchange { api: mem::take(&mut plane.api), fault, ..Exchange::default() };
