@@ -121,7 +121,7 @@ impl World {
     }
 
     /// Gives the domain as it ran.
-    fn leave(&mut self, uuid: Uuid, host: usize, cause: StopCause, undefines: bool) -> Domain {
+    pub fn leave(&mut self, uuid: Uuid, host: usize, cause: StopCause, undefines: bool) -> Domain {
         let mut state = self.hosts[host].0.lock();
         let domain = state.domains[&uuid].clone();
         if undefines || !domain.state.persistent {

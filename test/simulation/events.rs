@@ -17,7 +17,7 @@ impl World {
         match self.random.usize(..100) {
             0..70 => self.managers_move(),
             70..86 => self.users_move(),
-            86..88 if self.has_races => self.race(),
+            86..90 if self.has_races => self.race(),
             86..92 if self.has_administrator => self.administrators_move(),
             _ => self.mishap(),
         }

@@ -1,8 +1,10 @@
 //! People's acts that fall into a gap too narrow for single random steps to find.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use capi_libvirt::api::{Binding, DriftPolicy, HostMode, LibvirtMachine, Object};
+use capi_libvirt::model::StopCause;
 use capi_libvirt::testing::hypervisor::{DomainCommand, Hypervisor};
 use uuid::Uuid;
 
@@ -30,7 +32,7 @@ impl World {
     pub fn race(&mut self) {
         self.converge();
         let fault_every = std::mem::take(&mut self.fault_every);
-        match self.random.usize(..9) {
+        match self.random.usize(..10) {
             0 => self.create_late(),
             1 => self.write_tombstone_late(),
             2 => self.on_a_running_machine(Self::save_ahead_of_a_start),
@@ -39,6 +41,7 @@ impl World {
             5 => self.on_a_running_machine(Self::stop_ahead_of_a_move),
             6 => self.on_a_running_machine(Self::migrate_ahead_of_a_move),
             7 => self.on_a_running_machine(Self::lose_host_during_a_move),
+            8 => self.on_a_running_machine(Self::migrate_outside_unheard),
             _ => self.on_a_running_machine(Self::forge_bindings),
         }
         self.converge();
@@ -46,11 +49,13 @@ impl World {
     }
 
     fn on_a_running_machine(&mut self, act: fn(&mut Self, &Subject<'_>)) {
-        let Some(machine) = self.any_machine(self.home).filter(|machine| machine.is_provisioned()) else { return };
+        let runs_at_home = |machine: &&Arc<LibvirtMachine>| {
+            machine.vm().is_some_and(|vm| !self.deeds.moved.contains(&vm.uuid) && self.running_copies(vm.uuid) > 0)
+        };
+        let candidates: Vec<_> = self.planes[self.home].api.machines.values().filter(runs_at_home).cloned().collect();
+        let Some(machine) = self.random.choice(candidates) else { return };
         let uuid = machine.vm().unwrap().uuid;
-        if !self.deeds.moved.contains(&uuid) && self.running_copies(uuid) > 0 {
-            act(self, &Subject { machine: &machine, uuid, host: host_index(machine.host().unwrap()) });
-        }
+        act(self, &Subject { machine: &machine, uuid, host: host_index(machine.host().unwrap()) });
     }
 
     fn delete(&mut self, subject: &Subject<'_>) {
@@ -104,6 +109,13 @@ impl World {
         self.restart_daemon(subject.host);
         self.let_the_manager_plan(subject);
         self.run_queued_jobs(self.home);
+    }
+
+    /// The event is lost, so only the reason that libvirt gives for the stop tells of it.
+    fn migrate_outside_unheard(&mut self, subject: &Subject<'_>) {
+        self.tell(format!("the administrator migrates {} to a host of their own, unheard", subject.machine.key()));
+        self.leave(subject.uuid, subject.host, StopCause::Migrated, false);
+        self.deeds.outside.insert(subject.uuid);
     }
 
     /// Off and without autostart, it looks like a domain whose first start was cut short. A move drops the status.

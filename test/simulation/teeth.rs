@@ -4,7 +4,7 @@ use capi_libvirt::testing::Safeguard;
 
 use super::history::{in_parallel, live};
 
-const MOST_SEEDS: u64 = 250;
+const MOST_SEEDS: u64 = 700;
 
 #[test]
 fn a_history_fails_without_each_safeguard() {
