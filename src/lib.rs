@@ -2,6 +2,9 @@
 //!
 //! Other programs may use [`api`], and the types of [`model`] that it names.
 
+// The feature opens some private modules to the tests, so only with it is it known what is used outside.
+#![cfg_attr(feature = "testing", warn(unreachable_pub))]
+
 pub mod api;
 mod cache;
 mod cli;

@@ -186,7 +186,38 @@ pub struct OwnerMachine {
     runs_kubeadm: bool,
 }
 
+/// The conditions of a Machine that the manager asks about. Its cache keeps no others.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub enum OwnerCondition {
+    Ready,
+    NodeReady,
+    Outdated,
+}
+
+impl OwnerCondition {
+    fn matches(self, condition: &ConditionView) -> bool {
+        let (kind, status) = match self {
+            Self::Ready => ("Ready", "True"),
+            Self::NodeReady => ("NodeReady", "True"),
+            Self::Outdated => ("UpToDate", "False"),
+        };
+        condition.kind == kind && condition.status == status
+    }
+}
+
 impl OwnerMachine {
+    /// This hides [`Machine::has`], which would be silently false for a condition that the cache has dropped.
+    pub fn has(&self, wanted: OwnerCondition) -> bool {
+        self.status.conditions.iter().any(|condition| wanted.matches(condition))
+    }
+
+    pub fn drop_other_conditions(&mut self) {
+        let kept = [OwnerCondition::Ready, OwnerCondition::NodeReady, OwnerCondition::Outdated];
+        self.status.conditions.retain(|condition| kept.iter().any(|kept| kept.matches(condition)));
+        self.status.conditions.shrink_to_fit();
+    }
+
     /// Returns whether its bootstrap data comes from a KubeadmConfig.
     pub fn runs_kubeadm(&self) -> bool {
         self.runs_kubeadm

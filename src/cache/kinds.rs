@@ -123,10 +123,7 @@ impl Cached for OwnerMachine {
         self.metadata.uid = uid;
         self.metadata.annotations = skip;
         self.metadata.owner_references = controller;
-        self.status.conditions.retain(|each| {
-            matches!((&*each.kind, &*each.status), ("UpToDate", "False") | (READY | "NodeReady", "True"))
-        });
-        self.status.conditions.shrink_to_fit();
+        self.drop_other_conditions();
     }
 
     fn index_keys(&self) -> Vec<IndexKey> {

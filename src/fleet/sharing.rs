@@ -135,7 +135,11 @@ impl ActivePool {
 
     async fn delete_probe(&self, limit: Duration) -> Result<(), CheckError> {
         let probe = self.probe();
-        self.call(limit, move |host| host.delete_volume(&probe)).await
+        let delete = move |host: &dyn Hypervisor| match host.volume(&probe)? {
+            Some(_) => host.delete_volume(&probe),
+            None => Ok(()),
+        };
+        self.call(limit, delete).await
     }
 
     /// Waits for `call` no longer than `limit`. The call goes on after that, so a late probe is still removed.
@@ -215,9 +219,17 @@ impl Checks {
         let searched: Vec<_> = all.iter().filter(|pool| probed.iter().any(|other| pool.resembles(other))).collect();
         let creations = join_all(probed.iter().map(|pool| pool.create_probe(limit))).await;
         let listings = join_all(searched.iter().map(|pool| pool.list_volumes(limit))).await;
-        join_all(probed.iter().map(|pool| pool.delete_probe(limit))).await;
+        // A manager that was killed may have left a probe in a pool that needs none this time.
+        let deletions = join_all(due.iter().map(|pool| pool.delete_probe(limit))).await;
 
         let mut failed = BTreeMap::new();
+        for (pool, deletion) in due.iter().zip(deletions) {
+            if let Err(cause) = deletion
+                && probed.iter().any(|each| each.id == pool.id)
+            {
+                failed.insert(pool.id.clone(), cause);
+            }
+        }
         for (pool, creation) in probed.iter().zip(creations) {
             if let Err(cause) = creation {
                 failed.insert(pool.id.clone(), cause);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::api::Object;
-use crate::api::capi::{Cluster, Machine, OwnerMachine};
+use crate::api::capi::{Cluster, Machine, OwnerCondition, OwnerMachine};
 
 const SMALLEST_SAFE_CONTROL_PLANE: usize = 3;
 
@@ -18,7 +18,7 @@ pub fn cluster_obstacle(cluster: &Cluster, machines: &[Arc<OwnerMachine>]) -> Op
         Some("another machine of its cluster is being replaced")
     } else if machines.iter().any(|machine| machine.is_outdated()) {
         Some("its cluster is in a rollout")
-    } else if machines.iter().any(|machine| !machine.has("Ready", "True")) {
+    } else if machines.iter().any(|machine| !machine.has(OwnerCondition::Ready)) {
         Some("its cluster has a Machine that is not Ready")
     } else {
         None

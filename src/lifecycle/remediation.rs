@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::observed::Observed;
 use super::plan::{Plan, Step};
+use crate::api::capi::OwnerCondition;
 
 /// A Node has this long to become Ready again before health checks may judge it.
 const TIME_TO_RETURN: Duration = Duration::from_secs(600);
@@ -18,7 +19,7 @@ pub(super) fn allow_again(plan: Plan, seen: &Observed<'_>) -> Plan {
         return plan;
     };
     let is_running = plan.ready.as_ref().is_some_and(|ready| ready.holds);
-    let is_back = is_running && (!seen.owners.has_node() || owner.has("NodeReady", "True"));
+    let is_back = is_running && (!seen.owners.has_node() || owner.has(OwnerCondition::NodeReady));
     let deadline = seen.progress.maintenance.ended.map_or(seen.now, |ended| ended + TIME_TO_RETURN);
     if is_back || deadline <= seen.now || seen.policy.is_lost {
         plan.or(Plan::take(Step::SkipRemediation(false)))

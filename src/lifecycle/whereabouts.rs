@@ -100,7 +100,7 @@ pub(super) fn wait_for_other_hosts(seen: &Observed<'_>, may_have_left_unseen: bo
         return Some(plan);
     }
     match &seen.elsewhere.silent_host {
-        Some(host) if may_have_left_unseen => Some(plan.not_ready(
+        Some(host) if may_have_left_unseen && Safeguard::UnexplainedStopWaitsForSilentHost.is_on() => Some(plan.not_ready(
             reason,
             format!(
                 "the VM does not run on its host, and may have been migrated to LibvirtHost {host}, which does not answer; this waits until that host answers or is Lost"

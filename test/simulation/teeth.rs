@@ -4,15 +4,64 @@ use capi_libvirt::testing::Safeguard;
 
 use super::history::{in_parallel, live};
 
-const MOST_SEEDS: u64 = 700;
+const MOST_SEEDS: u64 = 500;
+
+/// The search starts at the seed that last showed the safeguard's need, which only saves time. After a change that
+/// shifts the histories, `--nocapture` prints the new seeds.
+fn first_seed(safeguard: Safeguard) -> u64 {
+    match safeguard {
+        Safeguard::LeadershipBeforeEachChange => 3,
+        Safeguard::OwnershipCheckedByJob => 44,
+        Safeguard::InactivePoolIsNotEmpty => 28,
+        Safeguard::StartPaused => 0,
+        Safeguard::WriteNamesVersion => 132,
+        Safeguard::NeverRebuild => 0,
+        Safeguard::FinishFirstStart => 1,
+        Safeguard::MachineRecordsFirstStart => 3,
+        Safeguard::PauseStopsQueuedJob => 96,
+        Safeguard::MoveKeepsVm => 1,
+        Safeguard::TombstoneAfterDoubt => 11,
+        Safeguard::TombstoneOnLostHost => 19,
+        Safeguard::DeletionWaitsForHost => 17,
+        Safeguard::TombstoneLooksTwice => 11,
+        Safeguard::TombstoneSparesLiveMachine => 19,
+        Safeguard::TombstoneMayAdopt => 67,
+        Safeguard::TombstonedBindingIsDropped => 4,
+        Safeguard::AdoptOnce => 0,
+        Safeguard::MetadataBeforeAdoption => 23,
+        Safeguard::AdoptMigratedDomain => 11,
+        Safeguard::ForeignDomainsTakeRoom => 1,
+        Safeguard::ReservationTakesRoom => 1,
+        Safeguard::InheritedBindingIsChecked => 51,
+        Safeguard::NoStartAfterMigrationOrSave => 59,
+        Safeguard::OtherHostsAreAsked => 9,
+        Safeguard::MigrationIsRecorded => 9,
+        Safeguard::StopCauseShowsMigration => 11,
+        Safeguard::EventShowsMigration => 11,
+        Safeguard::NoAutostartAfterMigration => 9,
+        Safeguard::UnexplainedStopWaitsForSilentHost => 0,
+        Safeguard::RemoveMigratedVm => 11,
+        Safeguard::KeepMachineOfLostVm => 11,
+        Safeguard::RemovalSparesMigratedDomain => 19,
+        Safeguard::CopiedMetadataIsIgnored => 13,
+        Safeguard::RenamedDomainIsKnown => 25,
+        Safeguard::PrefixProvesNothing => 21,
+        Safeguard::CopiedDataDiskIsSpared => 21,
+        Safeguard::OverlayGoesWithDisk => 25,
+        Safeguard::VolumeInUseIsKept => 13,
+    }
+}
 
 #[test]
 fn a_history_fails_without_each_safeguard() {
-    let unnoticed = in_parallel(Safeguard::ALL, |safeguard| {
-        let first = 0;
-        let caught_by = safeguard.without(|| (first..first + MOST_SEEDS).find(|seed| live(*seed).is_err()));
-        println!("{safeguard:?} => {caught_by:?}");
-        None::<Safeguard>
+    let unnoticed = in_parallel(Safeguard::ALL, |&safeguard| {
+        let first = first_seed(safeguard);
+        let Some(seed) = safeguard.without(|| (first..first + MOST_SEEDS).find(|seed| live(*seed).is_err())) else {
+            return Some(safeguard);
+        };
+        assert!(live(seed).is_ok(), "seed {seed} fails with every safeguard in place too");
+        println!("Safeguard::{safeguard:?} => {seed},");
+        None
     });
-    assert_eq!(unnoticed, None, "no history needs this safeguard, or it is not asked anywhere");
+    assert_eq!(unnoticed, None, "no history needs this safeguard, or the product never asks it");
 }

@@ -8,8 +8,8 @@ use tokio::time::Instant;
 use super::fixture::*;
 use crate::fleet::{Download, HostConfig, Notice, Origin};
 use crate::hypervisor::fake::{CallFault, POOL};
-use crate::hypervisor::{Endpoint, HostError, HostEvent};
-use crate::model::{Link, LinkProblem, LinkProblemKind, Power, Sharing, Transfer, VolumeRef, copy_name};
+use crate::hypervisor::{Endpoint, HostError, HostEvent, Hypervisor, VolumeSpec};
+use crate::model::{Link, LinkProblem, LinkProblemKind, Power, Sharing, Transfer, VolumeRef, copy_name, digest};
 
 fn no_route() -> LinkProblem {
     LinkProblem::new(LinkProblemKind::Unreachable, "no route to host")
@@ -53,6 +53,17 @@ async fn a_new_host_is_connected_and_surveyed() {
     assert!(fixture.connector.host.0.lock().logs.is_some(), "the pool of the logs was not made");
     assert_eq!(fixture.take_notices(), [Notice::Link, Notice::PoolsOrNetworks]);
     assert_eq!(fixture.connector.calls("connect"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_probe_that_a_killed_manager_left_is_removed() {
+    let fixture = Fixture::start();
+    let name = format!("capi-probe-{}", digest(&format!("{HOST_UUID}/{POOL}"), 16));
+    let probe = VolumeRef { pool: POOL.into(), name };
+    fixture.connector.host.create_volume(&probe, &VolumeSpec::File).unwrap();
+    fixture.run_for(MOMENT).await;
+    assert_eq!(fixture.inventory().sharing[POOL], Sharing::Alone);
+    assert!(fixture.connector.host.volume(&probe).unwrap().is_none());
 }
 
 /// A host counts as Lost once its link has been silent for `lostAfterSeconds` without a break.

@@ -108,11 +108,14 @@ impl<'a> Churn<'a> {
             let all = sorted(ours.iter().cloned().chain([host.virsh("domuuid theirs")]));
             assert_eq!((sorted(host.domains()), sorted(host.running()), ours.len()), (all.clone(), all, ROOM));
             wait_for("a refresh", || host.try_virsh(&["pool-refresh", self.pool], ""));
-            let listing = host.virsh(&format!("vol-list {}", self.pool));
-            let names = listing.lines().filter_map(|line| line.split_whitespace().next());
-            let names = names.filter(|name| *name != FOREIGN_VOLUME && !is_the_labs_volume(name));
-            let owners = names.map(|name| name.get(5..41).unwrap_or(name).to_owned());
-            assert_eq!(sorted(owners), sorted([ours.clone(), ours].concat()), "the volumes on {}", host.name);
+            let owners_of_volumes = || {
+                let listing = host.virsh(&format!("vol-list {}", self.pool));
+                let names = listing.lines().filter_map(|line| line.split_whitespace().next());
+                let names = names.filter(|name| *name != FOREIGN_VOLUME && !is_the_labs_volume(name));
+                sorted(names.map(|name| name.get(5..41).unwrap_or(name).to_owned()))
+            };
+            // A manager that has just started puts a probe into each pool for a moment.
+            wait_until_eq(owners_of_volumes, sorted([ours.clone(), ours].concat()));
             assert_eq!(foreign_things(host), *foreign);
             assert_eq!(host.harm_to_neighbours(), [""; 0]);
         }
