@@ -23,7 +23,7 @@ const AWKWARD: [&[u8]; 14] = [
 ];
 
 /// Gives `check` each sample, and then many that are a few edits away from one.
-pub fn mutations(samples: &[&[u8]], check: impl Fn(&[u8])) {
+pub(crate) fn mutations(samples: &[&[u8]], check: impl Fn(&[u8])) {
     let rounds = std::env::var("FUZZ_ROUNDS").map_or(2000, |rounds| rounds.parse().unwrap());
     for sample in samples {
         check(sample);
@@ -36,7 +36,7 @@ pub fn mutations(samples: &[&[u8]], check: impl Fn(&[u8])) {
 }
 
 /// Does as [`mutations`], for a parser of text.
-pub fn text_mutations(samples: &[&str], check: impl Fn(&str)) {
+pub(crate) fn text_mutations(samples: &[&str], check: impl Fn(&str)) {
     let samples: Vec<_> = samples.iter().map(|sample| sample.as_bytes()).collect();
     mutations(&samples, |input| check(&String::from_utf8_lossy(input)));
 }

@@ -16,54 +16,54 @@ fn add_rule(schema: &mut Schema, rule: Value) {
     }
 }
 
-pub fn rule(rule: &str, message: &str) -> impl FnMut(&mut Schema) {
+pub(super) fn rule(rule: &str, message: &str) -> impl FnMut(&mut Schema) {
     move |schema| add_rule(schema, json!({"rule": rule, "message": message}))
 }
 
-pub fn text(max: u32, pattern: &str) -> impl FnMut(&mut Schema) {
+pub(super) fn text(max: u32, pattern: &str) -> impl FnMut(&mut Schema) {
     move |schema| set(schema, json!({"minLength": 1, "maxLength": max, "pattern": pattern}))
 }
 
 /// Accepts the name of a Kubernetes object.
-pub fn object_name(schema: &mut Schema) {
+pub(super) fn object_name(schema: &mut Schema) {
     text(253, "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")(schema);
 }
 
 /// Accepts a name that tenants use for a pool, network or device.
-pub fn alias(schema: &mut Schema) {
+pub(super) fn alias(schema: &mut Schema) {
     text(63, "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")(schema);
 }
 
 /// A zone becomes the value of a Node's label.
-pub fn zone(schema: &mut Schema) {
+pub(super) fn zone(schema: &mut Schema) {
     text(63, "^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$")(schema);
 }
 
 /// Accepts the name of a pool, volume or network in libvirt.
-pub fn libvirt_name(schema: &mut Schema) {
+pub(super) fn libvirt_name(schema: &mut Schema) {
     text(255, r"^[^/\x00-\x1f]+$")(schema);
 }
 
-pub fn uuid(schema: &mut Schema) {
+pub(super) fn uuid(schema: &mut Schema) {
     schema.remove("format");
     text(36, "^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")(schema);
 }
 
-pub fn pci_address(schema: &mut Schema) {
+pub(super) fn pci_address(schema: &mut Schema) {
     text(12, r"^[0-9a-fA-F]{4}:[0-9a-fA-F]{2}:[01][0-9a-fA-F]\.[0-7]$")(schema);
 }
 
-pub fn ip_address(schema: &mut Schema) {
+pub(super) fn ip_address(schema: &mut Schema) {
     set(schema, json!({"maxLength": 45}));
     rule("isIP(self)", "must be an IPv4 or IPv6 address")(schema);
 }
 
 /// Makes a list that one manager owns whole, because its order matters or its items have no key.
-pub fn list(max: u32) -> impl FnMut(&mut Schema) {
+pub(super) fn list(max: u32) -> impl FnMut(&mut Schema) {
     move |schema| set(schema, json!({"maxItems": max, "x-kubernetes-list-type": "atomic"}))
 }
 
-pub fn list_of(max: u32, mut item: impl FnMut(&mut Schema)) -> impl FnMut(&mut Schema) {
+pub(super) fn list_of(max: u32, mut item: impl FnMut(&mut Schema)) -> impl FnMut(&mut Schema) {
     move |schema| {
         list(max)(schema);
         if let Some(Ok(items)) = schema.get_mut("items").map(<&mut Schema>::try_from) {
@@ -73,13 +73,13 @@ pub fn list_of(max: u32, mut item: impl FnMut(&mut Schema)) -> impl FnMut(&mut S
 }
 
 /// Makes a list in which the API server refuses two items with the same `key`.
-pub fn keyed(max: u32, key: &str) -> impl FnMut(&mut Schema) {
+pub(super) fn keyed(max: u32, key: &str) -> impl FnMut(&mut Schema) {
     move |schema| {
         set(schema, json!({"maxItems": max, "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [key]}))
     }
 }
 
-pub fn conditions(schema: &mut Schema) {
+pub(super) fn conditions(schema: &mut Schema) {
     keyed(32, "type")(schema);
 }
 
@@ -88,11 +88,11 @@ fn within(low: &str, high: &str) -> String {
     format!("[quantity(string(self))].all(q, !q.isLessThan(quantity('{low}')) && !q.isGreaterThan(quantity('{high}')))")
 }
 
-pub fn quantity(low: &str, high: &str) -> impl FnMut(&mut Schema) {
+pub(super) fn quantity(low: &str, high: &str) -> impl FnMut(&mut Schema) {
     move |schema| rule(&within(low, high), &format!("must be from {low} to {high}"))(schema)
 }
 
-pub fn vcpus(schema: &mut Schema) {
+pub(super) fn vcpus(schema: &mut Schema) {
     set(schema, json!({"pattern": "^[0-9]+$"}));
     quantity("1", "4096")(schema);
 }
@@ -106,21 +106,21 @@ fn size_rule(schema: &mut Schema, rule: String, low: &str, unit: &str) {
     add_rule(schema, json!({"rule": rule, "message": message, "messageExpression": suggestion}));
 }
 
-pub fn memory(schema: &mut Schema) {
+pub(super) fn memory(schema: &mut Schema) {
     size_rule(schema, within("16Mi", "1Pi"), "16Mi", "Mi");
 }
 
-pub fn disk_size(schema: &mut Schema) {
+pub(super) fn disk_size(schema: &mut Schema) {
     size_rule(schema, within("1Mi", "1Pi"), "1Mi", "Gi");
 }
 
-pub fn size_or_zero(unit: &str) -> impl FnMut(&mut Schema) {
+pub(super) fn size_or_zero(unit: &str) -> impl FnMut(&mut Schema) {
     let rule = within("1Mi", "1Pi").replace("all(q, ", "all(q, q == quantity('0') || ");
     move |schema| size_rule(schema, rule.clone(), "1Mi", unit)
 }
 
 /// Refuses to add, change or remove these fields of an object.
-pub fn frozen(fields: &[&str], message: &str) -> impl FnMut(&mut Schema) {
+pub(super) fn frozen(fields: &[&str], message: &str) -> impl FnMut(&mut Schema) {
     move |schema| {
         for field in fields {
             let rule = format!(
@@ -132,7 +132,7 @@ pub fn frozen(fields: &[&str], message: &str) -> impl FnMut(&mut Schema) {
 }
 
 /// Refuses to change or remove `field` once `trigger` is set.
-pub fn frozen_once_set(field: &str, trigger: &str) -> impl FnMut(&mut Schema) {
+pub(super) fn frozen_once_set(field: &str, trigger: &str) -> impl FnMut(&mut Schema) {
     let rule = format!(
         "!has(oldSelf.{trigger}) || (has(self.{field}) ? has(oldSelf.{field}) && self.{field} == oldSelf.{field} : !has(oldSelf.{field}))"
     );

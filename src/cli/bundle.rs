@@ -27,7 +27,7 @@ const LOG_LINES: i64 = 20_000;
 const MANAGER_LABEL: &str = "app.kubernetes.io/name=capi-libvirt";
 
 #[derive(clap::Args)]
-pub struct Options {
+pub(crate) struct Options {
     /// The archive to write [default: capi-libvirt-bundle-<time>.tar.gz]
     file: Option<PathBuf>,
 }
@@ -75,7 +75,7 @@ impl Bundle {
     }
 }
 
-pub async fn run(management: &Management, options: &Options) -> Result<Report> {
+pub(super) async fn run(management: &Management, options: &Options) -> Result<Report> {
     let Bundle { mut files, missing } = gather(management).await?;
     if !missing.is_empty() {
         files.push(("missing.txt".to_owned(), missing.join("\n")));

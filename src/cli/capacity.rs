@@ -93,7 +93,7 @@ impl AddAssign for Totals {
     }
 }
 
-pub async fn run(management: &Management) -> Result<Report> {
+pub(super) async fn run(management: &Management) -> Result<Report> {
     let snapshot = Snapshot::take(management).await?;
     let mut trial = Trial::new(&snapshot);
     let views: Vec<HostView> = trial.hosts().cloned().collect();

@@ -18,7 +18,7 @@ use crate::model::{Key, LOG_POOL, LogPosition, VmId, VolumeRef, VolumeRole};
 const MOST_BYTES: u64 = 4 << 20;
 
 #[derive(clap::Args)]
-pub struct Options {
+pub(crate) struct Options {
     /// A Machine or a LibvirtMachine
     machine: String,
     /// Go on printing what the guest writes
@@ -29,7 +29,7 @@ pub struct Options {
     show_secrets: bool,
 }
 
-pub async fn run(management: &Management, options: &Options, format: Format) -> Result<Report> {
+pub(super) async fn run(management: &Management, options: &Options, format: Format) -> Result<Report> {
     ensure!(!options.follow || format == Format::Table, "--follow has no JSON form");
     let machine = find_machine(management, &management.key(&options.machine)).await?;
     let (Some(vm), Some(bound)) = (machine.vm(), machine.resolved()) else {

@@ -19,7 +19,7 @@ struct Lost<'a> {
 type ControlPlaneZones = BTreeMap<Key, Vec<String>>;
 
 /// Returns why the fleet would not survive the loss of this host. It leaves `trial` as it found it.
-pub fn problem(snapshot: &Snapshot, trial: &mut Trial<'_>, view: &HostView) -> Option<String> {
+pub(super) fn problem(snapshot: &Snapshot, trial: &mut Trial<'_>, view: &HostView) -> Option<String> {
     let mut lost = Vec::new();
     for machine in snapshot.machines_on(view.name()) {
         if let Some(owner) = snapshot.owner_of(machine)

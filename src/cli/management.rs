@@ -20,7 +20,7 @@ const PAGE: u32 = 500;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Common options")]
-pub struct Target {
+pub(super) struct Target {
     /// The management cluster's kubeconfig [default: as kubectl]
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -36,7 +36,7 @@ pub struct Target {
 }
 
 /// A connection to the management cluster.
-pub struct Management {
+pub(super) struct Management {
     pub client: Client,
     /// The namespace of `-n`, or else of the context.
     pub namespace: String,
@@ -45,12 +45,12 @@ pub struct Management {
     pub provider_namespace: String,
 }
 
-pub fn is_not_found(error: &anyhow::Error) -> bool {
+pub(super) fn is_not_found(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 404)
 }
 
 /// Makes a request. An error has `what` and the API server's own sentence, without kube's dump of the whole answer.
-pub async fn request<T>(what: &str, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+pub(super) async fn request<T>(what: &str, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
     with_deadline(request).await.map_err(|error| match error.downcast_ref() {
         Some(kube::Error::Api(status)) if status.code != 404 => anyhow!("{what}: {}", status.message),
         Some(kube::Error::Api(_)) => error.context(format!("{what}: it was not found")),
@@ -59,7 +59,7 @@ pub async fn request<T>(what: &str, request: impl Future<Output = kube::Result<T
 }
 
 impl Management {
-    pub async fn connect(target: &Target) -> Result<Self> {
+    pub(super) async fn connect(target: &Target) -> Result<Self> {
         let server = Server::own(target.kubeconfig.as_deref(), target.context.as_deref()).await;
         let mut server = server.map_err(|error| anyhow!("cannot use the kubeconfig: {error:#}"))?;
         server.config.default_retry = false;
@@ -72,16 +72,16 @@ impl Management {
     }
 
     /// Returns whether the command is about this namespace, as it is about all of them without `-n`.
-    pub fn is_asked_about(&self, namespace: &str) -> bool {
+    pub(super) fn is_asked_about(&self, namespace: &str) -> bool {
         self.only_namespace.as_deref().is_none_or(|only| only == namespace)
     }
 
-    pub fn key(&self, name: &str) -> Key {
+    pub(super) fn key(&self, name: &str) -> Key {
         Key::new(&self.namespace, name)
     }
 
     /// Returns the API of a kind. An empty namespace is all of them, or none for a cluster-scoped kind.
-    pub fn api(&self, kind: &ApiResource, namespace: &str) -> Api<DynamicObject> {
+    pub(super) fn api(&self, kind: &ApiResource, namespace: &str) -> Api<DynamicObject> {
         match namespace {
             "" => Api::all_with(self.client.clone(), kind),
             _ => Api::namespaced_with(self.client.clone(), namespace, kind),
@@ -89,7 +89,7 @@ impl Management {
     }
 
     /// Lists objects page by page, without parsing them.
-    pub async fn list_raw(
+    pub(super) async fn list_raw(
         &self,
         kind: &ApiResource,
         namespace: &str,
@@ -110,7 +110,7 @@ impl Management {
     }
 
     /// Lists a kind in all namespaces. An object that cannot be parsed is named and left out.
-    pub async fn list<K: Resource<DynamicType = ()> + DeserializeOwned>(&self) -> Result<Vec<Arc<K>>> {
+    pub(super) async fn list<K: Resource<DynamicType = ()> + DeserializeOwned>(&self) -> Result<Vec<Arc<K>>> {
         let kind = ApiResource::erase::<K>(&());
         let objects = match self.list_raw(&kind, "", ListParams::default()).await {
             Ok(objects) => objects,
@@ -130,7 +130,10 @@ impl Management {
         Ok(parsed)
     }
 
-    pub async fn find<K: Resource<DynamicType = ()> + DeserializeOwned + Debug>(&self, key: &Key) -> Result<Option<K>> {
+    pub(super) async fn find<K: Resource<DynamicType = ()> + DeserializeOwned + Debug>(
+        &self,
+        key: &Key,
+    ) -> Result<Option<K>> {
         let kind = ApiResource::erase::<K>(&());
         let what = format!("reading {} {key}", kind.kind);
         match request(&what, self.api(&kind, &key.namespace).get(&key.name)).await {
@@ -141,12 +144,12 @@ impl Management {
         }
     }
 
-    pub async fn get<K: Resource<DynamicType = ()> + DeserializeOwned + Debug>(&self, key: &Key) -> Result<K> {
+    pub(super) async fn get<K: Resource<DynamicType = ()> + DeserializeOwned + Debug>(&self, key: &Key) -> Result<K> {
         self.find(key).await?.with_context(|| format!("there is no {} {key}", K::kind(&())))
     }
 
     /// Connects to a host from this machine, with the manager's credentials.
-    pub async fn reach(&self, host: &LibvirtHost) -> Result<Arc<dyn Hypervisor>> {
+    pub(super) async fn reach(&self, host: &LibvirtHost) -> Result<Arc<dyn Hypervisor>> {
         let mut credentials: Option<Credentials> = None;
         if let Some(reference) = &host.spec.credentials_ref {
             let secret: Secret = self.get(&Key::new(&self.provider_namespace, &reference.name)).await?;
@@ -159,7 +162,7 @@ impl Management {
     }
 }
 
-pub async fn connect_to_host(uri: &str, credentials: Option<&Credentials>) -> Result<Arc<dyn Hypervisor>> {
+pub(super) async fn connect_to_host(uri: &str, credentials: Option<&Credentials>) -> Result<Arc<dyn Hypervisor>> {
     let endpoint = Endpoint::new(uri, credentials).map_err(|problem| anyhow!(problem.message))?;
     let opening = tokio::task::spawn_blocking(move || Libvirt.connect(&endpoint, None));
     opening.await?.map_err(|problem| anyhow!(problem.message))

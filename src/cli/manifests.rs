@@ -7,7 +7,7 @@ use super::output::Report;
 use crate::api::crd;
 
 /// The name of the manager's Deployment and of its ServiceAccount.
-pub const MANAGER_NAME: &str = "capi-libvirt-controller-manager";
+pub(super) const MANAGER_NAME: &str = "capi-libvirt-controller-manager";
 
 /// These hold the same objects as `config/default`, which a test compares.
 const FILES: [&str; 8] = [
@@ -22,14 +22,14 @@ const FILES: [&str; 8] = [
 ];
 
 #[derive(clap::Args)]
-pub struct Options {
+pub(crate) struct Options {
     /// The manager's container image
     #[arg(long)]
     image: Option<String>,
 }
 
 /// Returns every object of the install.
-pub fn objects() -> Result<Vec<Value>> {
+pub(super) fn objects() -> Result<Vec<Value>> {
     let mut objects = crd::all();
     for file in FILES {
         objects.extend(serde_saphyr::from_multiple::<Value>(file)?);
@@ -40,7 +40,7 @@ pub fn objects() -> Result<Vec<Value>> {
     Ok(objects)
 }
 
-pub fn run(options: &Options) -> Result<Report> {
+pub(super) fn run(options: &Options) -> Result<Report> {
     let mut objects = objects()?;
     if let Some(wanted) = &options.image
         && let Some(image) =

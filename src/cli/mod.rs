@@ -27,7 +27,7 @@ use self::output::{Format, Report};
 const EXIT_ERROR: u8 = 2;
 
 #[derive(clap::Args)]
-pub struct Common {
+pub(crate) struct Common {
     #[command(flatten)]
     target: Target,
     /// The form of the output
@@ -36,7 +36,7 @@ pub struct Common {
 }
 
 #[derive(Subcommand)]
-pub enum Command {
+pub(crate) enum Command {
     /// Add a host, or set its mode
     #[command(subcommand)]
     Host(host::Command),
@@ -58,7 +58,7 @@ pub enum Command {
     Manifests(manifests::Options),
 }
 
-pub async fn run(command: Command, common: &Common) -> ExitCode {
+pub(crate) async fn run(command: Command, common: &Common) -> ExitCode {
     match dispatch(command, common).await.and_then(|report| report.print(common.output)) {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,

@@ -18,7 +18,7 @@ use crate::model::{Claimant, Key, VmId, VolumeRef, volume_owner};
 use crate::placement::is_connected;
 
 #[derive(clap::Args)]
-pub struct Options {
+pub(crate) struct Options {
     /// Only these
     #[arg(value_name = "UUID")]
     only: Vec<Uuid>,
@@ -40,7 +40,7 @@ struct Found<'a> {
     object: &'a LibvirtHost,
 }
 
-pub async fn run(management: &Management, options: &Options) -> Result<Report> {
+pub(super) async fn run(management: &Management, options: &Options) -> Result<Report> {
     let hosts = management.list::<LibvirtHost>().await?;
     let mut found = Vec::new();
     for object in &hosts {

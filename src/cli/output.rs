@@ -11,19 +11,19 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tabwriter::TabWriter;
 
-pub const GOOD: Style = AnsiColor::Green.on_default();
-pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
-pub const BAD: Style = AnsiColor::Red.on_default().bold();
-pub const STRONG: Style = Style::new().bold();
+pub(super) const GOOD: Style = AnsiColor::Green.on_default();
+pub(super) const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
+pub(super) const BAD: Style = AnsiColor::Red.on_default().bold();
+pub(super) const STRONG: Style = Style::new().bold();
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
+pub(super) enum Format {
     Table,
     Json,
 }
 
 /// A command's answer, in both forms.
-pub struct Report {
+pub(super) struct Report {
     pub text: String,
     pub json: Value,
     /// The answer is yes, so the exit code is 0.
@@ -31,18 +31,18 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn new(text: impl Into<String>, json: impl Serialize) -> Self {
+    pub(super) fn new(text: impl Into<String>, json: impl Serialize) -> Self {
         Self { text: text.into(), json: json!(json), is_good: true }
     }
 
     /// Makes a report that `kubectl apply -f -` can read.
-    pub fn of_objects(objects: Vec<Value>) -> Result<Self> {
+    pub(super) fn of_objects(objects: Vec<Value>) -> Result<Self> {
         let yaml = serde_saphyr::to_string_multiple(&objects)?;
         Ok(Self::new(yaml, json!({"apiVersion": "v1", "kind": "List", "items": objects})))
     }
 
     /// Prints the report, and returns whether it is good.
-    pub fn print(self, format: Format) -> Result<bool> {
+    pub(super) fn print(self, format: Format) -> Result<bool> {
         let text = if format == Format::Json { format!("{:#}", self.json) } else { self.text };
         if !text.is_empty() {
             print(&format!("{}\n", text.trim_end_matches('\n')))?;
@@ -52,7 +52,7 @@ impl Report {
 }
 
 /// Prints text, and returns whether anyone still reads. It is no error for `head` to close the pipe.
-pub fn print(text: &str) -> Result<bool> {
+pub(super) fn print(text: &str) -> Result<bool> {
     let mut stdout = anstream::stdout();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Ok(()) => Ok(true),
@@ -62,16 +62,16 @@ pub fn print(text: &str) -> Result<bool> {
 }
 
 /// Prints a line to standard error, so that standard output stays the answer alone.
-pub fn print_stderr(text: impl Display) {
+pub(super) fn print_stderr(text: impl Display) {
     let _ = writeln!(anstream::stderr(), "{text}");
 }
 
-pub fn styled(style: Style, text: impl Display) -> String {
+pub(super) fn styled(style: Style, text: impl Display) -> String {
     format!("{style}{text}{style:#}")
 }
 
 /// Aligns a header and rows whose cells are separated by tabs.
-pub fn table(header: &str, rows: impl IntoIterator<Item = String>) -> String {
+pub(super) fn table(header: &str, rows: impl IntoIterator<Item = String>) -> String {
     let mut writer = TabWriter::new(Vec::new()).padding(3).ansi(true);
     let lines: Vec<_> = std::iter::once(header.to_owned()).chain(rows).collect();
     // Writing to memory does not fail.
@@ -81,7 +81,7 @@ pub fn table(header: &str, rows: impl IntoIterator<Item = String>) -> String {
 }
 
 /// Asks a question, and fails unless the answer is yes. `instead` tells a script how to say yes.
-pub fn confirm(question: &str, instead: &str) -> Result<()> {
+pub(super) fn confirm(question: &str, instead: &str) -> Result<()> {
     let _ = write!(io::stderr(), "{question} [y/N] ");
     let mut answer = String::new();
     io::stdin().lock().read_line(&mut answer)?;
@@ -96,7 +96,7 @@ pub fn confirm(question: &str, instead: &str) -> Result<()> {
 }
 
 /// Shows what a command waits for: on a terminal as one line with a bar, and elsewhere as a line for each change.
-pub struct Progress {
+pub(super) struct Progress {
     began: Instant,
     timeout: Duration,
     is_terminal: bool,
@@ -104,22 +104,22 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn start(timeout: Duration) -> Self {
+    pub(super) fn start(timeout: Duration) -> Self {
         Self { began: Instant::now(), timeout, is_terminal: io::stderr().is_terminal(), last_state: String::new() }
     }
 
-    pub fn is_out_of_time(&self) -> bool {
+    pub(super) fn is_out_of_time(&self) -> bool {
         self.began.elapsed() >= self.timeout
     }
 
     /// Erases the terminal's line. It must come before the next [`Self::show`], and before any other output.
-    pub fn clear(&self) {
+    pub(super) fn clear(&self) {
         if self.is_terminal {
             let _ = write!(io::stderr(), "\r\x1b[K");
         }
     }
 
-    pub fn show(&mut self, state: &str) {
+    pub(super) fn show(&mut self, state: &str) {
         if self.is_terminal {
             let elapsed = self.began.elapsed();
             let share = elapsed.as_secs_f64() / self.timeout.as_secs_f64();
@@ -132,7 +132,7 @@ impl Progress {
 }
 
 /// Draws a bar that is filled to `share`, which is from 0 to 1.
-pub fn bar(share: f64) -> String {
+pub(super) fn bar(share: f64) -> String {
     const WIDTH: usize = 10;
     let filled = ((share * WIDTH as f64).ceil() as usize).min(WIDTH);
     let style = if share >= 0.9 {
@@ -146,7 +146,7 @@ pub fn bar(share: f64) -> String {
 }
 
 /// Reads the value of `--timeout`, such as `90`, `90s`, `5m` or `1h`.
-pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+pub(super) fn parse_duration(text: &str) -> Result<Duration, &'static str> {
     const ADVICE: &str = "give a time such as 90s or 5m";
     let with_unit = if text.bytes().all(|byte| byte.is_ascii_digit()) { format!("{text}s") } else { text.to_owned() };
     let signed: SignedDuration = with_unit.parse().map_err(|_| ADVICE)?;

@@ -17,11 +17,11 @@ use crate::api::{
 use crate::model::Key;
 
 /// All objects of one kind.
-pub type Objects<K> = BTreeMap<Key, Arc<K>>;
+pub(super) type Objects<K> = BTreeMap<Key, Arc<K>>;
 
 /// The objects of the management cluster at one moment.
 #[derive(Clone, Default)]
-pub struct Snapshot {
+pub(super) struct Snapshot {
     pub hosts: Objects<LibvirtHost>,
     pub images: Objects<LibvirtImage>,
     pub instance_types: Objects<LibvirtInstanceType>,
@@ -45,7 +45,7 @@ where
 }
 
 impl Snapshot {
-    pub async fn take(management: &Management) -> Result<Self> {
+    pub(super) async fn take(management: &Management) -> Result<Self> {
         let mut snapshot = Self::default();
         tokio::try_join!(
             load(management, &mut snapshot.hosts),
@@ -62,12 +62,12 @@ impl Snapshot {
         Ok(snapshot)
     }
 
-    pub fn owner_of(&self, machine: &LibvirtMachine) -> Option<&Machine> {
+    pub(super) fn owner_of(&self, machine: &LibvirtMachine) -> Option<&Machine> {
         self.capi_machines.get(&machine.capi_owner("Machine")?).map(Arc::as_ref)
     }
 
     /// Returns the Cluster that a machine belongs to, if its Machine or its label still says.
-    pub fn cluster_of(&self, machine: &LibvirtMachine) -> Option<Key> {
+    pub(super) fn cluster_of(&self, machine: &LibvirtMachine) -> Option<Key> {
         match self.owner_of(machine) {
             Some(owner) => Some(owner.cluster()),
             None => machine.label(CLUSTER_NAME_LABEL).map(|name| machine.key().sibling(name)),
@@ -75,21 +75,21 @@ impl Snapshot {
     }
 
     /// Returns the LibvirtCluster of the Cluster of that name.
-    pub fn infrastructure(&self, cluster: &Key) -> Option<&LibvirtCluster> {
+    pub(super) fn infrastructure(&self, cluster: &Key) -> Option<&LibvirtCluster> {
         let key = self.capi_clusters.get(cluster)?.libvirt_cluster()?;
         self.clusters.get(&key).map(Arc::as_ref)
     }
 
-    pub fn host(&self, name: &str) -> Option<&LibvirtHost> {
+    pub(super) fn host(&self, name: &str) -> Option<&LibvirtHost> {
         self.hosts.get(&Key::global(name)).map(Arc::as_ref)
     }
 
-    pub fn machines_on<'a>(&'a self, host: &'a str) -> impl Iterator<Item = &'a LibvirtMachine> {
+    pub(super) fn machines_on<'a>(&'a self, host: &'a str) -> impl Iterator<Item = &'a LibvirtMachine> {
         self.machines.values().map(Arc::as_ref).filter(move |machine| machine.host() == Some(host))
     }
 
     /// Returns the control-plane machines of the Cluster of that name.
-    pub fn control_plane_of<'a>(&'a self, cluster: &'a Key) -> impl Iterator<Item = &'a LibvirtMachine> {
+    pub(super) fn control_plane_of<'a>(&'a self, cluster: &'a Key) -> impl Iterator<Item = &'a LibvirtMachine> {
         let is_member = move |owner: &Machine| owner.is_control_plane() && owner.cluster() == *cluster;
         self.machines
             .range(cluster.sibling("")..)
@@ -99,7 +99,7 @@ impl Snapshot {
     }
 
     /// Returns the namespace with its labels. One that does not exist yet has only the label that Kubernetes gives it.
-    pub fn tenant(&self, namespace: &str) -> Tenant {
+    pub(super) fn tenant(&self, namespace: &str) -> Tenant {
         let object = self.namespaces.get(&Key::global(namespace));
         let mut labels = object.and_then(|object| object.metadata.labels.clone()).unwrap_or_default();
         labels.insert("kubernetes.io/metadata.name".into(), namespace.into());

@@ -14,7 +14,7 @@ use crate::placement::{
 };
 
 /// A copy of the fleet on which machines can be placed and removed, to see what would happen.
-pub struct Trial<'a> {
+pub(super) struct Trial<'a> {
     scheduler: Scheduler,
     snapshot: &'a Snapshot,
     /// No time passes in a trial.
@@ -23,7 +23,7 @@ pub struct Trial<'a> {
 
 impl<'a> Trial<'a> {
     /// Starts with every machine that is placed, and none that waits.
-    pub fn new(snapshot: &'a Snapshot) -> Self {
+    pub(super) fn new(snapshot: &'a Snapshot) -> Self {
         // The management cluster's ID only goes into the names of image copies, which a trial never shows.
         let catalog = Catalog::new(
             "",
@@ -50,33 +50,33 @@ impl<'a> Trial<'a> {
         trial
     }
 
-    pub fn hosts(&self) -> impl Iterator<Item = &HostView> {
+    pub(super) fn hosts(&self) -> impl Iterator<Item = &HostView> {
         self.scheduler.hosts()
     }
 
-    pub fn set_host(&mut self, host: &Arc<LibvirtHost>, state: HostState) {
+    pub(super) fn set_host(&mut self, host: &Arc<LibvirtHost>, state: HostState) {
         self.scheduler.set_reported_host(host.clone(), state);
     }
 
     /// Puts the machine where it really is.
-    pub fn restore(&mut self, machine: &LibvirtMachine) {
+    pub(super) fn restore(&mut self, machine: &LibvirtMachine) {
         let peer = self.snapshot.owner_of(machine).and_then(Peer::of);
         self.restore_as(machine, peer);
     }
 
     /// Puts the machine where it really is, with another place in its group than it really has.
-    pub fn restore_as(&mut self, machine: &LibvirtMachine, peer: Option<Peer>) {
+    pub(super) fn restore_as(&mut self, machine: &LibvirtMachine, peer: Option<Peer>) {
         let binding = machine.spec.binding.clone().map(Arc::new);
         let facts = MachineFacts { binding, peer, is_settled: true, ..MachineFacts::default() };
         self.scheduler.set_machine(&machine.key(), Some(facts), self.now);
     }
 
-    pub fn remove(&mut self, machine: &Key) {
+    pub(super) fn remove(&mut self, machine: &Key) {
         self.scheduler.set_machine(machine, None, self.now);
     }
 
     /// Returns the zone in which a control plane that has machines in the zones `taken` puts its next.
-    pub fn next_zone(&self, cluster: &Key, taken: &[&str]) -> Option<String> {
+    pub(super) fn next_zone(&self, cluster: &Key, taken: &[&str]) -> Option<String> {
         let settings = self.snapshot.infrastructure(cluster).map(|object| object.spec.clone()).unwrap_or_default();
         let hosts = self.hosts().map(|view| (&*view.host, view.summary().is_some()));
         let domains = zones::failure_domains(&settings, &self.snapshot.tenant(&cluster.namespace), hosts);
@@ -85,7 +85,12 @@ impl<'a> Trial<'a> {
     }
 
     /// Places a new machine. The error is the message that the machine would show.
-    pub fn place(&mut self, key: &Key, spec: &LibvirtMachineSpec, owner: &Machine) -> Result<Arc<Binding>, String> {
+    pub(super) fn place(
+        &mut self,
+        key: &Key,
+        spec: &LibvirtMachineSpec,
+        owner: &Machine,
+    ) -> Result<Arc<Binding>, String> {
         let settings = self.snapshot.infrastructure(&owner.cluster()).map(|object| &object.spec);
         let demand = Demand::of(spec, owner, settings, self.snapshot.tenant(&key.namespace));
         let facts = MachineFacts {

@@ -13,7 +13,7 @@ use crate::api::{LibvirtHost, Object};
 use crate::model::Key;
 
 #[derive(clap::Args)]
-pub struct Options {
+pub(crate) struct Options {
     /// Only this program's, with no call to a cluster
     #[arg(long)]
     client: bool,
@@ -22,7 +22,7 @@ pub struct Options {
 /// The command's answer.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Versions {
+pub(super) struct Versions {
     version: &'static str,
     manager_image: Option<String>,
     kubernetes: Option<String>,
@@ -35,7 +35,7 @@ impl Versions {
     }
 
     /// Fails only if the cluster cannot be reached. What may not be read is left out.
-    pub async fn of(management: &Management) -> Result<Self> {
+    pub(super) async fn of(management: &Management) -> Result<Self> {
         let server = request("reaching the cluster", management.client.apiserver_version()).await?;
         let mut versions = Self { kubernetes: Some(server.git_version), ..Self::own() };
         versions.manager_image = manager_image(management).await;
@@ -54,7 +54,7 @@ async fn manager_image(management: &Management) -> Option<String> {
     deployment.spec?.template.spec?.containers.first()?.image.clone()
 }
 
-pub async fn run(target: &Target, options: &Options) -> Result<Report> {
+pub(super) async fn run(target: &Target, options: &Options) -> Result<Report> {
     let mut versions = Versions::own();
     if !options.client {
         match installed(target).await {

@@ -46,7 +46,7 @@ pub trait ApiServer: Send + Sync {
 }
 
 /// Says whether the object has changed or gone since it was read. The watch will then bring the news.
-pub fn is_stale(error: &anyhow::Error) -> bool {
+pub(super) fn is_stale(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found())
 }
 

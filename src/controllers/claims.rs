@@ -15,14 +15,14 @@ use crate::guest::StaticAddress;
 use crate::model::{Key, VmId, digest};
 
 /// One address that a machine or an endpoint needs, and the name of its claim.
-pub struct WantedAddress<'a> {
+pub(super) struct WantedAddress<'a> {
     pub key: Key,
     pub pool: &'a PoolRef,
 }
 
 impl WantedAddress<'_> {
     /// Gives the address, or says what its claim waits for.
-    pub fn address(&self, cache: &Cache) -> Result<StaticAddress, String> {
+    pub(super) fn address(&self, cache: &Cache) -> Result<StaticAddress, String> {
         let claim = cache.claims.get(&self.key).filter(|claim| !claim.is_deleting());
         let name = claim.as_ref().map(|claim| self.key.sibling(&claim.status.address_ref.name));
         let Some(address) = name.and_then(|name| cache.addresses.get(&name)) else {
@@ -57,7 +57,7 @@ impl WantedAddress<'_> {
     }
 
     /// Makes the claim if it is missing, and hands it to `owner` if it is not.
-    pub async fn claim(
+    pub(super) async fn claim(
         &self,
         services: &Services,
         owner: &impl Resource<DynamicType = ()>,
@@ -85,20 +85,20 @@ impl WantedAddress<'_> {
 }
 
 /// Gives the value of [`CLAIMED_FOR_LABEL`] on a VM's claims.
-pub fn label_for(vm: &VmId) -> String {
+pub(super) fn label_for(vm: &VmId) -> String {
     digest(&vm.tag(), 32)
 }
 
-pub fn of_vm(cache: &Cache, vm: &VmId) -> Vec<Arc<IpAddressClaim>> {
+pub(super) fn of_vm(cache: &Cache, vm: &VmId) -> Vec<Arc<IpAddressClaim>> {
     cache.claims.find(&IndexKey::ClaimedFor(vm.machine.sibling(&label_for(vm))))
 }
 
-pub fn is_owned_by(claim: &IpAddressClaim, owner: &impl Resource) -> bool {
+pub(super) fn is_owned_by(claim: &IpAddressClaim, owner: &impl Resource) -> bool {
     claim.owner_references().iter().any(|reference| Some(&reference.uid) == owner.meta().uid.as_ref())
 }
 
 /// Makes `owner` the only object of ours that owns the claim.
-pub async fn hand_over(
+pub(super) async fn hand_over(
     services: &Services,
     claim: &IpAddressClaim,
     owner: &impl Resource<DynamicType = ()>,
@@ -118,7 +118,7 @@ fn reference_to(owner: &impl Resource<DynamicType = ()>) -> Option<OwnerReferenc
 }
 
 /// Names the LibvirtMachines or LibvirtClusters whose claim or address has changed.
-pub fn claimants_affected_by(cache: &Cache, change: &Change) -> Vec<Key> {
+pub(super) fn claimants_affected_by(cache: &Cache, change: &Change) -> Vec<Key> {
     match change {
         Change::IpAddressClaim(delta) => delta.versions().filter_map(claimant_of).collect(),
         Change::IpAddress(delta) => {

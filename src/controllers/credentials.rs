@@ -21,7 +21,7 @@ use crate::model::Key;
 const KEEPER: &str = "capi-libvirt-keeper";
 
 /// Reconciles the Secrets of hosts and images.
-pub struct CredentialsController {
+pub(super) struct CredentialsController {
     services: Arc<Services>,
 }
 
@@ -72,7 +72,7 @@ impl Controller for CredentialsController {
 }
 
 impl CredentialsController {
-    pub fn new(services: Arc<Services>) -> Self {
+    pub(super) fn new(services: Arc<Services>) -> Self {
         Self { services }
     }
 

@@ -25,7 +25,7 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 /// How far one Cluster has come in leaving the draining hosts.
 #[derive(Clone, Default, PartialEq)]
-pub struct Drain {
+pub(super) struct Drain {
     /// This Machine was deleted last, and the cache may not know so yet.
     deleted: Option<Key>,
     /// This says for each LibvirtMachine why it is still there.
@@ -33,7 +33,7 @@ pub struct Drain {
 }
 
 /// Replaces the machines of draining hosts. Its keys name Clusters.
-pub struct DrainController {
+pub(super) struct DrainController {
     services: Arc<Services>,
     scheduler: Arc<SchedulerHandle>,
     drains: Publisher<Drain>,
@@ -84,12 +84,12 @@ fn is_on_draining_host(cache: &Cache, machine: &LibvirtMachine) -> bool {
 }
 
 impl DrainController {
-    pub fn new(services: Arc<Services>, scheduler: Arc<SchedulerHandle>) -> Self {
+    pub(super) fn new(services: Arc<Services>, scheduler: Arc<SchedulerHandle>) -> Self {
         Self { services, scheduler, drains: Publisher::new() }
     }
 
     /// Gives a view of the drains, by Cluster.
-    pub fn drains(&self) -> Published<Drain> {
+    pub(super) fn drains(&self) -> Published<Drain> {
         self.drains.reader()
     }
 

@@ -24,7 +24,7 @@ const LISTED_HOSTS: usize = 2048;
 const ALL_MESSAGES: usize = 128 << 10;
 
 /// Reconciles LibvirtImages.
-pub struct ImageController {
+pub(super) struct ImageController {
     services: Arc<Services>,
     source_checks: SourceChecks,
 }
@@ -70,7 +70,7 @@ impl Controller for ImageController {
 }
 
 impl ImageController {
-    pub fn new(services: Arc<Services>) -> Self {
+    pub(super) fn new(services: Arc<Services>) -> Self {
         Self { services, source_checks: SourceChecks::default() }
     }
 

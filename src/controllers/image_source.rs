@@ -18,7 +18,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(120);
 
 /// What a server has said of an image.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Answer {
+pub(super) enum Answer {
     Awaited,
     Available,
     Unavailable(String),
@@ -26,7 +26,7 @@ pub enum Answer {
 
 /// The checks that are under way or have succeeded, by LibvirtImage.
 #[derive(Default)]
-pub struct SourceChecks(Mutex<HashMap<Key, Vec<Check>>>);
+pub(super) struct SourceChecks(Mutex<HashMap<Key, Vec<Check>>>);
 
 /// One of an image's sources that has a server.
 struct Remote<'a> {
@@ -37,12 +37,12 @@ struct Remote<'a> {
 }
 
 impl SourceChecks {
-    pub fn forget(&self, image: &Key) {
+    pub(super) fn forget(&self, image: &Key) {
         self.0.lock().remove(image);
     }
 
     /// Gives the worst answer of the sources that matter. It starts the checks that are missing, and waits for none.
-    pub fn answer(&self, services: &Services, image: &LibvirtImage, hosts: &[ImageOnHost]) -> Answer {
+    pub(super) fn answer(&self, services: &Services, image: &LibvirtImage, hosts: &[ImageOnHost]) -> Answer {
         let remotes = remotes_of(services, image);
         let unproven: Vec<_> = remotes.iter().filter(|remote| is_unproven(image, remote.source, hosts)).collect();
         let mut all_checks = self.0.lock();
@@ -126,7 +126,7 @@ fn is_unproven(image: &LibvirtImage, source: &ImageSource, hosts: &[ImageOnHost]
 }
 
 /// Gives `None` for a staged volume.
-pub fn download(services: &Services, image: &LibvirtImage, source: &ImageSource) -> Option<Download> {
+pub(super) fn download(services: &Services, image: &LibvirtImage, source: &ImageSource) -> Option<Download> {
     let architecture = image.spec.architecture.unwrap_or_default();
     let (origin, secret) = match (&source.http, &source.oci) {
         (Some(http), _) => (Origin::Http { url: http.url.clone(), digest: http.digest() }, &http.credentials_ref),

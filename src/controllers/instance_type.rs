@@ -11,12 +11,12 @@ use crate::cache::Change;
 use crate::model::Key;
 
 /// Reconciles LibvirtInstanceTypes.
-pub struct InstanceTypeController {
+pub(super) struct InstanceTypeController {
     services: Arc<Services>,
 }
 
 impl InstanceTypeController {
-    pub fn new(services: Arc<Services>) -> Self {
+    pub(super) fn new(services: Arc<Services>) -> Self {
         Self { services }
     }
 }

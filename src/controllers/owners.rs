@@ -7,14 +7,14 @@ use crate::cache::{Cache, Change, IndexKey};
 use crate::lifecycle::Owners;
 use crate::model::Key;
 
-pub fn owners_of(cache: &Cache, machine: &LibvirtMachine) -> Owners {
+pub(super) fn owners_of(cache: &Cache, machine: &LibvirtMachine) -> Owners {
     let cluster = cache.cluster_of(machine).and_then(|key| cache.capi_clusters.get(&key));
     let infrastructure = cluster.as_ref().and_then(|cluster| cache.clusters.get(&cluster.libvirt_cluster()?));
     Owners { machine: cache.owner_of(machine), cluster, infrastructure }
 }
 
 /// Names the LibvirtMachines that have changed themselves, or whose owners or namespace have.
-pub fn machines_affected_by(cache: &Cache, change: &Change) -> Vec<Key> {
+pub(super) fn machines_affected_by(cache: &Cache, change: &Change) -> Vec<Key> {
     let machines = match change {
         Change::LibvirtMachine(delta) => return vec![delta.key()],
         Change::OwnerMachine(delta) => cache.machines.find(&IndexKey::Owner(delta.key())),

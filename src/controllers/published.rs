@@ -8,40 +8,40 @@ use parking_lot::Mutex;
 use crate::model::Key;
 
 /// The owner's end, which alone can write.
-pub struct Publisher<V>(Published<V>);
+pub(super) struct Publisher<V>(Published<V>);
 
 /// A reader's end. The owner sends a trigger when there is news.
-pub struct Published<V>(Arc<Mutex<HashMap<Key, V>>>);
+pub(super) struct Published<V>(Arc<Mutex<HashMap<Key, V>>>);
 
 impl<V: Clone> Published<V> {
-    pub fn get(&self, key: &Key) -> Option<V> {
+    pub(super) fn get(&self, key: &Key) -> Option<V> {
         self.read(key, V::clone)
     }
 
     /// Reads a part of a value without copying the whole.
-    pub fn read<T>(&self, key: &Key, part: impl FnOnce(&V) -> T) -> Option<T> {
+    pub(super) fn read<T>(&self, key: &Key, part: impl FnOnce(&V) -> T) -> Option<T> {
         self.0.lock().get(key).map(part)
     }
 }
 
 impl<V: Clone> Publisher<V> {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self(Published(Arc::default()))
     }
 
-    pub fn reader(&self) -> Published<V> {
+    pub(super) fn reader(&self) -> Published<V> {
         Published(self.0.0.clone())
     }
 
-    pub fn get(&self, key: &Key) -> Option<V> {
+    pub(super) fn get(&self, key: &Key) -> Option<V> {
         self.0.get(key)
     }
 
-    pub fn set(&self, key: Key, value: V) {
+    pub(super) fn set(&self, key: Key, value: V) {
         self.0.0.lock().insert(key, value);
     }
 
-    pub fn remove(&self, key: &Key) {
+    pub(super) fn remove(&self, key: &Key) {
         self.0.0.lock().remove(key);
     }
 }

@@ -29,7 +29,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(30);
 type Requests = mpsc::UnboundedReceiver<ScheduleRequest<Key>>;
 
 /// A controller with the keys that are due for a pass.
-pub struct Queue<C> {
+pub(super) struct Queue<C> {
     controller: C,
     sender: mpsc::UnboundedSender<ScheduleRequest<Key>>,
     summaries: Mutex<HashSet<Key>>,
@@ -37,13 +37,13 @@ pub struct Queue<C> {
 
 impl<C: Controller> Queue<C> {
     /// Gives the queue, and what [`Self::serve`] needs.
-    pub fn new(controller: C) -> (Arc<Self>, Requests) {
+    pub(super) fn new(controller: C) -> (Arc<Self>, Requests) {
         let (sender, requests) = mpsc::unbounded();
         (Arc::new(Self { controller, sender, summaries: Mutex::default() }), requests)
     }
 
     /// Queues the keys that the controller wants to look at after `trigger`.
-    pub fn show(&self, trigger: &Trigger) {
+    pub(super) fn show(&self, trigger: &Trigger) {
         let mut wakeups = Wakeups::default();
         self.controller.watch(trigger, &mut wakeups);
         for (key, urgency) in wakeups.0 {
@@ -68,7 +68,7 @@ impl<C: Controller> Queue<C> {
     }
 
     /// Runs the passes that are due, up to `most_at_once` side by side. It returns only if one has panicked.
-    pub async fn serve(self: Arc<Self>, requests: Requests, most_at_once: usize, metrics: Metrics) {
+    pub(super) async fn serve(self: Arc<Self>, requests: Requests, most_at_once: usize, metrics: Metrics) {
         let controller = C::NAME;
         let mut due = pin!(scheduler(requests));
         let mut running = HashSet::new();

@@ -13,13 +13,13 @@ use crate::model::Key;
 use crate::placement::Tally;
 
 /// Reconciles LibvirtQuotas.
-pub struct QuotaController {
+pub(super) struct QuotaController {
     services: Arc<Services>,
     scheduler: Arc<SchedulerHandle>,
 }
 
 impl QuotaController {
-    pub fn new(services: Arc<Services>, scheduler: Arc<SchedulerHandle>) -> Self {
+    pub(super) fn new(services: Arc<Services>, scheduler: Arc<SchedulerHandle>) -> Self {
         Self { services, scheduler }
     }
 }

@@ -48,7 +48,7 @@ impl Gauges {
 }
 
 /// Reads the gauges off the cache, the scheduler and the hosts' snapshots.
-pub struct StateCollector {
+pub(super) struct StateCollector {
     pub services: Arc<Services>,
     pub scheduler: Arc<SchedulerHandle>,
     pub machines: Arc<MachineMemory>,

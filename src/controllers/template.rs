@@ -12,12 +12,12 @@ use crate::model::Key;
 use crate::placement::Tally;
 
 /// Reconciles LibvirtMachineTemplates.
-pub struct TemplateController {
+pub(super) struct TemplateController {
     services: Arc<Services>,
 }
 
 impl TemplateController {
-    pub fn new(services: Arc<Services>) -> Self {
+    pub(super) fn new(services: Arc<Services>) -> Self {
         Self { services }
     }
 }

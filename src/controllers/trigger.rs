@@ -62,7 +62,7 @@ impl Trigger {
 }
 
 /// Of a host's status, only the UUID is an input to others.
-pub fn is_host_edit(delta: &Delta<LibvirtHost>) -> bool {
+pub(super) fn is_host_edit(delta: &Delta<LibvirtHost>) -> bool {
     delta.differs_beyond_status() || delta.differs(|host| host.status.as_ref().map(|status| status.host_uuid))
 }
 

@@ -19,7 +19,7 @@ use crate::model::Key;
 use crate::safeguard::Safeguard;
 
 /// Gives the object's conditions with `Ready` set.
-pub fn with_ready(object: &(impl Resource + Conditioned), ready: &Finding) -> Vec<Condition> {
+pub(super) fn with_ready(object: &(impl Resource + Conditioned), ready: &Finding) -> Vec<Condition> {
     let mut conditions = object.conditions().to_vec();
     ready.record(&mut conditions, READY, object.meta().generation, Timestamp::now());
     conditions

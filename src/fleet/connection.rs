@@ -21,7 +21,7 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(15);
 const ANSWER_DEADLINE: Duration = Duration::from_secs(60);
 
 /// Returns the problem of a host from which nothing comes back.
-pub fn silence(message: impl Into<String>) -> LinkProblem {
+pub(super) fn silence(message: impl Into<String>) -> LinkProblem {
     LinkProblem::new(LinkProblemKind::Unreachable, message)
 }
 
@@ -36,14 +36,14 @@ impl From<HostError> for LinkProblem {
 }
 
 /// A connection is open, and the host's events reach the session through it.
-pub struct Connection {
+pub(super) struct Connection {
     pub host: Arc<dyn Hypervisor>,
     pub facts: HostFacts,
     is_closed: Arc<AtomicBool>,
 }
 
 impl Connection {
-    pub async fn open(session: &Arc<Session>, endpoint: &Endpoint) -> Result<Self, LinkProblem> {
+    pub(super) async fn open(session: &Arc<Session>, endpoint: &Endpoint) -> Result<Self, LinkProblem> {
         let is_closed = Arc::new(AtomicBool::new(false));
         let events = event_sink(Arc::downgrade(session), is_closed.clone());
         let permit = session.connect_attempts.clone().acquire_owned().await;
@@ -62,12 +62,12 @@ impl Connection {
     }
 
     /// Returns whether libvirt has said that the connection closed.
-    pub fn is_closed(&self) -> bool {
+    pub(super) fn is_closed(&self) -> bool {
         self.is_closed.load(Ordering::Relaxed)
     }
 
     /// Surveys the host. However long that takes, a host that goes on answering is not silent.
-    pub async fn survey(&self, session: &Session, request: Request) -> Result<Findings, LinkProblem> {
+    pub(super) async fn survey(&self, session: &Session, request: Request) -> Result<Findings, LinkProblem> {
         let answered = Arc::new(Notify::new());
         let host = {
             let answered = answered.clone();

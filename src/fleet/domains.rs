@@ -19,7 +19,11 @@ const WORK_FOR_A_READER: Duration = Duration::from_secs(2);
 const MAX_READERS: usize = 8;
 
 /// Returns those of `uuids` that exist.
-pub fn read_domains(host: &dyn Hypervisor, uuids: &[Uuid], detail: Detail) -> HostResult<BTreeMap<Uuid, Domain>> {
+pub(super) fn read_domains(
+    host: &dyn Hypervisor,
+    uuids: &[Uuid],
+    detail: Detail,
+) -> HostResult<BTreeMap<Uuid, Domain>> {
     if uuids.is_empty() {
         return Ok(BTreeMap::new());
     }

@@ -14,7 +14,7 @@ const MAX_FILLER: Bytes = Bytes::mib(64);
 const READINGS: usize = 3;
 
 /// Maps each of `pools` that shares its file system to the first pool on that file system.
-pub fn group(host: &dyn Hypervisor, pools: &BTreeMap<String, Pool>) -> HostResult<BTreeMap<String, String>> {
+pub(super) fn group(host: &dyn Hypervisor, pools: &BTreeMap<String, Pool>) -> HostResult<BTreeMap<String, String>> {
     let mut firsts = BTreeMap::new();
     for (name, pool) in pools {
         if firsts.contains_key(name) {

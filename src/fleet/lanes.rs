@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
-pub const STORAGE_WORKERS: usize = 3;
+pub(super) const STORAGE_WORKERS: usize = 3;
 /// A call that takes this long on one guest is waiting for a QEMU that hangs.
 const STUCK_AFTER: Duration = Duration::from_secs(3);
 /// Each such call holds one of the 20 workers that libvirtd has for all of its clients.
@@ -28,7 +28,7 @@ pub enum Lane {
 }
 
 /// The lanes limit how much work of each kind runs on a host at once.
-pub struct Lanes {
+pub(super) struct Lanes {
     storage: Semaphore,
     power: Semaphore,
     stop: Semaphore,
@@ -53,7 +53,7 @@ impl Default for Lanes {
 
 impl Lanes {
     /// Begins `work` when its lane has room, first come first served.
-    pub async fn run<T>(&self, lane: Lane, work: impl Future<Output = T>) -> T {
+    pub(super) async fn run<T>(&self, lane: Lane, work: impl Future<Output = T>) -> T {
         let workers = match lane {
             Lane::Storage => &self.storage,
             Lane::Power => &self.power,

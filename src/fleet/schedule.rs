@@ -11,11 +11,11 @@ use super::session::Session;
 use super::survey::Depth;
 use crate::model::StopCause;
 
-pub const RESYNC_EVERY: Duration = Duration::from_secs(5);
+pub(super) const RESYNC_EVERY: Duration = Duration::from_secs(5);
 const REFRESH_EVERY: Duration = Duration::from_secs(30);
 
 /// A schedule waits for the next reason to survey a host: an event, a nudge, a new configuration or a timer.
-pub struct Schedule {
+pub(super) struct Schedule {
     configs: watch::Receiver<Option<Arc<HostConfig>>>,
     /// The next survey is made for this configuration.
     pub config: Arc<HostConfig>,
@@ -27,7 +27,7 @@ pub struct Schedule {
 
 impl Schedule {
     /// Starts the timers. `config` is the last value that was taken from `configs`.
-    pub fn start(configs: watch::Receiver<Option<Arc<HostConfig>>>, config: Arc<HostConfig>) -> Self {
+    pub(super) fn start(configs: watch::Receiver<Option<Arc<HostConfig>>>, config: Arc<HostConfig>) -> Self {
         Self {
             configs,
             config,
@@ -38,7 +38,7 @@ impl Schedule {
     }
 
     /// Waits until a survey is due, and returns its depth. Returns `None` when the session ends.
-    pub async fn next(&mut self, session: &Session) -> Option<Depth> {
+    pub(super) async fn next(&mut self, session: &Session) -> Option<Depth> {
         tokio::select! {
             () = session.has_work.notified() => Some(Depth::Stale),
             () = session.nudged.notified() => {

@@ -11,7 +11,7 @@ use crate::hypervisor::Connector;
 pub type Permit = Arc<dyn Fn() -> bool + Send + Sync>;
 
 /// The fleet makes one of these, and each of its sessions refers to it.
-pub struct Shared {
+pub(super) struct Shared {
     pub connector: Arc<dyn Connector>,
     pub management_cluster: String,
     pub is_leader: Permit,

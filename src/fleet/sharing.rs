@@ -30,7 +30,7 @@ const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
 const UNREPORTED_FAILURES: usize = 3;
 
 /// Checks each pool that appears on any host, for as long as the manager runs.
-pub async fn watch(shared: Arc<Shared>, sessions: Arc<Sessions>) {
+pub(super) async fn watch(shared: Arc<Shared>, sessions: Arc<Sessions>) {
     let mut checks = Checks::default();
     loop {
         let changed = shared.pools_changed.notified();

@@ -12,7 +12,7 @@ use crate::hypervisor::Hypervisor;
 use crate::model::{Domain, Inventory, Link};
 
 /// The state is the part of a session that its supervisor, its jobs and the host's events change under one lock.
-pub struct State {
+pub(super) struct State {
     /// The link holds the snapshot for as long as the host is up.
     pub link: Link,
     pub connection: Option<Arc<dyn Hypervisor>>,
@@ -28,7 +28,7 @@ pub struct State {
 }
 
 impl State {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self {
             link: Link::Connecting,
             connection: None,
@@ -41,7 +41,7 @@ impl State {
     }
 
     /// Takes a new connection, and what its first survey found.
-    pub fn go_up(&mut self, connection: Arc<dyn Hypervisor>, mut inventory: Inventory) {
+    pub(super) fn go_up(&mut self, connection: Arc<dyn Hypervisor>, mut inventory: Inventory) {
         // The host never went down, so what no survey reads still holds.
         if let Some(earlier) = self.link.inventory()
             && earlier.facts.uuid == inventory.facts.uuid
@@ -55,12 +55,12 @@ impl State {
         self.connection = Some(connection);
     }
 
-    pub fn add_job(&mut self, uuid: Uuid) {
+    pub(super) fn add_job(&mut self, uuid: Uuid) {
         *self.busy.entry(uuid).or_default() += 1;
         self.overtaken.insert(uuid);
     }
 
-    pub fn remove_job(&mut self, uuid: Uuid) {
+    pub(super) fn remove_job(&mut self, uuid: Uuid) {
         self.volumes_may_differ = true;
         if let Some(jobs) = self.busy.get_mut(&uuid) {
             *jobs -= 1;
@@ -71,7 +71,7 @@ impl State {
     }
 
     /// Returns what a survey that begins now has to read, and no longer counts that as stale.
-    pub fn begin_survey(&mut self, depth: Depth) -> StaleParts {
+    pub(super) fn begin_survey(&mut self, depth: Depth) -> StaleParts {
         if !self.stale.is_empty() {
             self.volumes_may_differ = true;
         }
@@ -93,13 +93,13 @@ impl State {
     }
 
     /// Returns whether a domain is stale, and no job is going to read it.
-    pub fn has_idle_stale_domain(&self) -> bool {
+    pub(super) fn has_idle_stale_domain(&self) -> bool {
         self.stale.iter().any(|uuid| !self.busy.contains_key(uuid))
     }
 
     /// Changes the snapshot if the host is up and `condition` holds, and returns whether it did. The condition spares
     /// a copy of the snapshot, which its readers share.
-    pub fn update_if(
+    pub(super) fn update_if(
         &mut self,
         condition: impl FnOnce(&Inventory) -> bool,
         change: impl FnOnce(&mut Inventory),
@@ -113,7 +113,7 @@ impl State {
     }
 
     /// Records the domains that a survey read, and returns a notice for each that changed.
-    pub fn record_surveyed_domains(&mut self, domains: BTreeMap<Uuid, Option<Domain>>) -> Vec<Notice> {
+    pub(super) fn record_surveyed_domains(&mut self, domains: BTreeMap<Uuid, Option<Domain>>) -> Vec<Notice> {
         let mut notices = Vec::new();
         for (uuid, domain) in domains {
             if self.overtaken.contains(&uuid) {
@@ -126,7 +126,7 @@ impl State {
     }
 
     /// Records a domain, or that it does not exist, and returns whether that changed the snapshot.
-    pub fn record_domain(&mut self, uuid: Uuid, mut domain: Option<Domain>) -> bool {
+    pub(super) fn record_domain(&mut self, uuid: Uuid, mut domain: Option<Domain>) -> bool {
         let Link::Up(inventory) = &mut self.link else { return false };
         let earlier = inventory.domains.get(&uuid).map(Arc::as_ref);
         if let Some(domain) = &mut domain
@@ -146,7 +146,7 @@ impl State {
     }
 
     /// Records the pools and networks that a survey read, and returns a notice for each part that changed.
-    pub fn record_storage(&mut self, found: &Storage) -> Vec<Notice> {
+    pub(super) fn record_storage(&mut self, found: &Storage) -> Vec<Notice> {
         let Link::Up(known) = &mut self.link else { return Vec::new() };
         // A disk is counted only once its pool is active, and under that pool's name.
         if has_newly_active_pool(known, found) {
@@ -167,7 +167,7 @@ impl State {
 }
 
 /// These are the parts of a snapshot that a survey has to read again.
-pub struct StaleParts {
+pub(super) struct StaleParts {
     pub domains: BTreeSet<Uuid>,
     pub storage: bool,
 }
@@ -200,7 +200,7 @@ fn storage_changes(known: &Inventory, found: &Storage) -> Vec<Notice> {
 }
 
 /// Replaces the inventory's pools, networks and images with those that were found.
-pub fn put_storage(inventory: &mut Inventory, found: &Storage) {
+pub(super) fn put_storage(inventory: &mut Inventory, found: &Storage) {
     // What was checked of a pool does not hold once it is on another folder.
     for (name, pool) in &found.pools {
         let old_folder = inventory.pool(name).map(|known| &known.path);

@@ -12,11 +12,11 @@ use crate::model::{Inventory, LOG_POOL, VolumeRef, file_name, volume_owner};
 
 /// A log is stray when neither a domain nor a disk is left for it. This remembers those that the last refresh found.
 #[derive(Default)]
-pub struct StrayLogs(BTreeSet<String>);
+pub(super) struct StrayLogs(BTreeSet<String>);
 
 impl StrayLogs {
     /// Takes the logs that a refresh listed, and removes those that were stray at the refresh before it too.
-    pub fn sweep(&mut self, session: &Arc<Session>, logs: &[String]) {
+    pub(super) fn sweep(&mut self, session: &Arc<Session>, logs: &[String]) {
         let link = session.link();
         let Some(inventory) = link.inventory() else {
             self.0.clear();

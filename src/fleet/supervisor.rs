@@ -33,7 +33,7 @@ enum End {
 }
 
 /// Serves the session until it ends, and begins anew whenever its endpoint changes.
-pub async fn supervise(session: Arc<Session>) {
+pub(super) async fn supervise(session: Arc<Session>) {
     let mut configs = session.config.subscribe();
     let mut copies = Copies::new(session.clone());
     loop {

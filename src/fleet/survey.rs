@@ -21,7 +21,7 @@ const FEW_DOMAINS: usize = 2;
 
 /// The depth says how much a survey reads. Each includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Depth {
+pub(super) enum Depth {
     /// The survey reads only what events named.
     Stale,
     /// It also reads every domain's state, in bulk: autostart changes with no event, and events can be lost.
@@ -31,7 +31,7 @@ pub enum Depth {
 }
 
 /// A request has all that a survey needs, so that the survey can run on a thread without the session.
-pub struct Request {
+pub(super) struct Request {
     pub depth: Depth,
     /// The number of resyncs so far chooses the domains that are read again although nothing points to them.
     pub resyncs: u128,
@@ -46,13 +46,13 @@ pub struct Request {
 
 impl Request {
     /// Returns whether the survey would read nothing.
-    pub fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.depth == Depth::Stale && self.stale.is_empty() && !self.reads_storage
     }
 }
 
 /// The findings are what one survey has read.
-pub struct Findings {
+pub(super) struct Findings {
     /// A domain that was looked for and does not exist is `None`.
     pub domains: BTreeMap<Uuid, Option<Domain>>,
     /// This is `None` if the request did not ask for it.
@@ -61,7 +61,7 @@ pub struct Findings {
 
 /// This is what a survey read of the pools and networks. The fields are those of [`Inventory`], but for the last two.
 #[derive(Default)]
-pub struct Storage {
+pub(super) struct Storage {
     pub pools: BTreeMap<String, Option<Pool>>,
     pub unreadable_pools: BTreeMap<String, String>,
     pub images: BTreeMap<VolumeRef, Option<Image>>,
@@ -78,7 +78,7 @@ pub struct Storage {
 
 impl Storage {
     /// Returns whether the host has refused to give a pool, or the networks, that it gave before.
-    pub fn is_newly_refused(&self, known: &Inventory) -> bool {
+    pub(super) fn is_newly_refused(&self, known: &Inventory) -> bool {
         let was_readable = |pool: &String| known.pools.contains_key(pool) && !known.unreadable_pools.contains_key(pool);
         let networks_are_refused = self.unreadable_networks.is_some() && known.unreadable_networks.is_none();
         self.unreadable_pools.keys().any(was_readable) || networks_are_refused
@@ -86,7 +86,7 @@ impl Storage {
 }
 
 /// Surveys the host. The call blocks.
-pub fn run(host: &dyn Hypervisor, request: &Request) -> HostResult<Findings> {
+pub(super) fn run(host: &dyn Hypervisor, request: &Request) -> HostResult<Findings> {
     let storage = if request.reads_storage { Some(read_storage(host, request)?) } else { None };
 
     let mut domains = BTreeMap::new();
@@ -110,7 +110,7 @@ pub fn run(host: &dyn Hypervisor, request: &Request) -> HostResult<Findings> {
 }
 
 /// Returns whether the domain's size counts against its host.
-pub fn is_counted(domain: &Domain) -> bool {
+pub(super) fn is_counted(domain: &Domain) -> bool {
     domain.takes_room() || domain.owner.is_some()
 }
 
@@ -231,7 +231,7 @@ fn read_log_pool(host: &dyn Hypervisor, request: &Request, storage: &mut Storage
 }
 
 /// Returns the image, if it is there and whole. `volumes` are the names in its pool.
-pub fn read_image(host: &dyn Hypervisor, wanted: &VolumeRef, volumes: &[String]) -> HostResult<Option<Image>> {
+pub(super) fn read_image(host: &dyn Hypervisor, wanted: &VolumeRef, volumes: &[String]) -> HostResult<Option<Image>> {
     if !volumes.contains(&wanted.name) {
         Ok(None)
     } else if is_copy(&wanted.name) {

@@ -9,7 +9,7 @@ use crate::hypervisor::HostError;
 
 /// Runs `work` on a thread of its own, never on one of a shared pool. A hung host then holds only as many threads as
 /// its session lets it start.
-pub async fn on_thread<T, E>(work: impl FnOnce() -> Result<T, E> + Send + 'static) -> Result<T, E>
+pub(super) async fn on_thread<T, E>(work: impl FnOnce() -> Result<T, E> + Send + 'static) -> Result<T, E>
 where
     T: Send + 'static,
     E: From<HostError> + Send + 'static,
@@ -28,7 +28,7 @@ where
 }
 
 /// Returns the builder of a thread that calls a host.
-pub fn builder() -> thread::Builder {
+pub(super) fn builder() -> thread::Builder {
     thread::Builder::new().name("libvirt".into())
 }
 
@@ -38,7 +38,7 @@ fn could_not_run(cause: impl Display) -> HostError {
 
 /// A paused clock jumps ahead while these threads work, since tokio does not know of them. So a test counts them.
 #[cfg(test)]
-pub mod running {
+pub(super) mod running {
     use std::sync::Arc;
 
     thread_local! {
@@ -50,7 +50,7 @@ pub mod running {
     }
 
     /// Returns how many of the calls that this thread started have not ended.
-    pub fn count() -> usize {
+    pub(crate) fn count() -> usize {
         TOKEN.with(Arc::strong_count) - 1
     }
 }

@@ -22,7 +22,7 @@ struct Header {
 }
 
 /// Returns the configuration that the guest's Ignition is to read.
-pub fn config(bootstrap: &Sensitive, hostname: &str, interfaces: &[GuestInterface]) -> io::Result<Sensitive> {
+pub(super) fn config(bootstrap: &Sensitive, hostname: &str, interfaces: &[GuestInterface]) -> io::Result<Sensitive> {
     if interfaces.iter().all(is_plain_dhcp) {
         return Ok(bootstrap.clone());
     }

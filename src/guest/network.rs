@@ -54,7 +54,7 @@ pub struct GuestRoute {
 /// Returns the metric of the interface at `position`.
 ///
 /// An earlier interface wins the default route, which is also where the kubelet takes its address from.
-pub fn route_metric(position: usize) -> u16 {
+pub(super) fn route_metric(position: usize) -> u16 {
     100 * (position as u16 + 1)
 }
 
@@ -91,7 +91,7 @@ impl GuestInterface {
 }
 
 /// Writes a network configuration of version 2, within what both cloud-init and Talos read.
-pub fn cloud_init(interfaces: &[GuestInterface]) -> Value {
+pub(super) fn cloud_init(interfaces: &[GuestInterface]) -> Value {
     let mut ethernets = Map::new();
     for (position, interface) in interfaces.iter().enumerate() {
         ethernets.insert(interface.name.clone(), ethernet(position, interface));
@@ -140,7 +140,7 @@ fn route(interface: &GuestInterface, route: &GuestRoute) -> Value {
 pub(super) mod tests {
     use super::*;
 
-    pub fn dual_stack_and_dhcp() -> [GuestInterface; 2] {
+    pub(crate) fn dual_stack_and_dhcp() -> [GuestInterface; 2] {
         let address = |ip: &str, prefix, gateway: &str| StaticAddress {
             ip: ip.parse().unwrap(),
             prefix,
@@ -158,7 +158,7 @@ pub(super) mod tests {
     }
 
     /// Each address is alone in its subnet.
-    pub fn with_gateways_outside() -> GuestInterface {
+    pub(crate) fn with_gateways_outside() -> GuestInterface {
         let [mut interface, _] = dual_stack_and_dhcp();
         interface.addresses[0].prefix = 32;
         interface.addresses[1].prefix = 128;

@@ -53,7 +53,7 @@ impl MetaData {
 }
 
 /// Builds the image from its three files.
-pub fn build(user_data: &[u8], meta_data: &MetaData, network_config: &Value) -> io::Result<Sensitive> {
+pub(super) fn build(user_data: &[u8], meta_data: &MetaData, network_config: &Value) -> io::Result<Sensitive> {
     let meta_data = meta_data.to_json();
     // JSON is YAML with every string quoted: cloud-init would read a bare MAC of digits as a base-60 number.
     let files = vec![
@@ -83,7 +83,7 @@ pub fn build(user_data: &[u8], meta_data: &MetaData, network_config: &Value) -> 
 }
 
 /// Finds the user-data in a seed. Returns `None` if the seed is damaged.
-pub fn user_data_extent(seed: &[u8]) -> Option<Range<usize>> {
+pub(super) fn user_data_extent(seed: &[u8]) -> Option<Range<usize>> {
     let root_record = seed.get(ROOT_RECORD_OFFSET..)?;
     let mut records = seed.get(extent_of(root_record, seed.len())?)?;
     loop {
@@ -113,7 +113,7 @@ pub(super) mod tests {
     use super::*;
     use crate::model::Key;
 
-    pub fn seed_of(user_data: &[u8]) -> Vec<u8> {
+    pub(crate) fn seed_of(user_data: &[u8]) -> Vec<u8> {
         let meta_data = MetaData {
             id: VmId { uuid: uuid::Uuid::nil(), machine: Key::new("a", "b") },
             hostname: "b".into(),

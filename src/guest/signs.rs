@@ -6,7 +6,7 @@ use regex::{Regex, RegexSet};
 
 /// A sign is a kind of console line that tells how far a boot has come, or why it failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Sign {
+pub(super) enum Sign {
     NewBoot,
     Kernel,
     Login,
@@ -127,7 +127,7 @@ static PATTERNS: LazyLock<Option<Patterns>> = LazyLock::new(|| {
 });
 
 /// Returns a program's own words, without the prompt, clocks and names before them.
-pub fn without_prefixes(line: &str) -> &str {
+pub(super) fn without_prefixes(line: &str) -> &str {
     let Some(patterns) = PATTERNS.as_ref() else { return line };
     match patterns.prefixes.find(line) {
         Some(prefixes) => &line[prefixes.end()..],
@@ -136,7 +136,7 @@ pub fn without_prefixes(line: &str) -> &str {
 }
 
 /// Returns each sign in the line, with the part of the line that may be quoted for it.
-pub fn find(line: &str) -> Vec<(Sign, &str)> {
+pub(super) fn find(line: &str) -> Vec<(Sign, &str)> {
     let Some(patterns) = PATTERNS.as_ref() else { return Vec::new() };
     let mut found = Vec::new();
     for index in patterns.any.matches(line) {

@@ -23,7 +23,7 @@ pub(super) struct TlsCredentials {
 }
 
 impl TlsCredentials {
-    pub fn read(credentials: Option<&Credentials>) -> Result<Self, LinkProblem> {
+    pub(super) fn read(credentials: Option<&Credentials>) -> Result<Self, LinkProblem> {
         Ok(Self {
             certificate: read_entry(credentials, "tls.crt", CERTIFICATE)?,
             key: read_entry(credentials, "tls.key", PRIVATE_KEY)?,
@@ -40,7 +40,7 @@ pub(super) struct SshCredentials {
 }
 
 impl SshCredentials {
-    pub fn read(credentials: Option<&Credentials>) -> Result<Self, LinkProblem> {
+    pub(super) fn read(credentials: Option<&Credentials>) -> Result<Self, LinkProblem> {
         Ok(Self {
             key: read_entry(credentials, "ssh-privatekey", PRIVATE_KEY)?,
             known_hosts: read_entry(credentials, "known_hosts", KNOWN_HOSTS)?,
@@ -48,7 +48,7 @@ impl SshCredentials {
     }
 
     /// Writes both into `folder`, since ssh reads credentials only from files.
-    pub fn write_files(&self, folder: &Path) -> io::Result<()> {
+    pub(super) fn write_files(&self, folder: &Path) -> io::Result<()> {
         write_private_file(&folder.join(KEY_FILE), &self.key)?;
         write_private_file(&folder.join(KNOWN_HOSTS_FILE), &self.known_hosts)
     }

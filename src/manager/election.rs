@@ -30,7 +30,7 @@ const STANDBY_POLL_INTERVAL: Duration = Duration::from_millis(500);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// One replica's part in the election.
-pub struct Election {
+pub(super) struct Election {
     leases: Api<Lease>,
     hosts: Api<PartialObjectMeta<LibvirtHost>>,
     identity: String,
@@ -80,7 +80,7 @@ enum Holder {
 }
 
 impl Election {
-    pub fn new(client: Client, namespace: &str) -> Self {
+    pub(super) fn new(client: Client, namespace: &str) -> Self {
         let name = std::env::var("POD_NAME").or(std::env::var("HOSTNAME")).unwrap_or("capi-libvirt".into());
         Self {
             leases: Api::namespaced(client.clone(), namespace),
@@ -93,12 +93,12 @@ impl Election {
     }
 
     /// Reads the clock itself, so a process that wakes from a long pause knows before any task has run.
-    pub fn is_leader(&self) -> bool {
+    pub(super) fn is_leader(&self) -> bool {
         self.leads_until.lock().is_some_and(|deadline| !deadline.has_passed())
     }
 
     /// Returns once this replica holds the Lease and no other can still be leading.
-    pub async fn acquire(&self) {
+    pub(super) async fn acquire(&self) {
         tracing::info!(identity = self.identity, "waiting for the Lease");
         loop {
             let wait = match self.attempt().await {
@@ -111,7 +111,7 @@ impl Election {
     }
 
     /// Returns when the Lease is lost. A process that lost it ends, so that none of its state outlives its term.
-    pub async fn renew_until_lost(&self) -> anyhow::Error {
+    pub(super) async fn renew_until_lost(&self) -> anyhow::Error {
         loop {
             sleep(RENEW_INTERVAL).await;
             if !self.is_leader() || self.attempt().await == Holder::Another {
@@ -123,7 +123,7 @@ impl Election {
     }
 
     /// Stops leading, and lets a standby take over at once.
-    pub async fn resign(&self) {
+    pub(super) async fn resign(&self) {
         if self.leads_until.lock().take().is_none() {
             return;
         }

@@ -21,7 +21,7 @@ use super::tls::Certificate;
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// Serves the probes. A standby is ready too, or a rolling update would wait for ever for the old pod's Lease.
-pub async fn serve_health(address: &str) -> Result<()> {
+pub(super) async fn serve_health(address: &str) -> Result<()> {
     if let Some(listener) = listen("--health-addr", address).await? {
         let routes = Router::new().route("/healthz", get("ok\n")).route("/readyz", get("ok\n"));
         tokio::spawn(serve(listener, routes, None));
@@ -30,7 +30,7 @@ pub async fn serve_health(address: &str) -> Result<()> {
 }
 
 /// Serves `/metrics`. A token must not travel in the clear, so TLS and the check of scrapers come together.
-pub async fn serve_metrics(options: &Options, client: &Client, registry: Registry) -> Result<()> {
+pub(super) async fn serve_metrics(options: &Options, client: &Client, registry: Registry) -> Result<()> {
     let (flag, address) = match &options.diagnostics_address {
         Some(address) => ("--diagnostics-address", address),
         None => ("--metrics-addr", &options.metrics_addr),

@@ -14,7 +14,7 @@ use crate::api::request::with_deadline;
 static REVIEWS: Semaphore = Semaphore::const_new(4);
 
 /// Succeeds if the request may read the metrics, and otherwise gives the status to answer with.
-pub async fn check(client: Client, headers: &HeaderMap) -> Result<(), StatusCode> {
+pub(super) async fn check(client: Client, headers: &HeaderMap) -> Result<(), StatusCode> {
     let token = bearer_token(headers).ok_or(StatusCode::UNAUTHORIZED)?;
     let _permit = REVIEWS.try_acquire().map_err(|_| StatusCode::TOO_MANY_REQUESTS)?;
     let user = authenticate(client.clone(), token).await?;

@@ -25,7 +25,7 @@ const WAIT_AFTER_ERROR: Duration = Duration::from_millis(100);
 /// Serves `routes` for ever.
 ///
 /// When the server is full, the oldest client makes way. A probe asks at once, and is answered before it is the oldest.
-pub async fn serve(listener: TcpListener, routes: Router, mut certificate: Option<Certificate>) {
+pub(super) async fn serve(listener: TcpListener, routes: Router, mut certificate: Option<Certificate>) {
     let max_clients = (crate::process::open_file_limit() / 16).clamp(2, MAX_CLIENTS) as usize;
     let mut clients: VecDeque<JoinHandle<_>> = VecDeque::new();
     loop {

@@ -11,26 +11,26 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use tokio_rustls::TlsAcceptor;
 
 /// A server certificate, which is read anew for each client if it comes from a folder.
-pub struct Certificate {
+pub(super) struct Certificate {
     folder: Option<PathBuf>,
     acceptor: TlsAcceptor,
 }
 
 impl Certificate {
-    pub fn in_folder(folder: &Path) -> Result<Self> {
+    pub(super) fn in_folder(folder: &Path) -> Result<Self> {
         let acceptor = load(folder).with_context(|| format!("--metrics-cert-dir: {}", folder.display()))?;
         Ok(Self { folder: Some(folder.to_owned()), acceptor })
     }
 
     /// Makes a certificate as Cluster API's own managers do for `--diagnostics-address`.
-    pub fn self_signed() -> Result<Self> {
+    pub(super) fn self_signed() -> Result<Self> {
         let generated = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
         let key = PrivatePkcs8KeyDer::from(generated.signing_key.serialize_der());
         Ok(Self { folder: None, acceptor: acceptor(vec![generated.cert.der().clone()], key.into())? })
     }
 
     /// Reads the folder each time, since it is renewed in place. If it is half written, the last certificate is used.
-    pub fn acceptor(&mut self) -> TlsAcceptor {
+    pub(super) fn acceptor(&mut self) -> TlsAcceptor {
         if let Some(folder) = &self.folder
             && let Ok(renewed) = load(folder)
         {

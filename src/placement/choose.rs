@@ -56,7 +56,7 @@ struct Rank {
 }
 
 impl<'a> Search<'a> {
-    pub fn run(&self) -> Choice {
+    pub(super) fn run(&self) -> Choice {
         let mut image = match self.check_names() {
             Ok(spec) => WantedImage::new(spec, &self.catalog.management_cluster, self.hosts),
             Err(finding) => return Choice::Refuse(finding),

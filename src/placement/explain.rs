@@ -11,14 +11,14 @@ use crate::api::{Finding, LibvirtInstanceTypeSpec, Reason, Remark};
 pub(super) struct Obstacles<'a>(BTreeMap<Obstacle<'a>, usize>);
 
 impl<'a> Obstacles<'a> {
-    pub fn add(&mut self, obstacle: Obstacle<'a>, hosts: usize) {
+    pub(super) fn add(&mut self, obstacle: Obstacle<'a>, hosts: usize) {
         if hosts > 0 {
             *self.0.entry(obstacle).or_default() += hosts;
         }
     }
 
     /// Returns whether a host that is still loading could change the answer.
-    pub fn is_undecided(&self) -> bool {
+    pub(super) fn is_undecided(&self) -> bool {
         self.0.contains_key(&Obstacle::Loading)
     }
 
@@ -40,15 +40,15 @@ pub(super) struct Refusal {
 }
 
 impl Refusal {
-    pub fn unknown_type(type_name: &str) -> Self {
+    pub(super) fn unknown_type(type_name: &str) -> Self {
         Self { reason: Reason::InstanceTypeNotFound, sentence: format!("there is no LibvirtInstanceType {type_name}") }
     }
 
-    pub fn over_quota(type_name: &str, size: &LibvirtInstanceTypeSpec, limit: &str) -> Self {
+    pub(super) fn over_quota(type_name: &str, size: &LibvirtInstanceTypeSpec, limit: &str) -> Self {
         Self { reason: Reason::QuotaExceeded, sentence: format!("{} {limit}", describe_type(type_name, size)) }
     }
 
-    pub fn no_host(type_name: &str, size: &LibvirtInstanceTypeSpec, obstacles: &Obstacles<'_>) -> Self {
+    pub(super) fn no_host(type_name: &str, size: &LibvirtInstanceTypeSpec, obstacles: &Obstacles<'_>) -> Self {
         if obstacles.0.keys().any(|obstacle| obstacle.is_lack_of_room()) {
             return Self { reason: Reason::InstanceTypeUnavailable, sentence: obstacles.sentence(type_name, size) };
         }

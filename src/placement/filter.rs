@@ -27,7 +27,7 @@ pub(super) struct Eligible<'a> {
 
 impl<'a> Eligible<'a> {
     /// Makes the checks that do not depend on the instance type.
-    pub fn check(view: &'a HostView, demand: &'a Demand, image: &mut WantedImage<'a>) -> Checked<'a, Self> {
+    pub(super) fn check(view: &'a HostView, demand: &'a Demand, image: &mut WantedImage<'a>) -> Checked<'a, Self> {
         let spec = &view.host.spec;
         check_is_open(&view.host, demand)?;
         let summary: &HostSummary = match &view.state {
@@ -60,7 +60,7 @@ impl<'a> Eligible<'a> {
     }
 
     /// Checks that a machine of this instance type is allowed here, and fits.
-    pub fn check_room(&self, type_name: &str, size: &'a LibvirtInstanceTypeSpec) -> Checked<'a> {
+    pub(super) fn check_room(&self, type_name: &str, size: &'a LibvirtInstanceTypeSpec) -> Checked<'a> {
         require(self.root_size >= self.image_size, Obstacle::RootTooSmall(self.image_size))?;
         require(self.view.admits_type(type_name), Obstacle::TypeNotAllowed)?;
         for wanted in &size.devices {

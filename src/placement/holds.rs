@@ -24,25 +24,25 @@ pub(super) struct Hold {
 pub(super) struct Holds(Vec<Hold>);
 
 impl Holds {
-    pub fn add(&mut self, hold: Hold) {
+    pub(super) fn add(&mut self, hold: Hold) {
         self.0.push(hold);
     }
 
-    pub fn next_expiry(&self) -> Option<Instant> {
+    pub(super) fn next_expiry(&self) -> Option<Instant> {
         self.0.iter().map(|hold| hold.until).min()
     }
 
     /// Returns the successors whose room a machine of that group may use.
-    pub fn open_to(&self, group: u64) -> Vec<Holder> {
+    pub(super) fn open_to(&self, group: u64) -> Vec<Holder> {
         self.0.iter().filter(|hold| hold.group == group).map(|hold| hold.successor.clone()).collect()
     }
 
-    pub fn machine_replaced_by(&self, successor: &Holder) -> Option<Key> {
+    pub(super) fn machine_replaced_by(&self, successor: &Holder) -> Option<Key> {
         self.0.iter().find(|hold| hold.successor == *successor).map(|hold| hold.replaces.clone())
     }
 
     /// Makes the holds that replace `machine` end at `until`, and returns whether there are any.
-    pub fn set_expiry(&mut self, machine: &Key, until: Instant) -> bool {
+    pub(super) fn set_expiry(&mut self, machine: &Key, until: Instant) -> bool {
         let mut has_any = false;
         for hold in self.0.iter_mut().filter(|hold| hold.replaces == *machine) {
             hold.until = until;
@@ -52,12 +52,12 @@ impl Holds {
     }
 
     /// Removes the holds that replace `machine`, and returns their successors.
-    pub fn remove_for(&mut self, machine: &Key) -> Vec<Holder> {
+    pub(super) fn remove_for(&mut self, machine: &Key) -> Vec<Holder> {
         self.0.extract_if(.., |hold| hold.replaces == *machine).map(|hold| hold.successor).collect()
     }
 
     /// Removes the holds whose time is up, and returns their successors.
-    pub fn remove_expired(&mut self, now: Instant) -> Vec<Holder> {
+    pub(super) fn remove_expired(&mut self, now: Instant) -> Vec<Holder> {
         self.0.extract_if(.., |hold| hold.until <= now).map(|hold| hold.successor).collect()
     }
 }

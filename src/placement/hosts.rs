@@ -21,12 +21,12 @@ pub(super) struct Hosts {
 }
 
 impl Hosts {
-    pub fn ledger(&self) -> &Ledger {
+    pub(super) fn ledger(&self) -> &Ledger {
         &self.ledger
     }
 
     /// Returns what a namespace takes: its holdings, and whatever its domains have beyond those.
-    pub fn tally(&self, namespace: &str) -> Tally {
+    pub(super) fn tally(&self, namespace: &str) -> Tally {
         let mut tally = self.ledger.tally(namespace);
         for view in self.views.values() {
             if let Some(unbound) = view.usage.unbound.get(namespace) {
@@ -37,7 +37,7 @@ impl Hosts {
     }
 
     /// Replaces the room that `holder` has through a binding, and returns the room that it had.
-    pub fn replace_bound_room(&mut self, holder: &Holder, room: Option<BoundRoom>) -> Option<BoundRoom> {
+    pub(super) fn replace_bound_room(&mut self, holder: &Holder, room: Option<BoundRoom>) -> Option<BoundRoom> {
         let previous = self.ledger.bound_room(holder).cloned();
         let new_host = room.as_ref().map(BoundRoom::host);
         if let Some(previous) = &previous
@@ -54,7 +54,7 @@ impl Hosts {
         previous
     }
 
-    pub fn set_reservation(&mut self, holder: &Holder, host: &str, resources: Option<Resources>) {
+    pub(super) fn set_reservation(&mut self, holder: &Holder, host: &str, resources: Option<Resources>) {
         match resources {
             Some(resources) => self.ledger.insert(holder, host, Holding::Reserved(Box::new(resources))),
             None => self.ledger.remove(holder, host),
@@ -63,7 +63,7 @@ impl Hosts {
     }
 
     /// Adds up anew what is taken of a host.
-    pub fn measure(&mut self, name: &str) {
+    pub(super) fn measure(&mut self, name: &str) {
         if let Some(view) = self.views.get_mut(name) {
             view.usage = Usage::of(&view.host.spec, view.summary(), self.ledger.on(name), &self.rights);
         }
@@ -72,7 +72,7 @@ impl Hosts {
     /// Marks each LibvirtHost that stands for the same libvirt host as another, and returns those whose mark changed.
     ///
     /// The name that already reports the UUID keeps it. If none does, the oldest gets it.
-    pub fn mark_duplicates(&mut self) -> Vec<String> {
+    pub(super) fn mark_duplicates(&mut self) -> Vec<String> {
         let mut views: Vec<_> = self.views.values_mut().collect();
         views.sort_by_key(|view| {
             (reported_uuid(view) != libvirt_uuid(view), view.host.metadata.creation_timestamp.clone())

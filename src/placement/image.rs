@@ -19,12 +19,16 @@ pub(super) struct WantedImage<'a> {
 }
 
 impl<'a> WantedImage<'a> {
-    pub fn new(spec: &'a LibvirtImageSpec, management_cluster: &'a str, hosts: &'a BTreeMap<String, HostView>) -> Self {
+    pub(super) fn new(
+        spec: &'a LibvirtImageSpec,
+        management_cluster: &'a str,
+        hosts: &'a BTreeMap<String, HostView>,
+    ) -> Self {
         Self { spec, management_cluster, hosts, names: Vec::new(), sizes: BTreeMap::new(), lengths: BTreeMap::new() }
     }
 
     /// Returns the volume in `pool` that holds the image of `source`, or will hold it.
-    pub fn volume(&mut self, source: &'a ImageSource, pool: &str) -> VolumeRef {
+    pub(super) fn volume(&mut self, source: &'a ImageSource, pool: &str) -> VolumeRef {
         if let Some((_, name)) = self.names.iter().find(|(known, _)| std::ptr::eq(*known, source)) {
             return VolumeRef { pool: pool.to_owned(), name: name.clone() };
         }
@@ -34,7 +38,7 @@ impl<'a> WantedImage<'a> {
     }
 
     /// Returns the room that the copy takes on any host that has it.
-    pub fn length_elsewhere(&mut self, copy: &'a str) -> Option<Bytes> {
+    pub(super) fn length_elsewhere(&mut self, copy: &'a str) -> Option<Bytes> {
         *self.lengths.entry(copy).or_insert_with(|| {
             let mut summaries = self.hosts.values().filter_map(HostView::summary);
             summaries.find_map(|summary| summary.copy_lengths.get(copy).copied())
@@ -42,7 +46,7 @@ impl<'a> WantedImage<'a> {
     }
 
     /// Returns the size that a guest sees. A copy has one name and size on every host, so one download tells it.
-    pub fn size_elsewhere(&mut self, copy: &'a str) -> Option<Bytes> {
+    pub(super) fn size_elsewhere(&mut self, copy: &'a str) -> Option<Bytes> {
         *self.sizes.entry(copy).or_insert_with(|| {
             let images = self.hosts.values().filter_map(HostView::summary).flat_map(|summary| &summary.images);
             let found = images.filter(|(volume, _)| volume.name == copy).find_map(|(_, image)| image.as_ref());

@@ -63,22 +63,22 @@ pub(super) struct BoundRoom {
 }
 
 impl BoundRoom {
-    pub fn granted(binding: Arc<Binding>) -> Self {
+    pub(super) fn granted(binding: Arc<Binding>) -> Self {
         Self { binding, peer: None, is_granted: true }
     }
 
     /// Makes an entry that takes no room, and keeps the binding's domain from taking any.
-    pub fn empty(binding: &Binding) -> Self {
+    pub(super) fn empty(binding: &Binding) -> Self {
         Self::granted(Arc::new(Binding { resolved: None, ..binding.clone() }))
     }
 
-    pub fn host(&self) -> &str {
+    pub(super) fn host(&self) -> &str {
         &self.binding.host
     }
 }
 
 impl Holding {
-    pub fn bound(&self) -> Option<&BoundRoom> {
+    pub(super) fn bound(&self) -> Option<&BoundRoom> {
         match self {
             Self::Bound(room) => Some(room),
             Self::Reserved(_) => None,
@@ -108,37 +108,37 @@ pub(super) struct Ledger {
 
 impl Ledger {
     /// Returns the room that `holder` has through a binding, on whichever host.
-    pub fn bound_room(&self, holder: &Holder) -> Option<&BoundRoom> {
+    pub(super) fn bound_room(&self, holder: &Holder) -> Option<&BoundRoom> {
         let from_first = self.by_holder.range((holder.clone(), String::new())..);
         let mut own = from_first.take_while(|(other, _)| other == holder);
         own.find_map(|(_, host)| self.by_host.get(host)?.get(holder)?.bound())
     }
 
-    pub fn on(&self, host: &str) -> impl Iterator<Item = (&Holder, &Holding)> {
+    pub(super) fn on(&self, host: &str) -> impl Iterator<Item = (&Holder, &Holding)> {
         self.by_host.get(host).into_iter().flatten()
     }
 
     /// Returns the hosts on which the namespace holds any room.
-    pub fn hosts_of(&self, namespace: &str) -> BTreeSet<String> {
+    pub(super) fn hosts_of(&self, namespace: &str) -> BTreeSet<String> {
         let first = Holder::machine(&Key::new(namespace, ""));
         let from_first = self.by_holder.range((first, String::new())..);
         let own = from_first.take_while(|(holder, _)| holder.key.namespace == namespace);
         own.map(|(_, host)| host.clone()).collect()
     }
 
-    pub fn tally(&self, namespace: &str) -> Tally {
+    pub(super) fn tally(&self, namespace: &str) -> Tally {
         self.by_namespace.get(namespace).cloned().unwrap_or_default()
     }
 
     /// Records a holding, in the place of any that the holder had on that host.
-    pub fn insert(&mut self, holder: &Holder, host: &str, holding: Holding) {
+    pub(super) fn insert(&mut self, holder: &Holder, host: &str, holding: Holding) {
         self.remove(holder, host);
         *self.by_namespace.entry(holder.key.namespace.clone()).or_default() += &holding.tally(holder);
         self.by_holder.insert((holder.clone(), host.to_owned()));
         self.by_host.entry(host.to_owned()).or_default().insert(holder.clone(), holding);
     }
 
-    pub fn remove(&mut self, holder: &Holder, host: &str) {
+    pub(super) fn remove(&mut self, holder: &Holder, host: &str) {
         let Some(on_host) = self.by_host.get_mut(host) else { return };
         let Some(holding) = on_host.remove(holder) else { return };
         if on_host.is_empty() {

@@ -15,7 +15,7 @@ pub(super) struct Rights {
 
 impl Rights {
     /// Returns whether placement could have given the namespace this much of the host.
-    pub fn allow(&self, namespace: &str, host: &LibvirtHostSpec, resolved: &Resolved) -> bool {
+    pub(super) fn allow(&self, namespace: &str, host: &LibvirtHostSpec, resolved: &Resolved) -> bool {
         let Some(tenant) = self.tenants.get(namespace) else { return true };
         !self.over_quota.contains(namespace)
             && tenant.is_in(&host.allowed_namespaces)

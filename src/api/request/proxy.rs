@@ -75,7 +75,7 @@ impl Proxy {
 }
 
 /// Returns a server's host, without the brackets and the zone of IPv6, and its port.
-pub fn host_and_port(server: &Uri) -> (&str, u16) {
+pub(super) fn host_and_port(server: &Uri) -> (&str, u16) {
     let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
     let host = host.split('%').next().unwrap_or_default();
     let usual_port = if server.scheme_str() == Some("http") { 80 } else { 443 };

@@ -9,7 +9,7 @@ use crate::api::{
 };
 use crate::model::Key;
 
-pub fn check(scope: &Scope<'_>) -> Vec<Problem> {
+pub(super) fn check(scope: &Scope<'_>) -> Vec<Problem> {
     let mut problems = Vec::new();
     for cluster in scope.clusters() {
         for condition in cluster.conditions() {
@@ -24,7 +24,7 @@ pub fn check(scope: &Scope<'_>) -> Vec<Problem> {
     problems
 }
 
-pub fn check_endpoints(scope: &Scope<'_>) -> Vec<Problem> {
+pub(super) fn check_endpoints(scope: &Scope<'_>) -> Vec<Problem> {
     scope.clusters().filter_map(|cluster| unreachable_endpoint(scope, cluster)).collect()
 }
 

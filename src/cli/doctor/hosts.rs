@@ -13,7 +13,7 @@ use crate::cli::host::{UUID_ADVICE, reserve};
 use crate::model::Bytes;
 use crate::placement::{Resource, is_connected, reported_amount};
 
-pub fn check(scope: &Scope<'_>) -> Vec<Problem> {
+pub(super) fn check(scope: &Scope<'_>) -> Vec<Problem> {
     if scope.snapshot.hosts.is_empty() {
         let fix = "capi-libvirt host add qemu+ssh://USER@HOST/system --ssh-key FILE";
         let problem = Problem::fault("the fleet", "NoHosts", "no LibvirtHost is registered", fix);

@@ -7,7 +7,7 @@ use crate::api::{
 };
 use crate::model::VolumeRef;
 
-pub fn check(scope: &Scope<'_>) -> Vec<Problem> {
+pub(super) fn check(scope: &Scope<'_>) -> Vec<Problem> {
     let mut problems = Vec::new();
     for (key, image) in &scope.snapshot.images {
         if scope.cluster.is_none() || scope.machines().any(|machine| machine.spec.image == key.name) {

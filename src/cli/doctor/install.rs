@@ -26,7 +26,7 @@ const REINSTALL: &str =
     "clusterctl delete --infrastructure libvirt && clusterctl init --infrastructure libvirt  # no VM is disturbed";
 
 /// Checks that the cluster serves Cluster API's kinds and ours.
-pub async fn kinds(management: &Management) -> Result<Vec<Problem>> {
+pub(super) async fn kinds(management: &Management) -> Result<Vec<Problem>> {
     let (served_core, served_ours) = tokio::try_join!(
         served_kinds(management, format!("{}/v1beta2", capi::GROUP)),
         served_kinds(management, format!("{GROUP}/v1alpha1")),
@@ -56,7 +56,7 @@ async fn served_kinds(management: &Management, api_version: String) -> Result<Ve
 }
 
 /// Checks that a manager leads. It watches for a renewal of the Lease, so that no two clocks have to agree.
-pub async fn leader(management: &Management) -> Result<Vec<Problem>> {
+pub(super) async fn leader(management: &Management) -> Result<Vec<Problem>> {
     let began = Instant::now();
     let first = read_lease(management).await?;
     let holder = first.as_ref().and_then(|lease| lease.holder_identity.as_deref()).filter(|holder| !holder.is_empty());
@@ -88,7 +88,7 @@ async fn read_lease(management: &Management) -> Result<Option<LeaseSpec>> {
 }
 
 /// Asks the API server about every right in the manager's own roles.
-pub async fn rights(management: &Management) -> Result<Vec<Problem>> {
+pub(super) async fn rights(management: &Management) -> Result<Vec<Problem>> {
     let namespace = &management.provider_namespace;
     let mut lacking = Vec::new();
     for batch in needed_rights(namespace)?.chunks(REVIEWS_AT_ONCE) {

@@ -32,7 +32,7 @@ struct Likeness {
 }
 
 /// Returns one problem for all the machines of a cluster that are stuck alike.
-pub fn check(scope: &Scope<'_>) -> Vec<Problem> {
+pub(super) fn check(scope: &Scope<'_>) -> Vec<Problem> {
     let mut alike: BTreeMap<Likeness, Vec<Problem>> = BTreeMap::new();
     for machine in scope.machines() {
         let Some((stage, problem)) = examine(scope, machine) else { continue };

@@ -20,7 +20,7 @@ use super::snapshot::Snapshot;
 use crate::api::counted;
 
 #[derive(Default, clap::Args)]
-pub struct Options {
+pub(crate) struct Options {
     /// Only this Cluster, and what it depends on
     cluster: Option<String>,
 }
@@ -46,7 +46,7 @@ impl Findings {
     }
 }
 
-pub async fn run(management: &Management, options: &Options) -> Result<Report> {
+pub(super) async fn run(management: &Management, options: &Options) -> Result<Report> {
     let mut findings = Findings::default();
     findings.add("install", install::kinds(management).await?);
     // Without the kinds there are no objects to look at.

@@ -6,7 +6,7 @@ use crate::api::{Condition, ConditionExt};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Severity {
+pub(super) enum Severity {
     Fault,
     /// It does not change the exit code.
     Warning,
@@ -14,7 +14,7 @@ pub enum Severity {
 
 /// What is wrong with one subject, and how to fix it.
 #[derive(Clone, Debug, Serialize)]
-pub struct Problem {
+pub(super) struct Problem {
     pub severity: Severity,
     pub subject: String,
     pub reason: String,
@@ -23,7 +23,7 @@ pub struct Problem {
 }
 
 impl Problem {
-    pub fn fault(
+    pub(super) fn fault(
         subject: impl Into<String>,
         reason: impl ToString,
         message: impl Into<String>,
@@ -39,20 +39,20 @@ impl Problem {
     }
 
     /// Makes a fault with a condition's reason and message.
-    pub fn of(subject: impl Into<String>, condition: &Condition, fix: impl Into<String>) -> Self {
+    pub(super) fn of(subject: impl Into<String>, condition: &Condition, fix: impl Into<String>) -> Self {
         Self::fault(subject, &condition.reason, condition.message_without_reason(), fix)
     }
 
     /// Lowers the problem to a warning.
-    pub fn warning(self) -> Self {
+    pub(super) fn warning(self) -> Self {
         Self { severity: Severity::Warning, ..self }
     }
 
-    pub fn warning_if(self, is_minor: bool) -> Self {
+    pub(super) fn warning_if(self, is_minor: bool) -> Self {
         if is_minor { self.warning() } else { self }
     }
 
-    pub fn is_fault(&self) -> bool {
+    pub(super) fn is_fault(&self) -> bool {
         self.severity == Severity::Fault
     }
 }

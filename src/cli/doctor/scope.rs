@@ -9,7 +9,7 @@ use crate::model::Key;
 use crate::placement::zones::may_use;
 
 /// The part of a [`Snapshot`] that was asked about: one Cluster, one namespace or everything.
-pub struct Scope<'a> {
+pub(super) struct Scope<'a> {
     pub snapshot: &'a Snapshot,
     pub cluster: Option<Key>,
     pub management: &'a Management,
@@ -24,18 +24,18 @@ impl Scope<'_> {
         }
     }
 
-    pub fn clusters(&self) -> impl Iterator<Item = &LibvirtCluster> {
+    pub(super) fn clusters(&self) -> impl Iterator<Item = &LibvirtCluster> {
         let all = self.snapshot.clusters.values().map(Arc::as_ref);
         all.filter(|cluster| self.covers(&cluster.key().namespace, cluster.capi_owner("Cluster")))
     }
 
-    pub fn machines(&self) -> impl Iterator<Item = &LibvirtMachine> {
+    pub(super) fn machines(&self) -> impl Iterator<Item = &LibvirtMachine> {
         let all = self.snapshot.machines.values().map(Arc::as_ref);
         all.filter(|machine| self.covers(&machine.key().namespace, self.snapshot.cluster_of(machine)))
     }
 
     /// Returns whether the Cluster that was asked about may use the host, or has a machine on it.
-    pub fn covers_host(&self, host: &LibvirtHost) -> bool {
+    pub(super) fn covers_host(&self, host: &LibvirtHost) -> bool {
         let Some(cluster) = &self.cluster else { return true };
         let settings = self.snapshot.infrastructure(cluster).map(|object| object.spec.clone()).unwrap_or_default();
         may_use(&settings, &self.snapshot.tenant(&cluster.namespace), host)
@@ -43,7 +43,7 @@ impl Scope<'_> {
     }
 
     /// Returns what the machine's LibvirtImage reports of the machine's host.
-    pub fn image_state_for(&self, machine: &LibvirtMachine) -> Option<ImageState> {
+    pub(super) fn image_state_for(&self, machine: &LibvirtMachine) -> Option<ImageState> {
         let host = machine.host()?;
         let image = self.snapshot.images.get(&Key::global(&machine.spec.image))?;
         let on_host = image.status.as_ref()?.hosts.iter().find(|each| each.name == host)?;

@@ -7,11 +7,11 @@ use k8s_openapi::jiff::Timestamp;
 const HEALTHY_WAIT_SECONDS: i64 = 120;
 
 /// Returns whether a wait that began at that time may still be a healthy one.
-pub fn is_recent(since: &Time) -> bool {
+pub(super) fn is_recent(since: &Time) -> bool {
     Timestamp::now().as_second() - since.0.as_second() <= HEALTHY_WAIT_SECONDS
 }
 
 /// Returns the fix for an object that waits for an IP address.
-pub fn fix_for_address(namespace: &str) -> String {
+pub(super) fn fix_for_address(namespace: &str) -> String {
     format!("add addresses to the pool, or make it: kubectl -n {namespace} get inclusterippools,ipaddressclaims")
 }

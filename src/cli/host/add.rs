@@ -21,11 +21,11 @@ use crate::hypervisor::Credentials;
 use crate::model::Key;
 
 /// Two boards can report one UUID, and libvirt makes up another at each start for a board that reports none.
-pub const UUID_ADVICE: &str = "set host_uuid_source = \"machine-id\" in its /etc/libvirt/libvirtd.conf, \
+pub(crate) const UUID_ADVICE: &str = "set host_uuid_source = \"machine-id\" in its /etc/libvirt/libvirtd.conf, \
     or in virtqemud.conf if it runs that daemon, and restart the daemon";
 
 #[derive(clap::Args)]
-pub struct Options {
+pub(crate) struct Options {
     /// Such as qemu+ssh://capi@host-a.example/system, with an address that the manager's pod can reach
     uri: String,
     /// The name of the LibvirtHost and of its Secret [default: from the URI]
@@ -46,7 +46,7 @@ pub struct Options {
     credentials: credentials::Options,
 }
 
-pub async fn run(options: &Options, target: &Target) -> Result<Report> {
+pub(super) async fn run(options: &Options, target: &Target) -> Result<Report> {
     let uri = Url::parse(&options.uri).context("the URI must look like qemu+ssh://user@host/system")?;
     let name = options.name.clone().unwrap_or_else(|| name_from(&uri));
     ensure!(!name.is_empty(), "the URI has no host to take a name from: give --name");

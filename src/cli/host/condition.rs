@@ -13,13 +13,13 @@ const LOOK_EVERY: Duration = Duration::from_millis(250);
 const NO_REPORT: &str = "the manager has not reported on it; if that lasts, run `capi-libvirt doctor`";
 
 /// What a condition said when the wait for it ended.
-pub struct Outcome {
+pub(super) struct Outcome {
     pub is_met: bool,
     pub message: String,
 }
 
 /// Waits until the condition is True of the spec as it is now, or `is_hopeless`, or the `timeout` has passed.
-pub async fn wait_for(
+pub(super) async fn wait_for(
     management: &Management,
     host: &str,
     condition_type: &str,

@@ -14,7 +14,7 @@ use crate::model::Sensitive;
 
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct Options {
+pub(super) struct Options {
     /// The private key for SSH, with no passphrase. It is stored in the cluster, so make one for the purpose
     #[arg(short = 'i', long, value_name = "FILE")]
     ssh_key: Option<PathBuf>,
@@ -44,7 +44,7 @@ fn read(flag: &str, path: Option<&Path>) -> Result<Sensitive> {
 }
 
 /// Returns the data of the host's Secret, or `None` for a transport that needs none.
-pub fn gather(uri: &Url, options: &Options) -> Result<Option<Credentials>> {
+pub(super) fn gather(uri: &Url, options: &Options) -> Result<Option<Credentials>> {
     let entries = match (uri.scheme(), uri.host_str().filter(|host| !host.is_empty())) {
         ("qemu+ssh" | "qemu+libssh", Some(host)) => {
             let key = read("ssh-key", options.ssh_key.as_deref())?;

@@ -12,7 +12,7 @@ use crate::model::{Bytes, HostFacts, Virtualization, shorten};
 
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct Options {
+pub(super) struct Options {
     /// A pool to offer; may be repeated, and the first is `default` [default: the pool `default` or that of /var/lib/libvirt/images, then the other dir pools]
     #[arg(long)]
     pool: Vec<String>,
@@ -28,7 +28,7 @@ pub struct Options {
 }
 
 /// Turns any name into one that Kubernetes and our schema accept.
-pub fn sanitize_name(name: &str) -> String {
+pub(super) fn sanitize_name(name: &str) -> String {
     let plain: String = name.to_lowercase().chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
     shorten(plain.trim_matches('-'), 63)
 }
@@ -53,7 +53,7 @@ fn aliases(names: &[String]) -> Vec<String> {
 }
 
 /// Looks at a host and returns what it offers. Of one that `is_known`, it returns only what a flag speaks of.
-pub fn discover(host: &dyn Hypervisor, options: &Options, is_known: bool) -> Result<LibvirtHostSpec> {
+pub(super) fn discover(host: &dyn Hypervisor, options: &Options, is_known: bool) -> Result<LibvirtHostSpec> {
     let facts = host.facts()?;
     let has_kvm = facts.guests.iter().any(|(offered, _)| *offered == Virtualization::Kvm);
     ensure!(

@@ -6,18 +6,18 @@ mod credentials;
 mod discovery;
 mod mode;
 mod offers;
-pub mod reserve;
+pub(super) mod reserve;
 
 use anyhow::Result;
 
-pub use self::add::UUID_ADVICE;
+pub(super) use self::add::UUID_ADVICE;
 use self::mode::{Clearing, Named};
 use super::management::Target;
 use super::output::Report;
 use crate::api::HostMode;
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub(crate) enum Command {
     /// Check a host, register it, and wait until the manager has connected
     Add(Box<add::Options>),
     /// Keep its machines, and place no new ones there
@@ -32,7 +32,7 @@ pub enum Command {
     Activate(Named),
 }
 
-pub async fn run(command: Command, target: &Target) -> Result<Report> {
+pub(super) async fn run(command: Command, target: &Target) -> Result<Report> {
     match command {
         Command::Add(options) => add::run(&options, target).await,
         Command::Cordon(options) => mode::set(target, &options, HostMode::Cordoned).await,

@@ -14,13 +14,13 @@ use crate::cli::output::{Report, parse_duration};
 use crate::model::Key;
 
 #[derive(clap::Args)]
-pub struct Named {
+pub(crate) struct Named {
     /// The LibvirtHost
     host: String,
 }
 
 #[derive(clap::Args)]
-pub struct Clearing {
+pub(crate) struct Clearing {
     #[command(flatten)]
     named: Named,
     /// Return only when the host may be taken down
@@ -32,7 +32,7 @@ pub struct Clearing {
 }
 
 /// Sets the mode, and says what comes next.
-pub async fn set(target: &Target, options: &Named, mode: HostMode) -> Result<Report> {
+pub(super) async fn set(target: &Target, options: &Named, mode: HostMode) -> Result<Report> {
     let host = &options.host;
     patch(&Management::connect(target).await?, host, mode).await?;
     let next = match mode {
@@ -46,7 +46,7 @@ pub async fn set(target: &Target, options: &Named, mode: HostMode) -> Result<Rep
 }
 
 /// Sets a mode that clears the host of running guests, and waits for that if it is asked to.
-pub async fn clear(target: &Target, options: &Clearing, mode: HostMode) -> Result<Report> {
+pub(super) async fn clear(target: &Target, options: &Clearing, mode: HostMode) -> Result<Report> {
     if !options.wait {
         return set(target, &options.named, mode).await;
     }

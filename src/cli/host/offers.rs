@@ -12,7 +12,7 @@ const VIRSH: &str = "sudo virsh -c qemu:///system";
 const USUAL_FOLDER: &str = "/var/lib/libvirt/images";
 
 /// Returns the `wanted` pools if there are any, and otherwise those of the `found` ones that are meant for disks.
-pub fn pools(wanted: &[String], found: &BTreeMap<String, Pool>) -> Result<Vec<String>> {
+pub(super) fn pools(wanted: &[String], found: &BTreeMap<String, Pool>) -> Result<Vec<String>> {
     if wanted.iter().any(|name| name == LOG_POOL) {
         bail!("--pool {LOG_POOL}: that pool holds the provider's console logs, and takes no disks");
     }
@@ -56,7 +56,7 @@ fn is_personal(pool: &Pool) -> bool {
 }
 
 /// Returns the `wanted` networks if there are any, and otherwise all active ones, with `default` first.
-pub fn networks(wanted: &[String], found: &BTreeMap<String, Network>) -> Result<Vec<String>> {
+pub(super) fn networks(wanted: &[String], found: &BTreeMap<String, Network>) -> Result<Vec<String>> {
     let mut usable: Vec<_> = found.iter().filter(|(_, network)| network.active).map(|(name, _)| name).collect();
     if !wanted.is_empty() {
         return all_usable("network", wanted, &usable);

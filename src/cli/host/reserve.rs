@@ -6,7 +6,7 @@ use crate::model::Bytes;
 const STEP: Bytes = Bytes::mib(256);
 
 /// Returns enough for the host itself, for its huge pages, and for a QEMU of 256 MiB beside each guest of 4 GiB.
-pub fn recommended(memory: Bytes, huge_pages: Bytes) -> Bytes {
+pub(crate) fn recommended(memory: Bytes, huge_pages: Bytes) -> Bytes {
     let usable = memory - huge_pages;
     let for_host = Bytes(usable.0 / 8).clamp(Bytes::gib(1), Bytes::gib(2));
     let for_qemu = Bytes(usable.0 / 16);
@@ -16,7 +16,7 @@ pub fn recommended(memory: Bytes, huge_pages: Bytes) -> Bytes {
 
 /// A reserve that is too small.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Shortfall {
+pub(crate) struct Shortfall {
     /// What is left to the host once guests have all that they may have.
     pub kept: Bytes,
     /// The `reserved.memory` that would mend it.
@@ -24,7 +24,7 @@ pub struct Shortfall {
 }
 
 /// Returns `None` unless a full host would be left with less than it needs at the very least.
-pub fn shortfall(spec: &LibvirtHostSpec, reported: Bytes, huge_pages: Bytes) -> Option<Shortfall> {
+pub(crate) fn shortfall(spec: &LibvirtHostSpec, reported: Bytes, huge_pages: Bytes) -> Option<Shortfall> {
     let capacity = spec.capacity.memory.unwrap_or(reported);
     // A capacity above the report is taken at its word. One below it keeps the difference back.
     let memory = capacity.max(reported);

@@ -15,19 +15,19 @@ use crate::cli::snapshot::{Objects, Snapshot};
 use crate::model::Key;
 
 /// The objects in the files, with the management cluster behind them.
-pub struct Desired<'a> {
+pub(super) struct Desired<'a> {
     pub management: &'a Management,
     pub files: Vec<Value>,
 }
 
 impl Desired<'_> {
     /// Returns the files' objects of one kind.
-    pub fn of_kind<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Value> {
+    pub(super) fn of_kind<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = &'a Value> {
         self.files.iter().filter(move |object| object["kind"] == kind)
     }
 
     /// Reads an object as the cluster has it now.
-    pub async fn live(&self, api_version: &str, kind: &str, key: &Key) -> Result<Option<Value>> {
+    pub(super) async fn live(&self, api_version: &str, kind: &str, key: &Key) -> Result<Option<Value>> {
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
         let api = self.management.api(&resource, &key.namespace);
@@ -39,7 +39,7 @@ impl Desired<'_> {
     }
 
     /// Returns an object as it would be after the merge.
-    pub async fn get(&self, api_version: &str, kind: &str, key: &Key) -> Result<Value> {
+    pub(super) async fn get(&self, api_version: &str, kind: &str, key: &Key) -> Result<Value> {
         if let Some(object) = self.of_kind(kind).filter(|object| key_of(object) == *key).last() {
             return Ok(object.clone());
         }
@@ -48,12 +48,12 @@ impl Desired<'_> {
     }
 
     /// Does as [`Self::get`], for a kind that has a Rust type.
-    pub async fn get_kind<K: Resource<DynamicType = ()>>(&self, key: &Key) -> Result<Value> {
+    pub(super) async fn get_kind<K: Resource<DynamicType = ()>>(&self, key: &Key) -> Result<Value> {
         self.get(&K::api_version(&()), &K::kind(&()), key).await
     }
 
     /// Puts the files' objects into the snapshot, and returns notes on what had to be assumed.
-    pub fn lay_over(&self, snapshot: &mut Snapshot) -> Result<Vec<String>> {
+    pub(super) fn lay_over(&self, snapshot: &mut Snapshot) -> Result<Vec<String>> {
         let new_hosts = self.replace(&mut snapshot.hosts, |new, old| new.status.clone_from(&old.status))?;
         let new_images = self.replace(&mut snapshot.images, |new, old| new.status.clone_from(&old.status))?;
         self.replace(&mut snapshot.instance_types, keep_nothing)?;

@@ -21,7 +21,7 @@ const STRATEGY_TYPE: [&str; 2] = ["/rollout/strategy/type", "/strategy/type"];
 
 /// Which of a cluster's Machines belong to a group.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Members {
+pub(super) enum Members {
     ControlPlane,
     /// The Machines whose label of this name has the group's name.
     Labelled(&'static str),
@@ -31,7 +31,7 @@ pub enum Members {
 
 /// The machines that the files want one owner to have.
 #[derive(Clone, Debug)]
-pub struct Group {
+pub(super) struct Group {
     pub key: Key,
     pub cluster: Key,
     pub members: Members,
@@ -49,7 +49,7 @@ pub struct Group {
 }
 
 /// The places in the files that describe one group.
-pub struct Description<'a> {
+pub(super) struct Description<'a> {
     /// The whole object, which errors name.
     pub object: &'a Value,
     /// The part that has the replicas and the rollout.
@@ -59,7 +59,7 @@ pub struct Description<'a> {
 }
 
 impl Group {
-    pub fn new(
+    pub(super) fn new(
         key: Key,
         cluster: Key,
         members: Members,
@@ -90,7 +90,7 @@ impl Group {
     }
 
     /// Returns how many machines a rollout may have beyond `replicas`.
-    pub fn surge(&self, replicas: usize) -> Result<usize> {
+    pub(super) fn surge(&self, replicas: usize) -> Result<usize> {
         let surge = match &self.max_surge {
             Value::Null => Some(1),
             Value::String(text) => match text.strip_suffix('%') {
@@ -102,7 +102,7 @@ impl Group {
         surge.with_context(|| format!("{}: maxSurge must be a number or a percentage", self.key))
     }
 
-    pub fn has(&self, owner: &Machine) -> bool {
+    pub(super) fn has(&self, owner: &Machine) -> bool {
         if owner.cluster() != self.cluster {
             return false;
         }
@@ -114,7 +114,7 @@ impl Group {
     }
 
     /// Returns whether a machine of the group is as the files want it, so that no rollout replaces it.
-    pub fn is_current(&self, machine: &LibvirtMachine, owner: &Machine) -> bool {
+    pub(super) fn is_current(&self, machine: &LibvirtMachine, owner: &Machine) -> bool {
         let is_in_zone = match self.members {
             Members::Itself => return true,
             Members::ControlPlane => true,
@@ -125,7 +125,7 @@ impl Group {
     }
 
     /// Returns the Machine that Cluster API would make. `sibling` is one of the same revision, if there is any.
-    pub fn new_owner(&self, sibling: Option<&Machine>) -> Machine {
+    pub(super) fn new_owner(&self, sibling: Option<&Machine>) -> Machine {
         let mut owner = sibling.cloned().unwrap_or_default();
         owner.status.conditions.clear();
         owner.metadata.namespace = Some(self.key.namespace.clone());

@@ -11,7 +11,7 @@ const LARGEST_FILE: u64 = 32 << 20;
 const CLUSTER_SCOPED_KINDS: [&str; 4] = ["LibvirtHost", "LibvirtImage", "LibvirtInstanceType", "Namespace"];
 
 /// Reads the objects in some files and folders. Those that name no namespace get `namespace`.
-pub fn read(paths: &[impl AsRef<Path>], namespace: &str) -> Result<Vec<Value>> {
+pub(super) fn read(paths: &[impl AsRef<Path>], namespace: &str) -> Result<Vec<Value>> {
     let mut objects = Vec::new();
     for path in paths {
         objects.extend(read_path(path.as_ref())?);

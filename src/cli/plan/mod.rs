@@ -28,13 +28,13 @@ use crate::api::Object;
 use crate::api::capi::Reference;
 
 #[derive(clap::Args)]
-pub struct Options {
+pub(crate) struct Options {
     /// A file or a folder of manifests, or - for standard input; may be repeated
     #[arg(short, long, required = true, value_name = "FILE")]
     filename: Vec<PathBuf>,
 }
 
-pub async fn run(management: &Management, options: &Options) -> Result<Report> {
+pub(super) async fn run(management: &Management, options: &Options) -> Result<Report> {
     let files = input::read(&options.filename, &management.namespace)?;
     ensure!(!files.is_empty(), "the files hold no object");
     let desired = Desired { management, files };

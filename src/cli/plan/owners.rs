@@ -19,7 +19,7 @@ const INFRASTRUCTURE_REFERENCES: [&str; 4] = [
     "/infrastructureTemplate",
 ];
 
-pub async fn groups(desired: &Desired<'_>, snapshot: &Snapshot) -> Result<Vec<Group>> {
+pub(super) async fn groups(desired: &Desired<'_>, snapshot: &Snapshot) -> Result<Vec<Group>> {
     let mut groups = Vec::new();
     for object in &desired.files {
         groups.extend(group_of(object, desired, snapshot).await?);

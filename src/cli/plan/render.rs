@@ -6,7 +6,7 @@ use super::rollout::Outcome;
 use crate::api::counted;
 use crate::cli::output::{BAD, GOOD, styled, table};
 
-pub fn render(outcomes: &[Outcome], notes: &[String], fits: bool) -> String {
+pub(super) fn render(outcomes: &[Outcome], notes: &[String], fits: bool) -> String {
     let mut remarks = String::new();
     for outcome in outcomes {
         if let Some(refusal) = &outcome.refusal {

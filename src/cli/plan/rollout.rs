@@ -16,7 +16,7 @@ use crate::placement::Peer;
 /// Where one new machine would go.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Placement {
+pub(super) struct Placement {
     pub host: String,
     zone: String,
     pub instance_type: String,
@@ -25,7 +25,7 @@ pub struct Placement {
 /// What would happen to one group.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Outcome {
+pub(super) struct Outcome {
     pub cluster: String,
     pub name: String,
     pub existing: usize,
@@ -45,7 +45,7 @@ struct Member {
 }
 
 /// A group on its way, in a [`Trial`].
-pub struct Rollout {
+pub(super) struct Rollout {
     group: Group,
     /// The Machine that Cluster API would make next.
     owner: Machine,
@@ -58,7 +58,7 @@ pub struct Rollout {
 
 impl Rollout {
     /// Sorts the group's machines into current and outgoing ones, and removes those that scaling down removes.
-    pub fn begin(group: Group, snapshot: &Snapshot, trial: &mut Trial<'_>) -> Result<Self> {
+    pub(super) fn begin(group: Group, snapshot: &Snapshot, trial: &mut Trial<'_>) -> Result<Self> {
         let members = machines_of(&group, snapshot);
         let replicas = match group.replicas {
             Some(replicas) => replicas,
@@ -99,17 +99,17 @@ impl Rollout {
         self.current.len() + self.outgoing.len()
     }
 
-    pub fn is_control_plane(&self) -> bool {
+    pub(super) fn is_control_plane(&self) -> bool {
         self.group.members == Members::ControlPlane
     }
 
     /// Returns whether there is nothing more to replace, or no room to do so.
-    pub fn has_ended(&self) -> bool {
+    pub(super) fn has_ended(&self) -> bool {
         self.outcome.refusal.is_some() || self.outgoing.is_empty()
     }
 
     /// Replaces one more outgoing machine.
-    pub fn advance(&mut self, trial: &mut Trial<'_>) {
+    pub(super) fn advance(&mut self, trial: &mut Trial<'_>) {
         self.remove_one(trial);
         self.fill(trial);
     }
@@ -127,7 +127,7 @@ impl Rollout {
     }
 
     /// Adds machines up to the replicas and the surge.
-    pub fn fill(&mut self, trial: &mut Trial<'_>) {
+    pub(super) fn fill(&mut self, trial: &mut Trial<'_>) {
         let replicas = self.outcome.replicas;
         let most = replicas + self.outcome.surge;
         while self.outcome.refusal.is_none() && self.current.len() < replicas && self.count() < most {

@@ -12,13 +12,13 @@ use crate::model::Key;
 const DEPLOYMENT_LABEL: &str = "topology.cluster.x-k8s.io/deployment-name";
 
 /// What Cluster API would make of a Cluster's topology.
-pub struct Expanded {
+pub(super) struct Expanded {
     pub infrastructure: LibvirtCluster,
     pub groups: Vec<Group>,
 }
 
 /// Expands a Cluster that has a topology. It returns `None` if the class is another provider's.
-pub async fn expand(desired: &Desired<'_>, cluster: &Value) -> Result<Option<Expanded>> {
+pub(super) async fn expand(desired: &Desired<'_>, cluster: &Value) -> Result<Option<Expanded>> {
     let key = key_of(cluster);
     let topology = &cluster["spec"]["topology"];
     let reference = &topology["classRef"];

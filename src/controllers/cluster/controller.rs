@@ -33,7 +33,7 @@ const KUBECONFIG_ACCEPTED: &str = "KubeconfigAccepted";
 const NODES_USABLE: &str = "NodesUsable";
 
 /// Reconciles LibvirtClusters.
-pub struct ClusterController {
+pub(crate) struct ClusterController {
     services: Arc<Services>,
     scheduler: Arc<SchedulerHandle>,
     probes: Published<Probed>,
@@ -82,7 +82,7 @@ impl Controller for ClusterController {
 }
 
 impl ClusterController {
-    pub fn new(
+    pub(crate) fn new(
         services: Arc<Services>,
         scheduler: Arc<SchedulerHandle>,
         probes: Published<Probed>,

@@ -13,7 +13,7 @@ use crate::model::{Key, shorten};
 const DEFAULT_PORT: u16 = 6443;
 
 /// How far the endpoint has come.
-pub enum EndpointState {
+pub(super) enum EndpointState {
     Known,
     /// A write was made, and its answer brings another pass.
     Written,
@@ -25,7 +25,7 @@ fn claim_key(object: &LibvirtCluster) -> Key {
 }
 
 /// Takes the next step towards an endpoint in the spec.
-pub async fn ensure(services: &Services, object: &LibvirtCluster, cluster: &Cluster) -> Result<EndpointState> {
+pub(super) async fn ensure(services: &Services, object: &LibvirtCluster, cluster: &Cluster) -> Result<EndpointState> {
     let key = claim_key(object);
     let claim = services.cache.claims.get(&key);
     if object.spec.control_plane_endpoint.is_some() || cluster.endpoint().is_some() {
@@ -59,7 +59,7 @@ pub async fn ensure(services: &Services, object: &LibvirtCluster, cluster: &Clus
 }
 
 /// Gives the address back to its pool, if it came from one.
-pub async fn release(services: &Services, object: &LibvirtCluster) -> Result<()> {
+pub(super) async fn release(services: &Services, object: &LibvirtCluster) -> Result<()> {
     match services.cache.claims.get(&claim_key(object)) {
         Some(claim) => services.api.delete(&*claim).await,
         None => Ok(()),

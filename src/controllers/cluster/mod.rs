@@ -5,5 +5,5 @@ mod endpoint;
 mod probe;
 mod summary;
 
-pub use controller::ClusterController;
-pub use probe::ProbeController;
+pub(super) use controller::ClusterController;
+pub(super) use probe::ProbeController;

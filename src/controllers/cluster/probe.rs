@@ -23,10 +23,10 @@ const LOOK_EVERY: Duration = Duration::from_secs(5);
 const LOOK_WHILE_WELL: Duration = Duration::from_secs(15);
 
 /// The error names the endpoint, and says how it fails.
-pub type Probed = Result<(), String>;
+pub(super) type Probed = Result<(), String>;
 
 /// Probes endpoints. Its keys name LibvirtClusters.
-pub struct ProbeController {
+pub(crate) struct ProbeController {
     services: Arc<Services>,
     results: Publisher<Probed>,
 }
@@ -67,11 +67,11 @@ impl Controller for ProbeController {
 }
 
 impl ProbeController {
-    pub fn new(services: Arc<Services>) -> Self {
+    pub(crate) fn new(services: Arc<Services>) -> Self {
         Self { services, results: Publisher::new() }
     }
 
-    pub fn results(&self) -> Published<Probed> {
+    pub(crate) fn results(&self) -> Published<Probed> {
         self.results.reader()
     }
 
@@ -116,7 +116,7 @@ fn proxied(endpoint: &Endpoint) -> Option<(Route, Uri)> {
 }
 
 /// Gives the `EndpointReachable` condition.
-pub fn finding(probed: &Probed, machines: &[Arc<LibvirtMachine>], cache: &Cache) -> Finding {
+pub(super) fn finding(probed: &Probed, machines: &[Arc<LibvirtMachine>], cache: &Cache) -> Finding {
     let is_control_plane = |machine: &Arc<LibvirtMachine>| {
         machine.spec.provider_id.is_some() && cache.owner_of(machine).is_some_and(|owner| owner.is_control_plane())
     };

@@ -13,7 +13,7 @@ const PASSING: [Reason; 4] =
     [Reason::WaitingForClusterInfrastructure, Reason::WaitingForBootstrapData, Reason::Provisioning, Reason::Deleting];
 
 /// Gives a line for each reason and for each of the cluster's own `faults`, and nothing when nothing is stuck.
-pub fn of<'a>(machines: &[Arc<LibvirtMachine>], faults: impl IntoIterator<Item = &'a Finding>) -> String {
+pub(super) fn of<'a>(machines: &[Arc<LibvirtMachine>], faults: impl IntoIterator<Item = &'a Finding>) -> String {
     let mut by_reason: BTreeMap<&str, Vec<(&LibvirtMachine, &str)>> = BTreeMap::new();
     for machine in machines {
         let Some(ready) = machine.ready() else { continue };
@@ -28,7 +28,7 @@ pub fn of<'a>(machines: &[Arc<LibvirtMachine>], faults: impl IntoIterator<Item =
 }
 
 /// Describes one of the Nodes that are in trouble, and says how many more there are. They mostly share one cause.
-pub fn of_nodes(machines: &[Arc<LibvirtMachine>], troubles: &BTreeMap<Uuid, String>) -> Option<String> {
+pub(super) fn of_nodes(machines: &[Arc<LibvirtMachine>], troubles: &BTreeMap<Uuid, String>) -> Option<String> {
     let staying = machines.iter().filter(|machine| !machine.is_deleting());
     let troubles: Vec<_> = staying.filter_map(|machine| troubles.get(&machine.vm()?.uuid)).collect();
     let example = troubles.iter().min()?;

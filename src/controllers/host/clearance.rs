@@ -36,7 +36,7 @@ impl Blockers {
 }
 
 /// What the condition is derived from.
-pub struct Clearance<'a> {
+pub(super) struct Clearance<'a> {
     pub services: &'a Services,
     pub drains: &'a Published<Drain>,
     pub host: &'a LibvirtHost,
@@ -46,7 +46,7 @@ pub struct Clearance<'a> {
 
 impl Clearance<'_> {
     /// Gives `None` in the other modes, so that no one waits on an old answer.
-    pub fn finding(&self, machines: &[Arc<LibvirtMachine>]) -> Option<Finding> {
+    pub(super) fn finding(&self, machines: &[Arc<LibvirtMachine>]) -> Option<Finding> {
         let is_draining = match self.host.spec.mode() {
             HostMode::Draining => true,
             HostMode::Maintenance => false,
@@ -158,7 +158,7 @@ impl Clearance<'_> {
 }
 
 /// Says whether the domain is this management cluster's, and outside the one namespace that this manager serves.
-pub fn is_of_another_namespace(settings: &Settings, domain: &Domain) -> bool {
+pub(super) fn is_of_another_namespace(settings: &Settings, domain: &Domain) -> bool {
     let (Some(owner), Some(only)) = (&domain.owner, &settings.namespace) else { return false };
     owner.management_cluster == settings.management_cluster && owner.machine.namespace != *only
 }

@@ -12,7 +12,7 @@ use crate::model::{LinkProblem, LinkProblemKind};
 use crate::placement::{HostView, PoolState};
 
 /// `view` is the scheduler's, if it has one yet.
-pub fn derive(
+pub(super) fn derive(
     services: &Services,
     host: &LibvirtHost,
     view: Option<&HostView>,

@@ -26,7 +26,7 @@ use crate::fleet::{Fleet, Notice};
 use crate::model::{Key, Link};
 
 /// Reconciles LibvirtHosts. It alone starts, configures and ends their sessions.
-pub struct HostController {
+pub(crate) struct HostController {
     services: Arc<Services>,
     fleet: Arc<Fleet>,
     silences: Arc<Silences>,
@@ -88,7 +88,7 @@ impl Controller for HostController {
 }
 
 impl HostController {
-    pub fn new(
+    pub(crate) fn new(
         services: Arc<Services>,
         fleet: Arc<Fleet>,
         silences: Arc<Silences>,

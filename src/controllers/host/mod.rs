@@ -7,5 +7,5 @@ mod orphans;
 mod silence;
 mod status;
 
-pub use controller::HostController;
+pub(super) use controller::HostController;
 pub use silence::Silences;

@@ -16,7 +16,7 @@ const VOLUME_GRACE: Duration = Duration::from_secs(20);
 
 /// What is remembered of one host's unclaimed VMs.
 #[derive(Default)]
-pub struct OrphanWatch {
+pub(super) struct OrphanWatch {
     /// These VMs were moved away, or were seen under another management cluster. A volume's name does not tell.
     handed_over: BTreeSet<Uuid>,
     unclaimed_since: BTreeMap<Uuid, Instant>,
@@ -25,12 +25,12 @@ pub struct OrphanWatch {
 
 impl OrphanWatch {
     /// Notes that another management cluster has taken the VM.
-    pub fn hand_over(&mut self, uuid: Uuid) {
+    pub(super) fn hand_over(&mut self, uuid: Uuid) {
         self.handed_over.insert(uuid);
     }
 
     /// Puts the orphans into `status`, and says when to look again.
-    pub fn report(
+    pub(super) fn report(
         &mut self,
         services: &Services,
         inventory: &Inventory,

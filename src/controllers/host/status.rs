@@ -19,7 +19,7 @@ use crate::placement::{
 const MOST_INSTANCE_TYPES: usize = 1024;
 
 /// Returns the status, or `None` while it is too early to say anything new, as just after a restart.
-pub fn derive(
+pub(super) fn derive(
     cache: &Cache,
     host: &LibvirtHost,
     view: &HostView,

@@ -10,7 +10,7 @@ use crate::lifecycle::{AddressClaims, Observed};
 use crate::model::{VmId, shorten};
 
 /// The UUID is in each claim's name, so that a machine placed anew does not meet the claims that a tombstone keeps.
-pub fn wanted<'a>(vm: &VmId, interface: &'a BoundInterface) -> Vec<WantedAddress<'a>> {
+pub(super) fn wanted<'a>(vm: &VmId, interface: &'a BoundInterface) -> Vec<WantedAddress<'a>> {
     let name = |index| format!("{}-{}-{}-{index}", shorten(&vm.machine.name, 160), vm.short_uuid(), interface.name);
     let pools = interface.addressing.addresses_from_pools.iter().enumerate();
     pools.map(|(index, pool)| WantedAddress { key: vm.machine.sibling(&name(index)), pool }).collect()
@@ -20,7 +20,7 @@ fn interfaces(machine: &LibvirtMachine) -> &[BoundInterface] {
     machine.resolved().map_or(&[], |resolved| &resolved.interfaces)
 }
 
-pub fn observe(cache: &Cache, machine: &LibvirtMachine) -> AddressClaims {
+pub(super) fn observe(cache: &Cache, machine: &LibvirtMachine) -> AddressClaims {
     let mut seen = AddressClaims::default();
     let Some(vm) = machine.vm() else { return seen };
     for interface in interfaces(machine) {
@@ -43,7 +43,7 @@ pub fn observe(cache: &Cache, machine: &LibvirtMachine) -> AddressClaims {
     seen
 }
 
-pub async fn claim(services: &Services, seen: &Observed<'_>) -> Result<()> {
+pub(super) async fn claim(services: &Services, seen: &Observed<'_>) -> Result<()> {
     let vm = seen.machine.vm().context("the machine has no binding")?;
     let owner = seen.owners.machine.as_ref().context("the machine has no owner")?;
     for interface in interfaces(seen.machine) {
@@ -55,7 +55,7 @@ pub async fn claim(services: &Services, seen: &Observed<'_>) -> Result<()> {
 }
 
 /// Makes no claim: for a guest that is already configured, a new one would bring another address.
-pub async fn own(services: &Services, machine: &LibvirtMachine) -> Result<()> {
+pub(super) async fn own(services: &Services, machine: &LibvirtMachine) -> Result<()> {
     let Some(vm) = machine.vm() else { return Ok(()) };
     for claim in claims::of_vm(&services.cache, &vm) {
         claims::hand_over(services, &claim, machine).await?;
@@ -64,7 +64,7 @@ pub async fn own(services: &Services, machine: &LibvirtMachine) -> Result<()> {
 }
 
 /// An address is free again only once its VM is proven gone. Until then the tombstone keeps it.
-pub async fn release(services: &Services, machine: &LibvirtMachine) -> Result<()> {
+pub(super) async fn release(services: &Services, machine: &LibvirtMachine) -> Result<()> {
     let Some(vm) = machine.vm() else { return Ok(()) };
     let tombstone = services.cache.tombstone_of(machine);
     for claim in claims::of_vm(&services.cache, &vm) {

@@ -15,7 +15,7 @@ use crate::lifecycle::{Job, Owners};
 use crate::model::{Attachment, Hardware, Key, Nic, Sensitive, VmId};
 
 /// The error is something to wait for, or for the user to mend.
-pub async fn gather(
+pub(super) async fn gather(
     services: &Services,
     secret_reads: &Semaphore,
     job: &Job,

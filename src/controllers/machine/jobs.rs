@@ -23,7 +23,7 @@ use crate::model::Claimant;
 const SECRET_READS: usize = 8;
 
 /// Starts machines' jobs.
-pub struct JobRunner {
+pub(super) struct JobRunner {
     controller: &'static str,
     services: Arc<Services>,
     memory: Arc<MachineMemory>,
@@ -31,12 +31,12 @@ pub struct JobRunner {
 }
 
 impl JobRunner {
-    pub fn new(controller: &'static str, services: Arc<Services>, memory: Arc<MachineMemory>) -> Self {
+    pub(super) fn new(controller: &'static str, services: Arc<Services>, memory: Arc<MachineMemory>) -> Self {
         Self { controller, services, memory, secret_reads: Semaphore::new(SECRET_READS) }
     }
 
     /// Queues `task`, and returns at once.
-    pub fn submit(self: &Arc<Self>, seen: &Observed<'_>, task: Task) -> Result<()> {
+    pub(super) fn submit(self: &Arc<Self>, seen: &Observed<'_>, task: Task) -> Result<()> {
         let binding = seen.machine.spec.binding.as_ref().context("the machine has no binding")?;
         let claimant = seen.claimant().context("the machine has no binding")?;
         let host = host_for(task, seen).context("the machine has no host")?;

@@ -4,7 +4,7 @@ use crate::controllers::events::Note;
 use crate::lifecycle::{Job, Outcome, Progress, Task};
 
 /// `progress` is as it was before the job ended, so that a failure which repeats is told of once.
-pub fn notes_on(job: &Job, outcome: &Outcome, progress: &Progress) -> Vec<Note> {
+pub(super) fn notes_on(job: &Job, outcome: &Outcome, progress: &Progress) -> Vec<Note> {
     match outcome {
         Outcome::Failed { cause, .. } if progress.failures.host_cause(job.task) != Some(cause) => {
             vec![Note::warning("StepFailed", cause)]

@@ -24,7 +24,7 @@ use crate::lifecycle::{Observed, Step};
 
 const MOST_STRAYS: usize = 100;
 
-pub async fn take(
+pub(super) async fn take(
     services: &Services,
     memory: &MachineMemory,
     jobs: &Arc<JobRunner>,

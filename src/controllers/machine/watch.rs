@@ -16,7 +16,7 @@ use crate::controllers::trigger::Trigger;
 use crate::fleet::Notice;
 use crate::model::{Key, StopCause};
 
-pub fn watch(services: &Services, memory: &MachineMemory, trigger: &Trigger, wakeups: &mut Wakeups) {
+pub(super) fn watch(services: &Services, memory: &MachineMemory, trigger: &Trigger, wakeups: &mut Wakeups) {
     match trigger {
         Trigger::Object(change) => watch_object(services, memory, change, wakeups),
         Trigger::Verdict(key) | Trigger::MachineJob(key) | Trigger::HostAvoided(key) => wakeups.now([key.clone()]),

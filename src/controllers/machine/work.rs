@@ -10,7 +10,7 @@ use crate::lifecycle::{ConsoleSample, Observed, Outcome, Task};
 use crate::model::{Inventory, VmId, VolumeRole};
 
 /// What a job does to its VM.
-pub type Work = Box<dyn FnOnce(&VmOps<'_>) -> JobResult<Outcome> + Send>;
+pub(super) type Work = Box<dyn FnOnce(&VmOps<'_>) -> JobResult<Outcome> + Send>;
 
 const ERASERS: [(VolumeRole<'static>, Eraser); 2] = [
     (VolumeRole::Seed, guest::scrub_seed),
@@ -20,7 +20,7 @@ const ERASERS: [(VolumeRole<'static>, Eraser); 2] = [
 const CONSOLE_PIECE: u64 = 256 << 10;
 
 /// Wraps work that has no result but its success.
-pub fn done(job: impl FnOnce(&VmOps<'_>) -> JobResult + Send + 'static) -> Work {
+pub(super) fn done(job: impl FnOnce(&VmOps<'_>) -> JobResult + Send + 'static) -> Work {
     Box::new(|ops| job(ops).map(|()| Outcome::Done))
 }
 
@@ -28,7 +28,7 @@ fn removal(job: impl FnOnce(&VmOps<'_>) -> JobResult<BTreeMap<String, String>> +
     Box::new(|ops| job(ops).map(|kept| Outcome::Removed { kept }))
 }
 
-pub fn outcome_of(result: JobResult<Outcome>) -> Outcome {
+pub(super) fn outcome_of(result: JobResult<Outcome>) -> Outcome {
     match result {
         Ok(outcome) => outcome,
         Err(JobError::Withdrawn) => Outcome::Withdrawn,
@@ -37,7 +37,7 @@ pub fn outcome_of(result: JobResult<Outcome>) -> Outcome {
 }
 
 /// Names the LibvirtHost that `task` runs on.
-pub fn host_for<'a>(task: Task, seen: &Observed<'a>) -> Option<&'a str> {
+pub(super) fn host_for<'a>(task: Task, seen: &Observed<'a>) -> Option<&'a str> {
     match task {
         Task::RemoveMoved => seen.elsewhere.current().map(|sighting| &*sighting.host),
         Task::RemoveStale => seen.elsewhere.stale().map(|sighting| &*sighting.host),
@@ -46,7 +46,7 @@ pub fn host_for<'a>(task: Task, seen: &Observed<'a>) -> Option<&'a str> {
     }
 }
 
-pub fn lane_for(task: Task) -> Lane {
+pub(super) fn lane_for(task: Task) -> Lane {
     if task.is_look() {
         Lane::Look
     } else if task.cuts_power() {
@@ -59,7 +59,13 @@ pub fn lane_for(task: Task) -> Lane {
 }
 
 /// Gives `None` for a creation, whose work needs the bootstrap data. `inventory` is that of the host that it runs on.
-pub fn work_for(task: Task, seen: &Observed<'_>, vm: &VmId, binding: &Binding, inventory: &Inventory) -> Option<Work> {
+pub(super) fn work_for(
+    task: Task,
+    seen: &Observed<'_>,
+    vm: &VmId,
+    binding: &Binding,
+    inventory: &Inventory,
+) -> Option<Work> {
     let spec = &seen.machine.spec;
     let mut belongings = Belongings {
         // A binding written by hand names no pools.

@@ -34,7 +34,7 @@ const MOST_PAGES: usize = 50;
 
 /// What is known of one workload cluster. Machines are known by their domain's UUID.
 #[derive(Clone, Default, PartialEq)]
-pub struct Workload {
+pub(crate) struct Workload {
     /// This says why its kubeconfig is not used.
     pub refusal: Option<String>,
     pub troubles: BTreeMap<Uuid, String>,
@@ -57,7 +57,7 @@ enum Access {
 }
 
 /// Looks at workload clusters' Nodes. Its keys name Clusters.
-pub struct NodesController {
+pub(crate) struct NodesController {
     services: Arc<Services>,
     workloads: Publisher<Workload>,
 }
@@ -111,11 +111,11 @@ impl Controller for NodesController {
 }
 
 impl NodesController {
-    pub fn new(services: Arc<Services>) -> Self {
+    pub(crate) fn new(services: Arc<Services>) -> Self {
         Self { services, workloads: Publisher::new() }
     }
 
-    pub fn workloads(&self) -> Published<Workload> {
+    pub(crate) fn workloads(&self) -> Published<Workload> {
         self.workloads.reader()
     }
 

@@ -11,7 +11,7 @@ use crate::api::request::{Server, vet_server};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Gives a client, or says why the kubeconfig is refused.
-pub async fn client(text: &[u8]) -> Result<Client, String> {
+pub(super) async fn client(text: &[u8]) -> Result<Client, String> {
     let unusable = |error: anyhow::Error| format!("{error:#}");
     let mut server = Server::tenants(vetted(text)?).await.map_err(unusable)?;
     // Each connection is vetted too, so a name that is slow to resolve gains nothing.

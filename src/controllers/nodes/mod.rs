@@ -5,4 +5,4 @@ mod controller;
 mod kubeconfig;
 mod trouble;
 
-pub use controller::{NodesController, Workload};
+pub(super) use controller::{NodesController, Workload};

@@ -15,12 +15,12 @@ const K3S: &str = "set serverConfig.disableCloudController to true and serverCon
 const KUBELET_WITHOUT_ID: &str = "remove the kubelet's own provider-id, and any cloud controller manager";
 const KUBELET_WITHOUT_PROVIDER: &str = "remove cloud-provider=external from the kubelet's arguments";
 
-pub fn provider_id(node: &Node) -> Option<&str> {
+pub(super) fn provider_id(node: &Node) -> Option<&str> {
     node.spec.as_ref()?.provider_id.as_deref().filter(|id| !id.is_empty())
 }
 
 /// Names the Node, its trouble and the setting that mends it. `wanted` is its machine's provider ID.
-pub fn of(node: &Node, wanted: &str) -> Option<String> {
+pub(super) fn of(node: &Node, wanted: &str) -> Option<String> {
     let name = quote(&node.name_any());
     let info = node.status.as_ref().and_then(|status| status.node_info.as_ref());
     let version = info.map_or("", |info| &info.kubelet_version);

@@ -11,7 +11,7 @@ use crate::lifecycle::Owners;
 use crate::placement::{Demand, MachineFacts, Peer, Request};
 
 /// `avoided` names the hosts that have lately failed to build the machine.
-pub fn facts_of(services: &Services, machine: &LibvirtMachine, avoided: Vec<String>) -> MachineFacts {
+pub(super) fn facts_of(services: &Services, machine: &LibvirtMachine, avoided: Vec<String>) -> MachineFacts {
     let owners = owners_of(&services.cache, machine);
     let is_settled = machine.spec.provider_id.is_some() || machine.is_deleting();
     let cluster_lives_on = owners.cluster.as_ref().is_some_and(|cluster| !cluster.is_deleting());

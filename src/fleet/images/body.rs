@@ -16,10 +16,10 @@ use crate::model::backoff;
 const MAX_PAUSE: Duration = Duration::from_secs(5);
 
 /// Such a function sends a request for a part of the file.
-pub type Request<'a> = &'a dyn Fn(Part) -> LocalBoxFuture<'a, Result<Response>>;
+pub(super) type Request<'a> = &'a dyn Fn(Part) -> LocalBoxFuture<'a, Result<Response>>;
 
 /// A body gives the bytes of one file in order, and resumes the download when it breaks.
-pub struct Body<'a> {
+pub(super) struct Body<'a> {
     request: Request<'a>,
     pace: Pace,
     /// There is no response while the download is broken.
@@ -39,7 +39,7 @@ pub struct Body<'a> {
 
 impl<'a> Body<'a> {
     /// Sends the first request. `length` is what a manifest says, if there is one.
-    pub async fn open(request: Request<'a>, length: Option<u64>, pace: Pace) -> Result<Self> {
+    pub(super) async fn open(request: Request<'a>, length: Option<u64>, pace: Pace) -> Result<Self> {
         let response = http::within(pace.window, request(Part::From(0))).await?;
         let response = http::successful(response)?;
         let length = length.or(response.content_length());
@@ -59,12 +59,12 @@ impl<'a> Body<'a> {
         })
     }
 
-    pub fn length(&self) -> Option<u64> {
+    pub(super) fn length(&self) -> Option<u64> {
         self.length
     }
 
     /// Returns the next bytes, and `None` at the end.
-    pub async fn next(&mut self) -> Result<Option<Chunk>> {
+    pub(super) async fn next(&mut self) -> Result<Option<Chunk>> {
         loop {
             let began = Instant::now();
             let deadline = began + self.pace.window.saturating_sub(self.waited);

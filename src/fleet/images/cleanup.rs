@@ -12,7 +12,7 @@ use crate::model::{LOG_POOL, VolumeRef, file_name};
 /// Deletes those of `copies` that no disk is backed by.
 ///
 /// libvirt deletes a volume that backs others without complaint, so every disk on the host is checked, ours or not.
-pub fn remove_unused(
+pub(super) fn remove_unused(
     host: &dyn Hypervisor,
     copies: &BTreeSet<VolumeRef>,
     own_pools: &BTreeSet<String>,

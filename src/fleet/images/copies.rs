@@ -25,7 +25,7 @@ const FIRST_CLEANUP_DELAY: Duration = Duration::from_secs(1);
 const MAX_CLEANUP_DELAY: Duration = Duration::from_secs(600);
 
 /// This keeps one host's image copies as its configuration wants them. Dropping it cancels the transfers.
-pub struct Copies {
+pub(crate) struct Copies {
     session: Arc<Session>,
     /// Only one transfer or clean-up runs at a time, so that no copy is removed while it is written.
     turn: Arc<Mutex<()>>,
@@ -48,12 +48,12 @@ struct Cleanup {
 }
 
 impl Copies {
-    pub fn new(session: Arc<Session>) -> Self {
+    pub(crate) fn new(session: Arc<Session>) -> Self {
         Self { session, turn: Arc::default(), transfers: BTreeMap::new(), last_cleanup: None }
     }
 
     /// Acts on the copies and markers that a survey of this depth has `found`.
-    pub fn converge(&mut self, config: &HostConfig, found: &BTreeSet<VolumeRef>, depth: Depth) {
+    pub(crate) fn converge(&mut self, config: &HostConfig, found: &BTreeSet<VolumeRef>, depth: Depth) {
         let link = self.session.link();
         let Some(inventory) = link.inventory() else { return };
         self.update_transfers(config, inventory);

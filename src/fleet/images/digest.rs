@@ -7,7 +7,7 @@ use sha2::{Sha256, Sha512};
 use crate::model::hex;
 
 /// A checksum hashes bytes as they come, and in the end compares them with a digest.
-pub struct Checksum {
+pub(super) struct Checksum {
     expected: String,
     algorithm: String,
     hash: Box<dyn DynDigest + Send>,
@@ -15,7 +15,7 @@ pub struct Checksum {
 
 impl Checksum {
     /// Refuses what is no digest, so that one from a manifest is safe to put in a URL.
-    pub fn expecting(digest: &str) -> Result<Self> {
+    pub(super) fn expecting(digest: &str) -> Result<Self> {
         let Some((algorithm @ ("sha256" | "sha512"), digits)) = digest.split_once(':') else {
             bail!("a digest is neither sha256 nor sha512");
         };
@@ -27,11 +27,11 @@ impl Checksum {
         Ok(Self { expected: digest.to_owned(), algorithm: algorithm.to_owned(), hash })
     }
 
-    pub fn update(&mut self, bytes: &[u8]) {
+    pub(super) fn update(&mut self, bytes: &[u8]) {
         self.hash.update(bytes);
     }
 
-    pub fn verify(self) -> Result<()> {
+    pub(super) fn verify(self) -> Result<()> {
         let found = format!("{}:{}", self.algorithm, hex(&self.hash.finalize()));
         ensure!(found == self.expected, "wrong checksum: the source has {found}, not {}", self.expected);
         Ok(())

@@ -62,24 +62,24 @@ async fn exists<Answer: Future<Output = Result<Response>>>(send: impl Fn(Part) -
 }
 
 /// Makes an error fit for a status. A parser's error can quote what the server sent.
-pub fn status_message(error: &anyhow::Error) -> String {
+pub(crate) fn status_message(error: &anyhow::Error) -> String {
     redact::one_line(&format!("{error:#}"), MESSAGE_LIMIT)
 }
 
 /// This is a file on a web server, with the login for it.
-pub struct WebFile {
+pub(crate) struct WebFile {
     client: Client,
     url: Url,
     login: Login,
 }
 
 impl WebFile {
-    pub fn new(url: &str, credentials: &Credentials) -> Result<Self> {
+    pub(crate) fn new(url: &str, credentials: &Credentials) -> Result<Self> {
         let url = Url::parse(url).context("http.url")?;
         Ok(Self { client: Client::new(credentials)?, url, login: Login::of(credentials).unwrap_or_default() })
     }
 
-    pub async fn send(&self, part: Part) -> Result<Response> {
+    pub(crate) async fn send(&self, part: Part) -> Result<Response> {
         self.client.send(&self.url, part, &self.login).await
     }
 }

@@ -21,7 +21,7 @@ use crate::hypervisor::HostError;
 use crate::model::{Architecture, Bytes};
 
 /// A source reads one image. It runs on a blocking thread, and borrows the runtime for the network.
-pub struct Source<'a> {
+pub(super) struct Source<'a> {
     pub download: &'a Download,
     pub runtime: Handle,
     pub cancel: CancellationToken,
@@ -30,7 +30,7 @@ pub struct Source<'a> {
 
 impl Source<'_> {
     /// Gives the disk image to `write`, and succeeds only if all of the download matched its digest.
-    pub fn read(&self, write: Writer<'_>) -> Result<()> {
+    pub(super) fn read(&self, write: Writer<'_>) -> Result<()> {
         self.read_at(limits::PACE, write)
     }
 

@@ -23,16 +23,16 @@ const OTHER_FORMATS: [(usize, &[u8], &str); 11] = [
 /// This is a bit among the incompatible features of a qcow2.
 const EXTERNAL_DATA_FILE: u64 = 1 << 2;
 
-pub fn is_tar(head: &[u8]) -> bool {
+pub(super) fn is_tar(head: &[u8]) -> bool {
     head.get(257..262) == Some(b"ustar")
 }
 
-pub fn is_qcow2(head: &[u8]) -> bool {
+pub(super) fn is_qcow2(head: &[u8]) -> bool {
     head.starts_with(b"QFI\xfb")
 }
 
 /// Returns the size that a guest sees if `head` begins a qcow2, and `None` for a raw image. It refuses anything else.
-pub fn qcow2_size(head: &[u8]) -> Result<Option<Bytes>> {
+pub(super) fn qcow2_size(head: &[u8]) -> Result<Option<Bytes>> {
     for (offset, magic, what) in OTHER_FORMATS {
         if head.get(offset..offset + magic.len()) == Some(magic) {
             bail!("the image is {what}; it must be qcow2 or raw, plain or compressed with gzip, xz or zstd");

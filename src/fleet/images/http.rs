@@ -19,7 +19,7 @@ const USER_AGENT: &str = concat!("capi-libvirt/", env!("CARGO_PKG_VERSION"));
 
 /// A login says how a request proves who sends it.
 #[derive(Clone, Default)]
-pub enum Login {
+pub(super) enum Login {
     #[default]
     Anonymous,
     Password {
@@ -31,7 +31,7 @@ pub enum Login {
 
 impl Login {
     /// Reads the keys `username` and `password` of a Secret.
-    pub fn of(credentials: &Credentials) -> Option<Self> {
+    pub(super) fn of(credentials: &Credentials) -> Option<Self> {
         let text = |key: &str| {
             let value = credentials.get(key)?;
             Some(String::from_utf8_lossy(&value.0).trim_end_matches(['\r', '\n']).to_owned())
@@ -42,7 +42,7 @@ impl Login {
 
 /// A part says what a request asks of a URL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
+pub(crate) enum Part {
     Head,
     FirstByte,
     /// The request is for everything from this offset on.
@@ -54,7 +54,7 @@ pub enum Part {
 /// The server was not reached, so it has seen nothing of the request.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot connect to {server}: {cause}")]
-pub struct NoConnection {
+pub(super) struct NoConnection {
     server: String,
     cause: String,
 }
@@ -67,10 +67,10 @@ struct BadStatus {
 }
 
 /// The client trusts a Secret's authorities beside the system's, and follows redirects by rules of its own.
-pub struct Client(reqwest::Client);
+pub(super) struct Client(reqwest::Client);
 
 impl Client {
-    pub fn new(credentials: &Credentials) -> Result<Self> {
+    pub(super) fn new(credentials: &Credentials) -> Result<Self> {
         let authorities = match credentials.get("ca.crt") {
             Some(pem) => reqwest::Certificate::from_pem_bundle(&pem.0).context("the Secret's ca.crt")?,
             None => Vec::new(),
@@ -85,7 +85,7 @@ impl Client {
     }
 
     /// Follows redirects, and gives the last answer whatever its status. Only the origin of `url` sees the login.
-    pub async fn send(&self, url: &Url, part: Part, login: &Login) -> Result<Response> {
+    pub(super) async fn send(&self, url: &Url, part: Part, login: &Login) -> Result<Response> {
         let mut next = url.clone();
         for _ in 0..=limits::REDIRECTS {
             let login = if next.origin() == url.origin() { login } else { &Login::Anonymous };
@@ -128,12 +128,12 @@ impl Client {
     }
 }
 
-pub fn is_web_url(url: &Url) -> bool {
+pub(super) fn is_web_url(url: &Url) -> bool {
     matches!(url.scheme(), "http" | "https")
 }
 
 /// Returns the host, and the port if it is not the usual one.
-pub fn server(url: &Url) -> String {
+pub(super) fn server(url: &Url) -> String {
     let host = url.host_str().unwrap_or_default();
     match url.port() {
         Some(port) => format!("{host}:{port}"),
@@ -142,19 +142,19 @@ pub fn server(url: &Url) -> String {
 }
 
 /// Returns the innermost cause, which has no URL in it.
-pub fn cause(error: reqwest::Error) -> String {
+pub(super) fn cause(error: reqwest::Error) -> String {
     anyhow!(error.without_url()).root_cause().to_string()
 }
 
 /// Turns an answer whose status is no success into an error.
-pub fn successful(response: Response) -> Result<Response> {
+pub(super) fn successful(response: Response) -> Result<Response> {
     let status = response.status();
     ensure!(status.is_success(), BadStatus { server: server(response.url()), status });
     Ok(response)
 }
 
 /// Reads the whole body of a successful answer. `what` names it in errors.
-pub async fn document(response: Response, what: &str, limit: Bytes) -> Result<Vec<u8>> {
+pub(super) async fn document(response: Response, what: &str, limit: Bytes) -> Result<Vec<u8>> {
     let mut response = successful(response)?;
     let mut content = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(|error| anyhow!("{what} broke off: {}", cause(error)))? {
@@ -165,7 +165,7 @@ pub async fn document(response: Response, what: &str, limit: Bytes) -> Result<Ve
 }
 
 /// Fails if `work` takes longer than `limit`.
-pub async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
     match tokio::time::timeout(limit, work).await {
         Ok(result) => result,
         Err(_) => bail!("the server is too slow: its answer took more than {limit:?}"),

@@ -104,7 +104,7 @@ impl Found {
 }
 
 /// A search is given an image's layers from the top down, and passes the disk to its writer.
-pub struct DiskSearch<'a> {
+pub(super) struct DiskSearch<'a> {
     write: Writer<'a>,
     /// These are the changes of the layers above the one being read.
     changes: Vec<Change>,
@@ -115,12 +115,12 @@ pub struct DiskSearch<'a> {
 }
 
 impl<'a> DiskSearch<'a> {
-    pub fn new(write: Writer<'a>) -> Self {
+    pub(super) fn new(write: Writer<'a>) -> Self {
         Self { write, changes: Vec::new(), found: None, has_unreadable_layer: false, unpacked: 0 }
     }
 
     /// Takes the next layer down. Media types are not asked, since tools push any file as a tar layer.
-    pub fn read_layer(&mut self, layer: impl Read, is_largest: bool) -> Result<()> {
+    pub(super) fn read_layer(&mut self, layer: impl Read, is_largest: bool) -> Result<()> {
         let (head, mut content) = unpack::peek(unpack::decompress(layer)?)?;
         if format::is_tar(&head) {
             return self.read_archive(content);
@@ -140,14 +140,14 @@ impl<'a> DiskSearch<'a> {
         Ok(())
     }
 
-    pub fn lower_layers_are_hidden(&self) -> bool {
+    pub(super) fn lower_layers_are_hidden(&self) -> bool {
         let hides_all =
             |change: &Change| !matches!(change, Change::Folder(_)) && Path::new(DISK).starts_with(change.path());
         self.changes.iter().any(hides_all)
     }
 
     /// Fails unless the layers have held one disk beyond doubt.
-    pub fn finish(self) -> Result<()> {
+    pub(super) fn finish(self) -> Result<()> {
         match self.found {
             None => bail!("the image has no file in /disk, and its largest layer is not a disk image"),
             Some(Found::File(path)) if self.has_unreadable_layer => {

@@ -23,31 +23,31 @@ const STAMP: &str = "capi-libvirt is still writing this image\n";
 /// The volume is no longer the one that this writer made or looked at.
 #[derive(Debug, thiserror::Error)]
 #[error("another manager has taken over the copy")]
-pub struct Replaced;
+pub(super) struct Replaced;
 
 /// Such a function fills a buffer as `Read::read` does, but with an error that keeps its type.
-pub type ReadFn<'a> = &'a mut dyn FnMut(&mut [u8]) -> Result<usize>;
+pub(super) type ReadFn<'a> = &'a mut dyn FnMut(&mut [u8]) -> Result<usize>;
 
 /// A sample is what can be seen of a copy from outside. It changes while the copy's writer lives.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Sample {
+pub(super) struct Sample {
     pub head: Vec<u8>,
     pub length: u64,
 }
 
 impl Sample {
-    pub fn take(host: &dyn Hypervisor, copy: &VolumeRef) -> HostResult<Self> {
+    pub(super) fn take(host: &dyn Hypervisor, copy: &VolumeRef) -> HostResult<Self> {
         Ok(Self { head: host.read_volume(copy, 0, HEAD)?, length: host.volume_length(copy)? })
     }
 
     /// Returns whether the file cannot ever have been a whole copy.
-    pub fn is_unfinished(&self) -> bool {
+    pub(super) fn is_unfinished(&self) -> bool {
         self.length < HEAD || self.head.starts_with(STAMP.as_bytes())
     }
 }
 
 /// The lock is the right to write one copy. Whoever created its volume has it, until another replaces that.
-pub struct WriteLock<'a> {
+pub(super) struct WriteLock<'a> {
     host: &'a dyn Hypervisor,
     copy: &'a VolumeRef,
     /// The signature is the part of the stamp that stays the same.
@@ -59,7 +59,7 @@ pub struct WriteLock<'a> {
 
 impl<'a> WriteLock<'a> {
     /// Creates the volume. Returns `None` if another was first.
-    pub fn acquire(host: &'a dyn Hypervisor, copy: &'a VolumeRef) -> Result<Option<Self>> {
+    pub(super) fn acquire(host: &'a dyn Hypervisor, copy: &'a VolumeRef) -> Result<Option<Self>> {
         match host.create_volume(copy, &VolumeSpec::File) {
             Err(HostError::Refused(_)) if host.volume_names(&copy.pool)?.contains(&copy.name) => return Ok(None),
             other => other?,
@@ -69,7 +69,7 @@ impl<'a> WriteLock<'a> {
     }
 
     /// Returns whether the volume is still the one that `acquire` made. That is empty until the first stamp.
-    pub fn is_held(&self) -> HostResult<bool> {
+    pub(super) fn is_held(&self) -> HostResult<bool> {
         let head = self.host.read_volume(self.copy, 0, HEAD)?;
         Ok(self.is_stamp(&head) || (head.is_empty() && !self.is_stamped.load(Ordering::Relaxed)))
     }
@@ -79,13 +79,13 @@ impl<'a> WriteLock<'a> {
     }
 
     /// Fails unless the volume has this writer's stamp.
-    pub fn confirm(&self) -> Result<()> {
+    pub(super) fn confirm(&self) -> Result<()> {
         ensure!(self.is_stamp(&self.host.read_volume(self.copy, 0, HEAD)?), Replaced);
         Ok(())
     }
 
     /// Stamps the volume, and does so again at each `interval` until `work` ends.
-    pub fn hold_during<T>(&self, interval: Duration, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub(super) fn hold_during<T>(&self, interval: Duration, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let is_untouched = || {
             ensure!(self.host.volume_length(self.copy)? == 0, Replaced);
             Ok(())
@@ -113,12 +113,12 @@ impl<'a> WriteLock<'a> {
     }
 
     /// Replaces the stamp.
-    pub fn write_head(&self, head: &[u8]) -> Result<()> {
+    pub(super) fn write_head(&self, head: &[u8]) -> Result<()> {
         self.upload(0, &|| self.confirm(), &mut read_from(head))
     }
 
     /// Writes all that follows the head.
-    pub fn write_rest(&self, data: ReadFn<'_>) -> Result<()> {
+    pub(super) fn write_rest(&self, data: ReadFn<'_>) -> Result<()> {
         self.upload(HEAD, &|| self.confirm(), data)
     }
 

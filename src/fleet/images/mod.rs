@@ -5,9 +5,9 @@
 
 mod body;
 mod cleanup;
-pub mod copies;
+pub(super) mod copies;
 mod digest;
-pub mod download;
+pub(super) mod download;
 mod fetch;
 mod format;
 mod http;

@@ -28,7 +28,7 @@ struct Manifest {
 
 /// A layer is a blob that a manifest names.
 #[derive(Deserialize)]
-pub struct Layer {
+pub(super) struct Layer {
     pub digest: String,
     pub size: u64,
 }
@@ -61,7 +61,7 @@ impl TokenAnswer {
 }
 
 /// A repository is one image's name in a registry, with the login that the registry wants for it.
-pub struct Repository {
+pub(super) struct Repository {
     client: Client,
     /// The URL ends in `/v2/<name>/`.
     base: Url,
@@ -73,7 +73,7 @@ pub struct Repository {
 
 impl Repository {
     /// Finds the image for `architecture`, and gives its layers from the lowest up.
-    pub async fn open(
+    pub(super) async fn open(
         reference: &str,
         architecture: Architecture,
         credentials: &Credentials,
@@ -103,7 +103,7 @@ impl Repository {
         Ok((repository, layers))
     }
 
-    pub async fn blob(&self, layer: &Layer, part: Part) -> Result<Response> {
+    pub(super) async fn blob(&self, layer: &Layer, part: Part) -> Result<Response> {
         self.send(&format!("blobs/{}", layer.digest), part).await
     }
 

@@ -23,7 +23,7 @@ const TICKS_UNTIL_ABANDONED: u32 = 15;
 
 /// Makes the copy, or waits while another manager does. `source` succeeds only if all that it gave the writer matched
 /// its checksum.
-pub fn make_copy(
+pub(super) fn make_copy(
     host: &dyn Hypervisor,
     copy: &VolumeRef,
     permit: &dyn Fn() -> bool,
@@ -254,7 +254,7 @@ fn ensure_within_limit(length: u64) -> Result<()> {
 }
 
 /// Returns the copy itself, given it or its marker.
-pub fn copy_of(volume: &VolumeRef) -> VolumeRef {
+pub(super) fn copy_of(volume: &VolumeRef) -> VolumeRef {
     let name: &str = match Image::from_marker(&volume.name) {
         Some((copy, _)) => copy,
         None => &volume.name,
@@ -263,7 +263,7 @@ pub fn copy_of(volume: &VolumeRef) -> VolumeRef {
 }
 
 /// Deletes a copy and its marker.
-pub fn delete(host: &dyn Hypervisor, copy: &VolumeRef, permit: &dyn Fn() -> bool) -> Result<()> {
+pub(super) fn delete(host: &dyn Hypervisor, copy: &VolumeRef, permit: &dyn Fn() -> bool) -> Result<()> {
     let volumes: BTreeSet<_> = host
         .volume_names(&copy.pool)?
         .into_iter()

@@ -23,7 +23,7 @@ const MAX_RETRY_DELAY: Duration = Duration::from_secs(600);
 
 /// The task tries to make `copy` from `download` until it is cancelled, and shows its progress in the snapshot.
 #[derive(Clone)]
-pub struct TransferTask {
+pub(super) struct TransferTask {
     pub session: Arc<Session>,
     pub copy: VolumeRef,
     pub download: Download,
@@ -32,7 +32,7 @@ pub struct TransferTask {
 
 impl TransferTask {
     /// Holds `turn` during each attempt. After one that succeeds, the survey that finds the copy cancels the task.
-    pub async fn run(self, turn: Arc<Mutex<()>>) {
+    pub(super) async fn run(self, turn: Arc<Mutex<()>>) {
         self.report(Transfer::Queued);
         let host = self.session.name();
         for attempts in 1.. {

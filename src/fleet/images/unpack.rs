@@ -9,23 +9,23 @@ use anyhow::Result;
 use super::limits;
 
 /// The head of a stream is long enough for a tar header, the longest that we look at.
-pub const HEAD: u64 = 512;
+pub(super) const HEAD: u64 = 512;
 
 /// Takes the first bytes off a stream.
-pub fn head(stream: &mut dyn Read) -> io::Result<Vec<u8>> {
+pub(super) fn head(stream: &mut dyn Read) -> io::Result<Vec<u8>> {
     let mut head = Vec::new();
     stream.take(HEAD).read_to_end(&mut head)?;
     Ok(head)
 }
 
 /// Returns the first bytes, and a reader that still gives all of them.
-pub fn peek<'a>(mut stream: impl Read + 'a) -> io::Result<(Vec<u8>, impl Read + 'a)> {
+pub(super) fn peek<'a>(mut stream: impl Read + 'a) -> io::Result<(Vec<u8>, impl Read + 'a)> {
     let head = head(&mut stream)?;
     Ok((head.clone(), Cursor::new(head).chain(stream)))
 }
 
 /// Returns a reader of what gzip, xz or zstd has packed. Any other stream is given as it is.
-pub fn decompress<'a>(stream: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
+pub(super) fn decompress<'a>(stream: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
     let (head, stream) = peek(stream)?;
     let credit = Rc::new(Cell::new(limits::COMPRESSION_OVERHEAD.0));
     let packed = Packed { stream, credit: credit.clone() };

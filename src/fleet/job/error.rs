@@ -43,12 +43,12 @@ impl JobError {
 pub type JobResult<T = ()> = Result<T, JobError>;
 
 /// Fails a step for a cause that the job found itself, as if the host had refused.
-pub fn refused<T>(step: &'static str, cause: impl Into<String>) -> JobResult<T> {
+pub(super) fn refused<T>(step: &'static str, cause: impl Into<String>) -> JobResult<T> {
     Err(JobError::Failed { step, error: HostError::Refused(cause.into()) })
 }
 
 /// Skips a step that the job can do without, if the host refused it.
-pub fn unless_refused<T>(result: JobResult<T>) -> JobResult<Option<T>> {
+pub(super) fn unless_refused<T>(result: JobResult<T>) -> JobResult<Option<T>> {
     match result {
         Err(error) if error.is_refusal() => Ok(None),
         other => other.map(Some),

@@ -25,7 +25,7 @@ pub enum IfMigrated {
 }
 
 /// This maps each volume that was not deleted to the name of the other domain that uses it.
-pub type Kept = BTreeMap<String, String>;
+pub(super) type Kept = BTreeMap<String, String>;
 
 impl VmOps<'_> {
     /// Overwrites the bootstrap data. It does so in place, since QEMU holds the files open.

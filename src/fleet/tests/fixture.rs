@@ -16,25 +16,25 @@ use crate::hypervisor::fake::{FakeConnector, FakeHost, GOLDEN, POOL};
 use crate::hypervisor::{Endpoint, HostResult, Hypervisor};
 use crate::model::{Domain, DomainState, Inventory, Link, LinkProblem, Power, VolumeRef};
 
-pub const HOST: &str = "host";
-pub const HOST_UUID: Uuid = Uuid::from_u128(1);
+pub(crate) const HOST: &str = "host";
+pub(crate) const HOST_UUID: Uuid = Uuid::from_u128(1);
 /// The host has a running domain with this UUID.
-pub const VM: Uuid = Uuid::from_u128(7);
+pub(crate) const VM: Uuid = Uuid::from_u128(7);
 
 /// The clock moves in steps of this length, so a call to the host takes no longer.
 const TICK: Duration = Duration::from_millis(5);
 /// This is long enough for a few calls in a row, and shorter than any of the supervisor's timers.
-pub const MOMENT: Duration = Duration::from_millis(100);
+pub(crate) const MOMENT: Duration = Duration::from_millis(100);
 
-pub fn seconds(seconds: u64) -> Duration {
+pub(crate) fn seconds(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
 }
 
-pub fn golden() -> VolumeRef {
+pub(crate) fn golden() -> VolumeRef {
     VolumeRef { pool: POOL.into(), name: GOLDEN.into() }
 }
 
-pub fn config() -> HostConfig {
+pub(crate) fn config() -> HostConfig {
     HostConfig {
         endpoint: Endpoint::new("qemu+tcp://first.invalid/system", None),
         pools: BTreeSet::from([POOL.to_owned()]),
@@ -44,7 +44,7 @@ pub fn config() -> HostConfig {
     }
 }
 
-pub struct Fixture {
+pub(crate) struct Fixture {
     pub fleet: Arc<Fleet>,
     pub connector: FakeConnector,
     notices: Arc<Mutex<Vec<Notice>>>,
@@ -52,7 +52,7 @@ pub struct Fixture {
 
 impl Fixture {
     /// Configures the host. Nothing has run yet when this returns, so a test can still set a fault.
-    pub fn start() -> Self {
+    pub(crate) fn start() -> Self {
         let host = FakeHost::with_golden_image();
         let state = DomainState { power: Power::Running, autostart: true, persistent: true };
         host.0.lock().uuid = HOST_UUID;
@@ -73,7 +73,7 @@ impl Fixture {
     }
 
     /// Returns a fixture whose host has just come up, with no notices left.
-    pub async fn connected() -> Self {
+    pub(crate) async fn connected() -> Self {
         let fixture = Self::start();
         fixture.run_for(MOMENT).await;
         assert!(fixture.is_up());
@@ -89,7 +89,7 @@ impl Fixture {
         sleep(TICK).await;
     }
 
-    pub async fn run_for(&self, duration: Duration) {
+    pub(crate) async fn run_for(&self, duration: Duration) {
         let end = Instant::now() + duration;
         while Instant::now() < end {
             self.tick().await;
@@ -97,7 +97,7 @@ impl Fixture {
     }
 
     /// Moves the clock on until `condition` holds, and returns how long that took.
-    pub async fn run_until(&self, condition: impl Fn() -> bool) -> Duration {
+    pub(crate) async fn run_until(&self, condition: impl Fn() -> bool) -> Duration {
         let began = Instant::now();
         while !condition() {
             assert!(began.elapsed() < seconds(120), "the condition never held");
@@ -106,16 +106,16 @@ impl Fixture {
         began.elapsed()
     }
 
-    pub fn session(&self) -> Arc<Session> {
+    pub(crate) fn session(&self) -> Arc<Session> {
         self.fleet.session(HOST).unwrap()
     }
 
-    pub fn is_up(&self) -> bool {
+    pub(crate) fn is_up(&self) -> bool {
         matches!(self.fleet.link(HOST), Link::Up(_))
     }
 
     #[track_caller]
-    pub fn inventory(&self) -> Arc<Inventory> {
+    pub(crate) fn inventory(&self) -> Arc<Inventory> {
         match self.fleet.link(HOST) {
             Link::Up(inventory) => inventory,
             other => panic!("the host is not up: {other:?}"),
@@ -123,28 +123,28 @@ impl Fixture {
     }
 
     #[track_caller]
-    pub fn problem(&self) -> LinkProblem {
+    pub(crate) fn problem(&self) -> LinkProblem {
         match self.fleet.link(HOST) {
             Link::Down { problem, .. } => problem,
             other => panic!("the host is not down: {other:?}"),
         }
     }
 
-    pub fn power_in_snapshot(&self) -> Power {
+    pub(crate) fn power_in_snapshot(&self) -> Power {
         self.inventory().domains[&VM].state.power
     }
 
     /// Changes the domain on the host, and sends no event.
-    pub fn set_power(&self, power: Power) {
+    pub(crate) fn set_power(&self, power: Power) {
         self.connector.host.0.lock().domains.get_mut(&VM).unwrap().state.power = power;
     }
 
-    pub fn take_notices(&self) -> Vec<Notice> {
+    pub(crate) fn take_notices(&self) -> Vec<Notice> {
         mem::take(&mut self.notices.lock())
     }
 
     /// Queues work on the domain, as a controller does.
-    pub fn spawn_job<T: Send + 'static>(
+    pub(crate) fn spawn_job<T: Send + 'static>(
         &self,
         lane: Lane,
         work: impl FnOnce(&dyn Hypervisor) -> HostResult<T> + Send + 'static,

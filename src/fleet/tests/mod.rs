@@ -1,6 +1,6 @@
 //! Sessions and their supervisors, against the fake host and under a paused clock.
 
 mod connecting;
-pub mod fixture;
+pub(crate) mod fixture;
 mod jobs;
 mod surveys;

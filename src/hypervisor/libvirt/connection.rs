@@ -25,13 +25,13 @@ const KEEPALIVE_INTERVAL: i32 = 3;
 const KEEPALIVE_COUNT: u32 = 3;
 
 /// A connection is a [`Client`] that a pool can hold, and whose uploads leave room on a slow link.
-pub struct Connection(Client);
+pub(super) struct Connection(Client);
 
 impl Connection {
     /// Opens a connection. It gives up on a host that is silent, and then leaves nothing behind.
     ///
     /// Cancelling `closer` ends the opening, or later every call.
-    pub fn open(
+    pub(super) fn open(
         endpoint: &Endpoint,
         events: Option<EventSink>,
         closer: &CancellationToken,
@@ -49,7 +49,7 @@ impl Connection {
     }
 
     /// Paces an upload. The pool calls this method, since it hides the [`Client`]'s of the same name.
-    pub fn write_volume(&self, volume: &VolumeRef, offset: u64, data: &mut dyn Read) -> HostResult<()> {
+    pub(super) fn write_volume(&self, volume: &VolumeRef, offset: u64, data: &mut dyn Read) -> HostResult<()> {
         // If a round trip fails, so does the next piece of the upload.
         let round_trip = || self.0.round_trip();
         self.0.write_volume(volume, offset, &mut Paced::new(data, round_trip))

@@ -22,7 +22,7 @@ const MIN_CONNECTIONS: usize = 3;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A connection that a pool can hold.
-pub trait Pooled: Send + 'static {
+pub(super) trait Pooled: Send + 'static {
     /// Returns whether the connection is still open, without asking the host.
     fn is_alive(&self) -> bool;
 }
@@ -33,7 +33,7 @@ type Opener<C> = dyn Fn(Option<EventSink>, &CancellationToken) -> Result<C, Link
 /// A pool holds the connections to one daemon.
 ///
 /// One broken connection ends them all, and every call on them, since events may have been lost.
-pub struct ConnectionPool<C: Pooled>(Arc<Shared<C>>);
+pub(super) struct ConnectionPool<C: Pooled>(Arc<Shared<C>>);
 
 /// What the pool shares with the threads that open connections, and with the sink of its events.
 struct Shared<C> {
@@ -68,7 +68,7 @@ struct State<C> {
 
 impl<C: Pooled> ConnectionPool<C> {
     /// Opens the first connection. Others are opened as calls need them.
-    pub fn open(
+    pub(super) fn open(
         events: Option<EventSink>,
         open: impl Fn(Option<EventSink>, &CancellationToken) -> Result<C, LinkProblem> + Send + Sync + 'static,
     ) -> Result<Self, LinkProblem> {
@@ -94,7 +94,7 @@ impl<C: Pooled> ConnectionPool<C> {
     }
 
     /// Runs `call` on a connection that no other call is using.
-    pub fn call<T>(&self, _name: &str, call: impl FnOnce(&C) -> HostResult<T>) -> HostResult<T> {
+    pub(super) fn call<T>(&self, _name: &str, call: impl FnOnce(&C) -> HostResult<T>) -> HostResult<T> {
         let member = self.0.take()?;
         let result = call(&member.connection);
         if let Err(error @ HostError::Disconnected(_)) = result {

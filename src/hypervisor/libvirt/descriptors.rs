@@ -15,10 +15,10 @@ const PER_CONNECTION: u64 = 4;
 static RESERVED: AtomicU64 = AtomicU64::new(0);
 
 /// A reservation holds room for a connection whose files are not all open yet.
-pub struct Reservation(());
+pub(super) struct Reservation(());
 
 impl Reservation {
-    pub fn take() -> Result<Self, LinkProblem> {
+    pub(super) fn take() -> Result<Self, LinkProblem> {
         let reserved = RESERVED.fetch_add(PER_CONNECTION, Ordering::Relaxed) + PER_CONNECTION;
         // It is made before the check, so that a refusal drops it and gives the room back.
         let reservation = Self(());

@@ -18,7 +18,7 @@ use crate::model::LinkProblem;
 const HEAD_START: Duration = Duration::from_millis(300);
 
 /// Connects to whichever of the host's addresses answers first.
-pub async fn tcp(host: &str, port: u16) -> Result<TcpStream, LinkProblem> {
+pub(super) async fn tcp(host: &str, port: u16) -> Result<TcpStream, LinkProblem> {
     let found = lookup_host((host, port)).await;
     let addresses: Vec<SocketAddr> = found.map_err(|error| problem::unreachable(format!("{host}: {error}")))?.collect();
     if addresses.is_empty() {
@@ -39,7 +39,7 @@ pub async fn tcp(host: &str, port: u16) -> Result<TcpStream, LinkProblem> {
 }
 
 /// Connects to a daemon on this machine, and starts a user's own daemon if that is not running.
-pub async fn local(endpoint: &Endpoint) -> Result<UnixStream, LinkProblem> {
+pub(super) async fn local(endpoint: &Endpoint) -> Result<UnixStream, LinkProblem> {
     let mut path = local_socket(endpoint);
     let mut stream = UnixStream::connect(&path).await;
     let is_absent =

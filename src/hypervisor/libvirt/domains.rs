@@ -37,18 +37,18 @@ struct Listed {
 }
 
 /// Reads domains over one connection, and remembers which pool each folder is.
-pub struct DomainReader<'a> {
+pub(super) struct DomainReader<'a> {
     client: &'a Client,
     detail: Detail,
     pools_by_folder: BTreeMap<String, String>,
 }
 
 impl<'a> DomainReader<'a> {
-    pub fn new(client: &'a Client, detail: Detail) -> Self {
+    pub(super) fn new(client: &'a Client, detail: Detail) -> Self {
         Self { client, detail, pools_by_folder: BTreeMap::new() }
     }
 
-    pub fn read_one(&mut self, uuid: Uuid) -> HostResult<Option<Domain>> {
+    pub(super) fn read_one(&mut self, uuid: Uuid) -> HostResult<Option<Domain>> {
         let list = |connect| {
             let handle = Handle::lookup_by_uuid(connect, uuid)?;
             let (state, reason) = handle.get_state()?;
@@ -62,7 +62,7 @@ impl<'a> DomainReader<'a> {
     }
 
     /// Reads those of the domains that exist. Their states take four calls, however many there are.
-    pub fn read_many(&mut self, uuids: &[Uuid]) -> HostResult<BTreeMap<Uuid, Domain>> {
+    pub(super) fn read_many(&mut self, uuids: &[Uuid]) -> HostResult<BTreeMap<Uuid, Domain>> {
         const ANY: u32 = sys::VIR_CONNECT_LIST_DOMAINS_ACTIVE | sys::VIR_CONNECT_LIST_DOMAINS_INACTIVE;
         let mut handles = self.client.call(|connect| connect.list_all_domains(ANY))?;
         handles.retain(|handle| handle.get_uuid().is_ok_and(|uuid| uuids.contains(&uuid)));

@@ -23,7 +23,7 @@ static SINKS: Mutex<BTreeMap<usize, EventSink>> = Mutex::new(BTreeMap::new());
 static NEXT_SINK: AtomicUsize = AtomicUsize::new(1);
 
 /// Starts libvirt's event loop, once. Keepalives and events need it to run before any connection opens.
-pub fn start_event_loop() {
+pub(super) fn start_event_loop() {
     static START: Once = Once::new();
     START.call_once(|| {
         // SAFETY: takes no argument, and `Once` keeps it from running twice.
@@ -117,19 +117,19 @@ fn generic<Object, Detail>(callback: DetailedCallback<Object, Detail>) -> Option
 type Deregister = unsafe extern "C" fn(sys::virConnectPtr, c_int) -> c_int;
 
 /// A connection that is closed when dropped.
-pub struct Connection {
+pub(super) struct Connection {
     pub connect: Connect,
     sink: Option<usize>,
     callbacks: Vec<(Deregister, c_int)>,
 }
 
 impl Connection {
-    pub fn new(connect: Connect) -> Self {
+    pub(super) fn new(connect: Connect) -> Self {
         Self { connect, sink: None, callbacks: Vec::new() }
     }
 
     /// Sends the connection's events, and its closing, to `events`.
-    pub fn subscribe(&mut self, events: EventSink) -> Result<(), Error> {
+    pub(super) fn subscribe(&mut self, events: EventSink) -> Result<(), Error> {
         let id = NEXT_SINK.fetch_add(1, Ordering::Relaxed);
         SINKS.lock().insert(id, events);
         self.sink = Some(id);
@@ -199,7 +199,7 @@ impl Drop for Connection {
 }
 
 /// Limits how long libvirt waits for the guest's agent. One that never answers would hold the caller for ever.
-pub fn limit_agent_wait(domain: &Domain, seconds: c_int) -> Result<(), Error> {
+pub(super) fn limit_agent_wait(domain: &Domain, seconds: c_int) -> Result<(), Error> {
     // SAFETY: the domain is valid while it is borrowed.
     checked(unsafe { sys::virDomainAgentSetResponseTimeout(domain.as_ptr(), seconds, 0) }).map(drop)
 }
@@ -227,7 +227,7 @@ unsafe extern "C" {
 }
 
 /// Returns a guest's addresses. The crate's own version leaks, and dereferences the null MAC that libvirt allows.
-pub fn interface_addresses(domain: &Domain, source: u32) -> Result<Vec<SeenAddress>, Error> {
+pub(super) fn interface_addresses(domain: &Domain, source: u32) -> Result<Vec<SeenAddress>, Error> {
     let mut interfaces = ptr::null_mut();
     let mut seen = Vec::new();
     // SAFETY: on success libvirt hands over a malloc'd array of `count` interfaces, each with `naddrs`
@@ -251,7 +251,7 @@ pub fn interface_addresses(domain: &Domain, source: u32) -> Result<Vec<SeenAddre
 }
 
 /// Returns how long the job that libvirt is running on an active domain has taken so far, if there is one.
-pub fn age_of_job(domain: &Domain) -> Result<Option<Duration>, Error> {
+pub(super) fn age_of_job(domain: &Domain) -> Result<Option<Duration>, Error> {
     let mut info = sys::virDomainControlInfo { state: 0, details: 0, stateTime: 0 };
     // SAFETY: the domain is valid while it is borrowed, and `info` is the struct that is filled in.
     checked(unsafe { sys::virDomainGetControlInfo(domain.as_ptr(), &mut info, 0) })?;
@@ -262,7 +262,7 @@ pub fn age_of_job(domain: &Domain) -> Result<Option<Duration>, Error> {
 }
 
 /// Returns whether a port still exists. Stopping a network removes its ports, and starting it does not bring them back.
-pub fn has_port(connect: &Connect, network: &str, id: &str) -> Result<bool, Error> {
+pub(super) fn has_port(connect: &Connect, network: &str, id: &str) -> Result<bool, Error> {
     let is_gone = |error: &Error| matches!(error.code(), ErrorNumber::NoNetwork | ErrorNumber::NoNetworkPort);
     let network = match Network::lookup_by_name(connect, network) {
         Err(error) if is_gone(&error) => return Ok(false),
@@ -324,13 +324,13 @@ fn statistics(domains: &[Domain], kinds: u32, flags: u32) -> Result<BTreeMap<Uui
 
 /// A domain's state and the reason for it, in libvirt's numbers.
 #[derive(Clone, Copy)]
-pub struct RawState {
+pub(super) struct RawState {
     pub state: u32,
     pub reason: u32,
 }
 
 /// Returns each domain's state, in one call that asks no QEMU.
-pub fn states(domains: &[Domain]) -> Result<BTreeMap<Uuid, RawState>, Error> {
+pub(super) fn states(domains: &[Domain]) -> Result<BTreeMap<Uuid, RawState>, Error> {
     let all = statistics(domains, sys::VIR_DOMAIN_STATS_STATE, 0)?;
     let state_in = |found: &Statistics| {
         let number = |name: &str| found.numbers.get(name).map_or(0, |number| *number as u32);
@@ -340,7 +340,7 @@ pub fn states(domains: &[Domain]) -> Result<BTreeMap<Uuid, RawState>, Error> {
 }
 
 /// Returns the files of a domain's disks and their backing chains, with no wait for its job.
-pub fn disk_files(domain: &Domain) -> Result<Vec<String>, Error> {
+pub(super) fn disk_files(domain: &Domain) -> Result<Vec<String>, Error> {
     let flags = sys::VIR_CONNECT_GET_ALL_DOMAINS_STATS_NOWAIT | sys::VIR_CONNECT_GET_ALL_DOMAINS_STATS_BACKING;
     let all = statistics(slice::from_ref(domain), sys::VIR_DOMAIN_STATS_BLOCK, flags)?;
     let texts = all.into_values().flat_map(|found| found.texts);

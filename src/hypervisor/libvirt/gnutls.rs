@@ -91,14 +91,14 @@ const USAGE_DIGITAL_SIGNATURE: c_uint = 128;
 /// An error is one of GnuTLS's negative result codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}", self.description())]
-pub struct Error(c_int);
+pub(super) struct Error(c_int);
 
 impl Error {
-    pub const NOT_VERIFIED: Self = Self(-348);
+    pub(super) const NOT_VERIFIED: Self = Self(-348);
     const NO_SUCH_DATA: Self = Self(-56);
 
     /// Returns whether the same call is to be made again once the socket is ready.
-    pub fn is_retryable(self) -> bool {
+    pub(super) fn is_retryable(self) -> bool {
         gnutls_error_is_fatal(self.0) == 0
     }
 
@@ -119,7 +119,7 @@ fn checked_length(result: isize) -> Result<usize, Error> {
 
 /// Why a chain of certificates is not trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum VerifyFailure {
+pub(super) enum VerifyFailure {
     UnknownIssuer,
     Expired,
     NotYetValid,
@@ -152,7 +152,7 @@ impl VerifyFailure {
 
 /// A parsed X.509 certificate.
 #[repr(transparent)]
-pub struct Certificate(Handle);
+pub(super) struct Certificate(Handle);
 
 impl Certificate {
     fn from_der(der: &Datum) -> Result<Self, Error> {
@@ -166,13 +166,13 @@ impl Certificate {
         }
     }
 
-    pub fn is_authority(&self) -> bool {
+    pub(super) fn is_authority(&self) -> bool {
         // SAFETY: the handle is valid, and the second argument is optional.
         unsafe { gnutls_x509_crt_get_ca_status(self.0, ptr::null_mut()) > 0 }
     }
 
     /// Returns whether a key usage that is marked critical leaves out signatures.
-    pub fn forbids_signing(&self) -> bool {
+    pub(super) fn forbids_signing(&self) -> bool {
         let mut usage = 0;
         let mut critical = 0;
         // SAFETY: the handle is valid, and both numbers can be written.
@@ -181,7 +181,7 @@ impl Certificate {
     }
 
     /// Returns the OIDs of the extended key usage, if that is marked critical.
-    pub fn critical_purposes(&self) -> Result<Vec<String>, Error> {
+    pub(super) fn critical_purposes(&self) -> Result<Vec<String>, Error> {
         let mut purposes = Vec::new();
         for index in 0.. {
             let mut oid = [0u8; 256];
@@ -210,27 +210,27 @@ impl Drop for Certificate {
 }
 
 /// The authorities that a client trusts, and its own certificate and key.
-pub struct Credentials(Handle);
+pub(super) struct Credentials(Handle);
 
 // SAFETY: GnuTLS lets any thread use an object, one thread at a time, and this type is not `Sync`.
 unsafe impl Send for Credentials {}
 
 impl Credentials {
-    pub fn new() -> Result<Self, Error> {
+    pub(super) fn new() -> Result<Self, Error> {
         let mut handle = ptr::null_mut();
         // SAFETY: the handle can be written.
         checked(unsafe { gnutls_certificate_allocate_credentials(&mut handle) })?;
         Ok(Self(handle))
     }
 
-    pub fn set_authorities(&mut self, authorities: &[u8]) -> Result<(), Error> {
+    pub(super) fn set_authorities(&mut self, authorities: &[u8]) -> Result<(), Error> {
         // SAFETY: the handle is valid, and the bytes are copied.
         checked(unsafe { gnutls_certificate_set_x509_trust_mem(self.0, &Datum::new(authorities), FORMAT_PEM) })
             .map(drop)
     }
 
     /// Sets the client's own certificates and key. This fails if the key is not the first certificate's.
-    pub fn set_identity(&mut self, chain: &[u8], key: &[u8]) -> Result<(), Error> {
+    pub(super) fn set_identity(&mut self, chain: &[u8], key: &[u8]) -> Result<(), Error> {
         let chain = Datum::new(chain);
         let key = Datum::new(key);
         // SAFETY: the handle is valid, and the bytes are copied.
@@ -238,7 +238,7 @@ impl Credentials {
     }
 
     /// Returns the client's own certificate, and then those that were given with it.
-    pub fn own_chain(&self) -> Result<Vec<Certificate>, Error> {
+    pub(super) fn own_chain(&self) -> Result<Vec<Certificate>, Error> {
         let mut chain = Vec::new();
         for index in 0.. {
             let mut der = Datum::new(&[]);
@@ -253,7 +253,7 @@ impl Credentials {
     }
 
     /// Returns why the authorities do not vouch for `chain`, or `None` if they do.
-    pub fn verify(&self, chain: &mut [Certificate]) -> Result<Option<VerifyFailure>, Error> {
+    pub(super) fn verify(&self, chain: &mut [Certificate]) -> Result<Option<VerifyFailure>, Error> {
         let mut trusted = ptr::null_mut();
         let mut status = 0;
         let length = chain.len().try_into().unwrap_or(c_uint::MAX);
@@ -274,7 +274,7 @@ impl Drop for Credentials {
 }
 
 /// A client's session. No call blocks.
-pub struct Session {
+pub(super) struct Session {
     handle: Handle,
     // GnuTLS refers to these three for as long as the session lives.
     socket: TcpStream,
@@ -287,7 +287,7 @@ unsafe impl Send for Session {}
 
 impl Session {
     /// The handshake fails unless the server's certificate is trusted, and is for `host`.
-    pub fn new(socket: TcpStream, host: CString, credentials: Credentials) -> Result<Self, Error> {
+    pub(super) fn new(socket: TcpStream, host: CString, credentials: Credentials) -> Result<Self, Error> {
         let mut handle = ptr::null_mut();
         // SAFETY: the handle is written before it is used, and the session owns all that it is given.
         unsafe {
@@ -301,29 +301,29 @@ impl Session {
         }
     }
 
-    pub fn socket(&self) -> &TcpStream {
+    pub(super) fn socket(&self) -> &TcpStream {
         &self.socket
     }
 
-    pub fn handshake(&mut self) -> Result<(), Error> {
+    pub(super) fn handshake(&mut self) -> Result<(), Error> {
         // SAFETY: the handle is valid.
         checked(unsafe { gnutls_handshake(self.handle) }).map(drop)
     }
 
     /// Returns whether the call that could not end was writing.
-    pub fn was_writing(&self) -> bool {
+    pub(super) fn was_writing(&self) -> bool {
         // SAFETY: the handle is valid.
         unsafe { gnutls_record_get_direction(self.handle) == 1 }
     }
 
     /// Returns why the handshake failed with [`Error::NOT_VERIFIED`].
-    pub fn verify_failure(&self) -> VerifyFailure {
+    pub(super) fn verify_failure(&self) -> VerifyFailure {
         // SAFETY: the handle is valid.
         let status = unsafe { gnutls_session_get_verify_cert_status(self.handle) };
         VerifyFailure::from_status(status).unwrap_or(VerifyFailure::Invalid)
     }
 
-    pub fn server_certificate(&self) -> Result<Certificate, Error> {
+    pub(super) fn server_certificate(&self) -> Result<Certificate, Error> {
         let mut length = 0;
         // SAFETY: the result is null, or the first of `length` certificates that live as long as the session.
         let first = unsafe { gnutls_certificate_get_peers(self.handle, &mut length).as_ref() };
@@ -333,13 +333,13 @@ impl Session {
         }
     }
 
-    pub fn receive(&mut self, buffer: &mut [u8]) -> Result<usize, Error> {
+    pub(super) fn receive(&mut self, buffer: &mut [u8]) -> Result<usize, Error> {
         // SAFETY: the handle is valid, and the length is the buffer's.
         checked_length(unsafe { gnutls_record_recv(self.handle, buffer.as_mut_ptr().cast(), buffer.len()) })
     }
 
     /// After `WouldBlock`, the next call must give the same data.
-    pub fn try_send(&mut self, data: &[u8]) -> io::Result<usize> {
+    pub(super) fn try_send(&mut self, data: &[u8]) -> io::Result<usize> {
         self.socket.try_io(Interest::WRITABLE, || {
             // SAFETY: the handle is valid, and the length is the data's.
             match checked_length(unsafe { gnutls_record_send(self.handle, data.as_ptr().cast(), data.len()) }) {

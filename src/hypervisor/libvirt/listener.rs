@@ -10,7 +10,7 @@ use uuid::Uuid;
 const ADDRESS_LENGTH: usize = 108;
 
 /// A listener accepts one client, which must be this process.
-pub struct Listener {
+pub(super) struct Listener {
     listener: UnixListener,
     address: String,
     /// Where sockets cannot be abstract, this file is removed when the listener is dropped.
@@ -19,7 +19,7 @@ pub struct Listener {
 
 impl Listener {
     /// On Linux the socket is abstract, and so needs no folder that can be written.
-    pub fn open() -> io::Result<Self> {
+    pub(super) fn open() -> io::Result<Self> {
         let name = format!("capi-libvirt-{}", Uuid::new_v4().simple());
         if cfg!(target_os = "linux") {
             let padded = format!("\0{name:\0<width$}", width = ADDRESS_LENGTH - 1);
@@ -30,12 +30,12 @@ impl Listener {
     }
 
     /// Returns the address as libvirt's `socket` option takes it.
-    pub fn address(&self) -> &str {
+    pub(super) fn address(&self) -> &str {
         &self.address
     }
 
     /// Any process can connect to an abstract socket, and no other may use our credentials.
-    pub async fn accept_own_process(self) -> io::Result<UnixStream> {
+    pub(super) async fn accept_own_process(self) -> io::Result<UnixStream> {
         loop {
             let (client, _) = self.listener.accept().await?;
             if client.peer_cred()?.pid() == i32::try_from(std::process::id()).ok() {

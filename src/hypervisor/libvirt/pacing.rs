@@ -13,7 +13,7 @@ const MIN_WINDOW: usize = 128 << 10;
 const MAX_WINDOW: usize = 2 << 20;
 
 /// A paced reader gives a window of data at a time, and waits for each to arrive before it gives the next.
-pub struct Paced<R, F> {
+pub(super) struct Paced<R, F> {
     data: R,
     round_trip: F,
     window: usize,
@@ -23,7 +23,7 @@ pub struct Paced<R, F> {
 
 impl<R: Read, F: FnMut()> Paced<R, F> {
     /// `round_trip` returns once the other side has all that was sent before it.
-    pub fn new(data: R, round_trip: F) -> Self {
+    pub(super) fn new(data: R, round_trip: F) -> Self {
         Self { data, round_trip, window: MIN_WINDOW, given: 0, began: Instant::now() }
     }
 }

@@ -6,7 +6,7 @@ use super::ffi::RawState;
 use crate::model::{Power, StopCause};
 
 /// Covers every state and reason of libvirt 11. A later one counts as busy, so that its domain is left alone.
-pub fn power_and_cause(RawState { state, reason }: RawState) -> (Power, Option<StopCause>) {
+pub(super) fn power_and_cause(RawState { state, reason }: RawState) -> (Power, Option<StopCause>) {
     match state {
         sys::VIR_DOMAIN_RUNNING => (Power::Running, None),
         sys::VIR_DOMAIN_SHUTOFF => {

@@ -5,19 +5,19 @@ use std::time::Duration;
 
 use crate::model::{LinkProblem, LinkProblemKind};
 
-pub fn unreachable(cause: impl Display) -> LinkProblem {
+pub(super) fn unreachable(cause: impl Display) -> LinkProblem {
     LinkProblem::new(LinkProblemKind::Unreachable, format!("cannot connect: {cause}"))
 }
 
-pub fn refused(cause: impl Display) -> LinkProblem {
+pub(super) fn refused(cause: impl Display) -> LinkProblem {
     LinkProblem::new(LinkProblemKind::AuthenticationFailed, format!("the host refused our credentials: {cause}"))
 }
 
-pub fn silent_for(time: Duration) -> LinkProblem {
+pub(super) fn silent_for(time: Duration) -> LinkProblem {
     LinkProblem::new(LinkProblemKind::Unreachable, format!("libvirt has not answered for {} s", time.as_secs()))
 }
 
 /// Reports a fault on this side of the link.
-pub fn cannot(what: &str, cause: impl Display) -> LinkProblem {
+pub(super) fn cannot(what: &str, cause: impl Display) -> LinkProblem {
     LinkProblem::new(LinkProblemKind::Unreachable, format!("the manager cannot {what}: {cause}"))
 }

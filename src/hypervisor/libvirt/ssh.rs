@@ -20,7 +20,7 @@ use crate::model::{LinkProblem, LinkProblemKind};
 const STDERR_FILE: &str = "stderr";
 
 /// An `ssh` process, which is killed when this is dropped.
-pub struct Ssh {
+pub(super) struct Ssh {
     process: Child,
     /// This private folder holds the key until ssh has logged in.
     folder: Option<TempDir>,
@@ -28,7 +28,10 @@ pub struct Ssh {
 
 impl Ssh {
     /// Starts ssh, and also returns the stream that leads to the daemon.
-    pub fn start(endpoint: &Endpoint, secret: &SshCredentials) -> Result<(Self, tokio::net::UnixStream), LinkProblem> {
+    pub(super) fn start(
+        endpoint: &Endpoint,
+        secret: &SshCredentials,
+    ) -> Result<(Self, tokio::net::UnixStream), LinkProblem> {
         // The error's own words would hold the folder's random name.
         let folder = write_files(secret).map_err(|error| {
             problem::cannot(&format!("write to its temporary folder {}", std::env::temp_dir().display()), error.kind())
@@ -50,12 +53,12 @@ impl Ssh {
         Ok((Self { process, folder: Some(folder) }, ours))
     }
 
-    pub fn remove_files(&mut self) {
+    pub(super) fn remove_files(&mut self) {
         self.folder = None;
     }
 
     /// Returns what ssh has complained of while it logged in, if anything.
-    pub fn login_problem(&self) -> Option<LinkProblem> {
+    pub(super) fn login_problem(&self) -> Option<LinkProblem> {
         let folder = self.folder.as_ref()?.path();
         let stderr = fs::read(folder.join(STDERR_FILE)).ok()?;
         explain(&String::from_utf8_lossy(&stderr), &folder.to_string_lossy())

@@ -22,7 +22,7 @@ const ANY_PURPOSE: &str = "2.5.29.37.0";
 const CLIENT_ACCEPTED: u8 = 1;
 
 /// Loads the Secret and checks it by itself, so that a fault in it is not blamed on the host.
-pub fn load(secret: &TlsCredentials) -> Result<Credentials, LinkProblem> {
+pub(super) fn load(secret: &TlsCredentials) -> Result<Credentials, LinkProblem> {
     let invalid =
         |cause: String| LinkProblem::new(LinkProblemKind::InvalidCredentials, format!("the Secret's {cause}"));
     let unreadable = |error| invalid(format!("tls.crt cannot be read: {error}"));
@@ -75,10 +75,10 @@ fn rejected(cause: impl Display) -> LinkProblem {
 }
 
 /// A stream to a daemon that we trust, and that has accepted our certificate.
-pub struct TlsStream(Session);
+pub(super) struct TlsStream(Session);
 
 impl TlsStream {
-    pub async fn connect(socket: TcpStream, host: &str, credentials: Credentials) -> Result<Self, LinkProblem> {
+    pub(super) async fn connect(socket: TcpStream, host: &str, credentials: Credentials) -> Result<Self, LinkProblem> {
         let host = CString::new(host).map_err(problem::unreachable)?;
         let mut stream = Self(Session::new(socket, host, credentials).map_err(problem::unreachable)?);
         stream.handshake().await?;

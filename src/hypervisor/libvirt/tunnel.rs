@@ -45,7 +45,7 @@ fn relay_runtime() -> io::Result<&'static Runtime> {
 }
 
 /// A tunnel relays one connection. Its sockets close, and its process ends, when it is dropped.
-pub struct Tunnel {
+pub(super) struct Tunnel {
     runtime: &'static Runtime,
     closer: CancellationToken,
     ssh: Option<Ssh>,
@@ -62,7 +62,7 @@ impl Drop for Tunnel {
 }
 
 /// A tunnel that is closed if the host falls silent, until it is known to work.
-pub struct Opening {
+pub(super) struct Opening {
     tunnel: Tunnel,
     socket: String,
     opened: oneshot::Sender<()>,
@@ -72,7 +72,7 @@ pub struct Opening {
 
 impl Opening {
     /// Begins to open a tunnel, and does not block. Cancelling `parent` closes the tunnel at once, now or later.
-    pub fn begin(endpoint: &Endpoint, parent: &CancellationToken) -> Result<Self, LinkProblem> {
+    pub(super) fn begin(endpoint: &Endpoint, parent: &CancellationToken) -> Result<Self, LinkProblem> {
         let runtime = relay_runtime().map_err(|error| problem::cannot("start a thread", error))?;
         let _context = runtime.enter();
         let listener = Listener::open().map_err(|error| problem::cannot("open a socket", error))?;
@@ -97,12 +97,12 @@ impl Opening {
     }
 
     /// Returns the address to which libvirt's client is to connect, once.
-    pub fn socket(&self) -> &str {
+    pub(super) fn socket(&self) -> &str {
         &self.socket
     }
 
     /// Marks the tunnel as working. From here on, silence is for libvirt's keepalive to find.
-    pub fn succeed(mut self) -> Tunnel {
+    pub(super) fn succeed(mut self) -> Tunnel {
         if let Some(ssh) = &mut self.tunnel.ssh {
             ssh.remove_files();
         }
@@ -111,7 +111,7 @@ impl Opening {
     }
 
     /// Closes everything, and says what went wrong if the transport knows.
-    pub fn fail(self) -> Option<LinkProblem> {
+    pub(super) fn fail(self) -> Option<LinkProblem> {
         self.tunnel.closer.cancel();
         match self.outcome.recv() {
             Ok(Err(problem)) => Some(problem),

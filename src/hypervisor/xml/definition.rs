@@ -9,7 +9,7 @@ use crate::model::{Bytes, Owner};
 
 /// The parts of a domain's XML that say whose it is and what it takes from its host.
 #[derive(Debug, Default)]
-pub struct Definition {
+pub(crate) struct Definition {
     pub owner: Option<Owner>,
     pub cpu: u64,
     pub memory: Bytes,
@@ -23,7 +23,7 @@ pub struct Definition {
 
 /// A disk, as a definition states it.
 #[derive(Debug, PartialEq, Eq)]
-pub struct DefinedDisk {
+pub(crate) struct DefinedDisk {
     /// The chain has the disk's own file, and then as many of its backing files as the definition states.
     pub chain: Vec<Location>,
     /// The chain's last file may have a backing file that the definition does not state.
@@ -33,14 +33,14 @@ pub struct DefinedDisk {
 
 /// A definition names a file either by its path or as a pool's volume.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Location {
+pub(crate) enum Location {
     Path(String),
     Volume { pool: String, name: String },
 }
 
 /// A port is where a running domain is plugged into a network whose bridge libvirt makes.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Port {
+pub(crate) struct Port {
     pub network: String,
     pub id: String,
 }
@@ -59,7 +59,7 @@ fn devices<'a, 'input>(domain: Node<'a, 'input>, kind: &'static str) -> impl Ite
 }
 
 impl Definition {
-    pub fn parse(xml: &str) -> HostResult<Self> {
+    pub(crate) fn parse(xml: &str) -> HostResult<Self> {
         let document = Document::parse(xml).map_err(unreadable)?;
         let domain = document.root_element();
         let may_be_pci = devices(domain, "hostdev").chain(devices(domain, "interface"));

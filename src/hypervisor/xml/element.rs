@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use quick_xml::escape::escape;
 
 /// An element is built by chained calls, and displays as XML.
-pub struct Element {
+pub(super) struct Element {
     name: &'static str,
     attributes: Vec<(&'static str, String)>,
     text: String,
@@ -13,45 +13,45 @@ pub struct Element {
 }
 
 impl Element {
-    pub fn new(name: &'static str) -> Self {
+    pub(super) fn new(name: &'static str) -> Self {
         Self::text(name, "")
     }
 
     /// Makes an element that holds text.
-    pub fn text(name: &'static str, text: impl Display) -> Self {
+    pub(super) fn text(name: &'static str, text: impl Display) -> Self {
         Self { name, attributes: Vec::new(), text: text.to_string(), children: Vec::new() }
     }
 
-    pub fn attr(mut self, name: &'static str, value: impl Display) -> Self {
+    pub(super) fn attr(mut self, name: &'static str, value: impl Display) -> Self {
         self.attributes.push((name, value.to_string()));
         self
     }
 
-    pub fn attr_if(self, condition: bool, name: &'static str, value: impl Display) -> Self {
+    pub(super) fn attr_if(self, condition: bool, name: &'static str, value: impl Display) -> Self {
         if condition { self.attr(name, value) } else { self }
     }
 
-    pub fn optional_attr(self, name: &'static str, value: Option<impl Display>) -> Self {
+    pub(super) fn optional_attr(self, name: &'static str, value: Option<impl Display>) -> Self {
         match value {
             Some(value) => self.attr(name, value),
             None => self,
         }
     }
 
-    pub fn child(mut self, child: Self) -> Self {
+    pub(super) fn child(mut self, child: Self) -> Self {
         self.children.push(child);
         self
     }
 
-    pub fn child_if(self, condition: bool, child: Self) -> Self {
+    pub(super) fn child_if(self, condition: bool, child: Self) -> Self {
         if condition { self.child(child) } else { self }
     }
 
-    pub fn optional_child(self, child: Option<Self>) -> Self {
+    pub(super) fn optional_child(self, child: Option<Self>) -> Self {
         self.children(child)
     }
 
-    pub fn children(mut self, children: impl IntoIterator<Item = Self>) -> Self {
+    pub(super) fn children(mut self, children: impl IntoIterator<Item = Self>) -> Self {
         self.children.extend(children);
         self
     }

@@ -7,11 +7,11 @@ use super::read::number;
 use crate::model::{Bytes, Key, Owner, Shape};
 
 /// The XML namespace of our element.
-pub const URI: &str = "https://infrastructure.cluster.x-k8s.io/libvirt/v1";
-pub const PREFIX: &str = "capi";
+pub(crate) const URI: &str = "https://infrastructure.cluster.x-k8s.io/libvirt/v1";
+pub(crate) const PREFIX: &str = "capi";
 
 /// Writes the element for `virDomainSetMetadata`, which adds the namespace itself.
-pub fn write(owner: &Owner) -> String {
+pub(crate) fn write(owner: &Owner) -> String {
     element("machine", owner).to_string()
 }
 
@@ -33,7 +33,7 @@ fn element(name: &'static str, owner: &Owner) -> Element {
 }
 
 /// Reads the element as `virDomainGetMetadata` gives it.
-pub fn parse(xml: &str) -> Option<Owner> {
+pub(crate) fn parse(xml: &str) -> Option<Owner> {
     let document = Document::parse(xml).ok()?;
     from_node(document.root_element())
 }

@@ -10,7 +10,7 @@ use uuid::Uuid;
 use crate::hypervisor::error::{HostError, HostResult};
 use crate::model::{Architecture, Bytes, DiskFile, NetworkKind, Virtualization};
 
-pub fn parse<T: DeserializeOwned>(xml: &str) -> HostResult<T> {
+pub(crate) fn parse<T: DeserializeOwned>(xml: &str) -> HostResult<T> {
     quick_xml::de::from_str(xml).map_err(unreadable)
 }
 
@@ -33,14 +33,14 @@ struct Typed {
 /// An element whose text is a number.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Number {
+pub(crate) struct Number {
     #[serde(rename = "$text")]
     pub value: u64,
 }
 
 /// What a host says that it has and can run.
 #[derive(Deserialize)]
-pub struct Capabilities {
+pub(crate) struct Capabilities {
     host: CapabilitiesHost,
     #[serde(default)]
     guest: Vec<Guest>,
@@ -103,12 +103,12 @@ struct GuestArch {
 }
 
 impl Capabilities {
-    pub fn host_uuid(&self) -> Uuid {
+    pub(crate) fn host_uuid(&self) -> Uuid {
         self.host.uuid
     }
 
     /// Returns the memory in huge pages. Each NUMA cell lists its ordinary pages too, and those are the smallest.
-    pub fn huge_pages(&self) -> Bytes {
+    pub(crate) fn huge_pages(&self) -> Bytes {
         let pages = self.host.topology.cells.cell.iter().flat_map(|cell| &cell.pages);
         let ordinary = pages.clone().map(|pages| pages.size_kib).min();
         let huge = pages.filter(|pages| Some(pages.size_kib) != ordinary);
@@ -116,13 +116,13 @@ impl Capabilities {
     }
 
     /// The model `dac` labels guests with QEMU's user and group, as `+uid:+gid`.
-    pub fn qemu_is_root(&self) -> bool {
+    pub(crate) fn qemu_is_root(&self) -> bool {
         let models = self.host.secmodel.iter().filter(|each| each.model == "dac");
         models.flat_map(|each| &each.baselabel).any(|label| label.starts_with("+0:"))
     }
 
     /// Returns the kinds of guest that the host can run, among those that we know.
-    pub fn guests(&self) -> BTreeSet<(Virtualization, Architecture)> {
+    pub(crate) fn guests(&self) -> BTreeSet<(Virtualization, Architecture)> {
         let mut guests = BTreeSet::new();
         for guest in &self.guest {
             let architecture = match guest.arch.name.as_str() {
@@ -146,7 +146,7 @@ impl Capabilities {
 /// A volume's description.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct VolumeXml {
+pub(crate) struct VolumeXml {
     /// libvirt always prints bytes.
     pub capacity: Number,
     pub target: FileXml,
@@ -170,7 +170,7 @@ impl From<FileXml> for DiskFile {
 /// A pool's description.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct PoolXml {
+pub(crate) struct PoolXml {
     #[serde(rename = "@type")]
     pub kind: String,
     pub capacity: Number,
@@ -180,14 +180,14 @@ pub struct PoolXml {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct PoolTarget {
+pub(crate) struct PoolTarget {
     pub path: String,
 }
 
 /// A network's description.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct NetworkXml {
+pub(crate) struct NetworkXml {
     forward: Forward,
     virtualport: Typed,
 }
@@ -200,7 +200,7 @@ struct Forward {
 }
 
 impl NetworkXml {
-    pub fn kind(&self) -> NetworkKind {
+    pub(crate) fn kind(&self) -> NetworkKind {
         if self.virtualport.kind == "openvswitch" {
             NetworkKind::OpenVswitch
         } else if self.forward.mode == "bridge" {

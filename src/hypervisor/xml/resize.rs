@@ -9,7 +9,7 @@ use crate::hypervisor::error::HostResult;
 use crate::model::Shape;
 
 /// Returns `definition` with the elements that give its size replaced, and every other byte as it was.
-pub fn resized(definition: &str, shape: Shape) -> HostResult<String> {
+pub(crate) fn resized(definition: &str, shape: Shape) -> HostResult<String> {
     let mut reader = Reader::from_str(definition);
     reader.config_mut().expand_empty_elements = true;
     let mut path = Vec::new();

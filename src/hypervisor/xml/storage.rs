@@ -5,7 +5,7 @@ use crate::hypervisor::types::VolumeSpec;
 use crate::model::{Bytes, DiskFile, DiskFormat, PoolKind};
 
 /// Writes the definition of a pool on a folder that only root can enter.
-pub fn pool(name: &str, path: &str) -> String {
+pub(crate) fn pool(name: &str, path: &str) -> String {
     let target = Element::new("target").child(Element::text("path", path)).child(permissions("0700"));
     Element::new("pool").attr("type", PoolKind::Dir).child(Element::text("name", name)).child(target).to_string()
 }

@@ -10,7 +10,7 @@ const ROOM_TO_RESUME: Bytes = Bytes::mib(32);
 
 /// The least free space that each pool has had since the disk error.
 #[derive(Clone, Debug, Default)]
-pub struct FreeSpaceWatch(BTreeMap<String, Bytes>);
+pub(crate) struct FreeSpaceWatch(BTreeMap<String, Bytes>);
 
 impl FreeSpaceWatch {
     pub(super) fn observe(&mut self, machine: &LibvirtMachine, domain: Option<&Domain>, inventory: &Inventory) {
@@ -32,7 +32,7 @@ impl FreeSpaceWatch {
     }
 
     /// Names a pool in which the guest still could not write.
-    pub fn full_pool(&self, inventory: &Inventory) -> Option<&str> {
+    pub(crate) fn full_pool(&self, inventory: &Inventory) -> Option<&str> {
         for (name, least_free) in &self.0 {
             let Some(pool) = inventory.pool(name) else { continue };
             // A file system that keeps nothing for root takes writes again as soon as room is made.

@@ -6,14 +6,14 @@ use crate::api::HostMode;
 
 /// When the guest was asked to shut down.
 #[derive(Clone, Copy, Debug)]
-pub struct ShutdownRequests {
+pub(crate) struct ShutdownRequests {
     pub first: Instant,
     pub last: Instant,
 }
 
 /// What this process has seen of the host's Maintenance. Exactly one of `began` and `ended` is set after a pass.
 #[derive(Clone, Debug, Default)]
-pub struct Maintenance {
+pub(crate) struct Maintenance {
     pub began: Option<Instant>,
     pub ended: Option<Instant>,
     pub shutdown_requests: Option<ShutdownRequests>,

@@ -11,7 +11,7 @@ const FORGET_AFTER: Duration = Duration::from_secs(600);
 
 /// How often and how lately a domain was started, and its definition put right.
 #[derive(Clone, Debug, Default)]
-pub struct Repairs {
+pub(crate) struct Repairs {
     stopped_since: Option<Instant>,
     starts: usize,
     last_start: Option<Instant>,
@@ -49,12 +49,12 @@ impl Repairs {
     }
 
     /// Says when a stopped guest may be started again.
-    pub fn next_start(&self) -> Option<Instant> {
+    pub(crate) fn next_start(&self) -> Option<Instant> {
         Some(self.stopped_since? + backoff(FIRST_WAIT, LONGEST_WAIT, self.starts))
     }
 
     /// Says when the definition may be put right again. `None` means at once.
-    pub fn next_repair(&self, now: Instant) -> Option<Instant> {
+    pub(crate) fn next_repair(&self, now: Instant) -> Option<Instant> {
         let last = self.last_repair.filter(|last| now < *last + FORGET_AFTER)?;
         Some(last + backoff(FIRST_WAIT, LONGEST_WAIT, self.repairs))
     }

@@ -14,10 +14,10 @@ use tokio::time::sleep;
 
 use crate::api::{FINALIZER, LEASE_NAME};
 
-pub const NAMESPACE: &str = "provider";
+pub(super) const NAMESPACE: &str = "provider";
 
 #[derive(Clone, Default)]
-pub struct FakeApiServer(Arc<Mutex<State>>);
+pub(super) struct FakeApiServer(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
@@ -29,7 +29,7 @@ struct State {
 
 /// How the network treats one client's requests.
 #[derive(Clone, Copy, Debug)]
-pub enum Network {
+pub(super) enum Network {
     Healthy,
     Refusing,
     Silent,
@@ -41,33 +41,33 @@ pub enum Network {
 
 impl FakeApiServer {
     /// Returns a client whose requests pass through `network`, as it is when each is sent.
-    pub fn client(&self, network: Arc<Mutex<Network>>) -> Client {
+    pub(super) fn client(&self, network: Arc<Mutex<Network>>) -> Client {
         let server = self.clone();
         let service = tower::service_fn(move |request| server.clone().serve(request, *network.lock()));
         Client::new(service, NAMESPACE)
     }
 
-    pub fn lease(&self) -> LeaseSpec {
+    pub(super) fn lease(&self) -> LeaseSpec {
         self.0.lock().lease.clone().unwrap().spec.unwrap()
     }
 
     /// Writes the Lease whatever its version, as an administrator would.
-    pub fn set_lease(&self, spec: LeaseSpec) {
+    pub(super) fn set_lease(&self, spec: LeaseSpec) {
         self.0.lock().store(Lease { spec: Some(spec), ..Lease::default() });
     }
 
-    pub fn delete_lease(&self) {
+    pub(super) fn delete_lease(&self) {
         self.0.lock().lease = None;
     }
 
     /// Adds a LibvirtHost, which has our finalizer if a manager has held it.
-    pub fn add_host(&self, has_finalizer: bool) {
+    pub(super) fn add_host(&self, has_finalizer: bool) {
         let finalizers = if has_finalizer { vec![FINALIZER] } else { Vec::new() };
         self.0.lock().hosts.push(json!({"metadata": {"name": "host", "finalizers": finalizers}}));
     }
 
     /// Returns how many writes were refused because another had come first.
-    pub fn conflicts(&self) -> usize {
+    pub(super) fn conflicts(&self) -> usize {
         self.0.lock().conflicts
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 #[derive(Clone, Debug)]
-pub struct Asked {
+pub(super) struct Asked {
     pub method: String,
     /// The path includes the query.
     pub path: String,
@@ -17,46 +17,46 @@ pub struct Asked {
 }
 
 impl Asked {
-    pub fn header(&self, name: &str) -> Option<&str> {
+    pub(super) fn header(&self, name: &str) -> Option<&str> {
         self.headers.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 
-    pub fn offset(&self) -> usize {
+    pub(super) fn offset(&self) -> usize {
         let range = self.header("range").and_then(|range| range.strip_prefix("bytes=")?.split_once('-'));
         range.map_or(0, |(start, _)| start.parse().unwrap())
     }
 }
 
-pub struct Reply(TcpStream);
+pub(super) struct Reply(TcpStream);
 
 impl Reply {
-    pub fn head(&mut self, status: u16, headers: &[String]) -> io::Result<()> {
+    pub(super) fn head(&mut self, status: u16, headers: &[String]) -> io::Result<()> {
         let headers: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
         self.bytes(format!("HTTP/1.1 {status} X\r\nConnection: close\r\n{headers}\r\n").as_bytes())
     }
 
-    pub fn bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
+    pub(super) fn bytes(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.0.write_all(bytes)
     }
 
-    pub fn whole(&mut self, status: u16, body: &[u8]) -> io::Result<()> {
+    pub(super) fn whole(&mut self, status: u16, body: &[u8]) -> io::Result<()> {
         self.part(status, body, 0, body.len())
     }
 
     /// Promises `file` from `offset` on, and sends at most `count` bytes of that.
-    pub fn part(&mut self, status: u16, file: &[u8], offset: usize, count: usize) -> io::Result<()> {
+    pub(super) fn part(&mut self, status: u16, file: &[u8], offset: usize, count: usize) -> io::Result<()> {
         let rest = &file[offset..];
         let range = format!("Content-Range: bytes {offset}-{}/{}", file.len().saturating_sub(1), file.len());
         self.head(status, &[format!("Content-Length: {}", rest.len()), range])?;
         self.bytes(&rest[..count.min(rest.len())])
     }
 
-    pub fn redirect(&mut self, location: &str) -> io::Result<()> {
+    pub(super) fn redirect(&mut self, location: &str) -> io::Result<()> {
         self.head(307, &[format!("Location: {location}")])
     }
 
     /// Sends `start`, and then `filler` until the client hangs up.
-    pub fn endless(&mut self, status: u16, start: &[u8], filler: &[u8]) -> io::Result<()> {
+    pub(super) fn endless(&mut self, status: u16, start: &[u8], filler: &[u8]) -> io::Result<()> {
         self.head(status, &[])?;
         self.bytes(start)?;
         loop {
@@ -65,18 +65,18 @@ impl Reply {
     }
 
     /// Sends nothing until the client hangs up.
-    pub fn stall(&mut self) -> io::Result<()> {
+    pub(super) fn stall(&mut self) -> io::Result<()> {
         self.0.read_to_end(&mut Vec::new()).map(drop)
     }
 }
 
-pub struct Server {
+pub(super) struct Server {
     pub address: String,
     asked: Arc<Mutex<Vec<Asked>>>,
 }
 
 impl Server {
-    pub fn start(answer: impl Fn(&Asked, &mut Reply) -> io::Result<()> + Send + Sync + 'static) -> Self {
+    pub(super) fn start(answer: impl Fn(&Asked, &mut Reply) -> io::Result<()> + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let server = Self { address: listener.local_addr().unwrap().to_string(), asked: Arc::default() };
         let log = server.asked.clone();
@@ -98,7 +98,7 @@ impl Server {
         server
     }
 
-    pub fn asked(&self) -> Vec<Asked> {
+    pub(super) fn asked(&self) -> Vec<Asked> {
         self.asked.lock().clone()
     }
 }

@@ -4,7 +4,7 @@ use super::*;
 
 /// Each entry is `path=content`, `path/` for a folder, `path->target` for a symbolic link, `path=>target` for a hard
 /// one, or a bare path for an empty file.
-pub fn layer(entries: &[&str]) -> Vec<u8> {
+pub(crate) fn layer(entries: &[&str]) -> Vec<u8> {
     let mut archive = Builder::new(Vec::new());
     for entry in entries {
         let (kind, path, content, target) = if let Some((path, target)) = entry.split_once("->") {
