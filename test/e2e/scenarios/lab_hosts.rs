@@ -54,14 +54,20 @@ fn a_shaped_link_carries_every_transport_and_an_ext4_pool_has_a_root_reserve() {
     lab.create(CREDENTIALS, "tls", json!({"stringData": tls_credentials()}));
     lab.register("a", &host, 1, json!({"uri": host.uri("tcp")}));
     lab.wait_ready(HOST, "a");
-    for transport in ["tls", "ssh"] {
+    for (transport, port) in [("tls", 16514), ("ssh", 22)] {
         lab.patch(HOST, "a", json!({"spec": {"uri": host.uri(transport), "credentialsRef": {"name": transport}}}));
+        // The old connection keeps the host Ready meanwhile. No load can shorten the least round trip of the new one.
+        let least_round_trip: f64 = wait_for("a connection that has carried a survey", || {
+            let sockets = sh(&format!("ss --tcp --info --no-header state established dst {}:{port}", host.address()));
+            let value = |name: &str| sockets.split_whitespace().find_map(|word| word.strip_prefix(name)?.parse().ok());
+            match (value("bytes_received:"), value("minrtt:")) {
+                (Some(received), Some(least)) if received > 20_000.0 => Ok(least),
+                _ => Err(sockets.clone()),
+            }
+        });
+        assert!(least_round_trip >= 30.0, "{least_round_trip}");
         lab.wait_ready(HOST, "a");
     }
-    // The least round trip that the kernel saw on this connection, which no load can shorten.
-    let socket = sh(&format!("ss --tcp --info --no-header state established dst {}:22", host.address()));
-    let least = socket.split_whitespace().find_map(|word| word.strip_prefix("minrtt:")).unwrap();
-    assert!(least.parse::<f64>().unwrap() >= 30.0, "{socket}");
 
     host.shape(0, None);
     lab.provision("m", json!({}));
