@@ -105,7 +105,8 @@ impl Domain {
             return;
         }
         let vm = VmId { uuid, machine: owner.machine.clone() };
-        let prefix = vm.volume_prefix();
+        // The UUID alone decides, so that a domain stays another's even if its metadata names some other machine.
+        let prefix = format!("capi-{uuid}-");
         let has_our_name = self.name == vm.domain_name();
         let has_our_file = self.files.iter().any(|path| file_name(path).starts_with(&prefix))
             && Safeguard::RenamedDomainIsKnown.is_on();
