@@ -8,6 +8,7 @@ mod watch;
 
 pub use delta::Delta;
 pub use kinds::{Cached, IndexKey};
+#[cfg(feature = "testing")]
 pub use store::Store;
 pub use stores::{Cache, Change, Holds};
 pub use watch::fill;

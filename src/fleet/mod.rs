@@ -85,10 +85,6 @@ impl Fleet {
         self.sessions.get(host)
     }
 
-    pub fn sessions(&self) -> Vec<Arc<Session>> {
-        self.sessions.all()
-    }
-
     /// Returns what is known of the host. One that has no session yet counts as connecting.
     pub fn link(&self, host: &str) -> Link {
         match self.session(host) {

@@ -30,6 +30,7 @@ pub mod zones;
 pub use amount::{Amount, Resource};
 pub use catalog::Catalog;
 pub use demand::Demand;
+#[cfg(feature = "testing")]
 pub use ledger::{Holder, HolderKind};
 pub use obstacle::{Obstacle, Part};
 pub use peer::Peer;

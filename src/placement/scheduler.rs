@@ -115,6 +115,7 @@ impl Entry {
 // What the scheduler is asked.
 impl Scheduler {
     /// Makes a scheduler whose runs can be repeated exactly.
+    #[cfg(feature = "testing")]
     pub fn with_uuids(source: fn() -> Uuid) -> Self {
         Self { uuids: Some(source), ..Self::default() }
     }
