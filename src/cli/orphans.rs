@@ -122,7 +122,8 @@ fn remove(host: &dyn Hypervisor, found: &Found<'_>, management_cluster: &str) ->
             management_cluster: management_cluster.to_owned(),
             may_adopt: false,
         };
-        let belongings = Belongings { host_pools: pools, ..Belongings::default() };
+        let log_access = host.facts()?.log_access;
+        let belongings = Belongings { host_pools: pools, log_access, ..Belongings::default() };
         // No machine holds its addresses any more, but it may run elsewhere on these very files.
         let kept = VmOps { host, claimant: &claim, permit: &|| true }.tear_down(&belongings, IfMigrated::Refuse)?;
         for (volume, user) in kept {

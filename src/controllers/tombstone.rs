@@ -169,6 +169,7 @@ impl TombstoneController {
             bound_pools: BTreeSet::new(),
             host_pools: link.inventory().map(|inventory| inventory.pools.keys().cloned().collect()).unwrap_or_default(),
             data_disks: tombstone.data_disks(),
+            log_access: link.log_access(),
         };
         if is_own_host {
             belongings.bound_pools.extend(tombstone.spec.pools.iter().cloned());

@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::lanes::Lane;
 use super::session::Session;
 use crate::hypervisor::Hypervisor;
-use crate::model::{Inventory, LOG_POOL, VolumeRef, file_name, volume_owner};
+use crate::model::{Inventory, LOG_POOL, LogAccess, VolumeRef, file_name, volume_owner};
 
 /// A log is stray when neither a domain nor a disk is left for it. This remembers those that the last refresh found.
 #[derive(Default)]
@@ -18,7 +18,7 @@ impl StrayLogs {
     /// Takes the logs that a refresh listed, and removes those that were stray at the refresh before it too.
     pub(super) fn sweep(&mut self, session: &Arc<Session>, logs: &[String]) {
         let link = session.link();
-        let Some(inventory) = link.inventory() else {
+        let Some(inventory) = link.inventory().filter(|inventory| inventory.facts.log_access == LogAccess::Full) else {
             self.0.clear();
             return;
         };

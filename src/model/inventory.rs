@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use uuid::Uuid;
 
-use super::{Architecture, Bytes, Domain, Image, PoolKind, Transfer, Virtualization, VolumeRef};
+use super::{Architecture, Bytes, Domain, Image, LogAccess, PoolKind, Transfer, Virtualization, VolumeRef};
 
 /// The state of the connection to a host.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,6 +21,11 @@ pub enum Link {
 }
 
 impl Link {
+    /// No job runs while the host is not up, so the answer then does not matter.
+    pub fn log_access(&self) -> LogAccess {
+        self.inventory().map(|inventory| inventory.facts.log_access).unwrap_or_default()
+    }
+
     pub fn inventory(&self) -> Option<&Inventory> {
         match self {
             Self::Up(inventory) => Some(inventory),
@@ -66,6 +71,7 @@ pub struct HostFacts {
     pub huge_pages: Bytes,
     pub guests: BTreeSet<(Virtualization, Architecture)>,
     pub qemu_is_root: bool,
+    pub log_access: LogAccess,
 }
 
 impl HostFacts {

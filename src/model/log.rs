@@ -10,3 +10,12 @@ pub struct LogPosition {
     pub offset: u64,
     pub last_bytes: Vec<u8>,
 }
+
+/// What libvirt's daemon may do with the files in the folder of the logs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum LogAccess {
+    #[default]
+    Full,
+    /// SELinux's reference policy, which Debian ships, lets only virtlogd write or remove them.
+    ReadOnly,
+}

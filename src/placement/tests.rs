@@ -36,6 +36,7 @@ fn inventory(name: &str, memory_gib: u64) -> Inventory {
             huge_pages: Bytes(0),
             guests,
             qemu_is_root: false,
+            log_access: LogAccess::Full,
         },
         pools: [("default".into(), Some(pool))].into(),
         sharing: [("default".into(), Sharing::Alone)].into(),

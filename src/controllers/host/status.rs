@@ -10,7 +10,7 @@ use crate::api::{
 };
 use crate::cache::Cache;
 use crate::controllers::writer::with_ready;
-use crate::model::{Bytes, Inventory, LOG_POOL, Link, Sharing, Virtualization};
+use crate::model::{Bytes, Inventory, LOG_POOL, Link, LogAccess, Sharing, Virtualization};
 use crate::placement::{
     Amount, HostSummary, HostView, LEAST_FREE_SPACE, NetworkState, Obstacle, Part, PoolState, Resource,
 };
@@ -195,6 +195,9 @@ fn readiness(view: &HostView, summary: &HostSummary, inventory: &Inventory) -> O
     warnings.extend(unreadable_domains_warning(inventory));
     if let Some(cause) = &inventory.log_pool_failure {
         warnings.push(format!("pool {LOG_POOL} does not start, so new machines get no console log: {cause}"));
+    }
+    if inventory.facts.log_access == LogAccess::ReadOnly {
+        warnings.push(format!("its SELinux policy makes the console logs of deleted machines stay in pool {LOG_POOL}"));
     }
     Some(Finding::ready(warnings.join("; ")))
 }

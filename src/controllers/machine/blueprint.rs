@@ -29,7 +29,7 @@ pub(super) async fn gather(
     drop(turn);
     let secret = secret.map_err(|error| failed(format!("reading the bootstrap Secret: {error:#}")))?;
     let resolved = job.binding.resolved.as_ref().ok_or_else(|| failed("the binding was never resolved".into()))?;
-    assemble(&services.cache, job, &machine.spec, owners, resolved, &bootstrap_data(name, secret)?)
+    assemble(services, job, &machine.spec, owners, resolved, &bootstrap_data(name, secret)?)
 }
 
 fn bootstrap_data(name: &str, secret: Option<Secret>) -> Result<BootstrapData, Finding> {
@@ -50,13 +50,14 @@ fn bootstrap_data(name: &str, secret: Option<Secret>) -> Result<BootstrapData, F
 }
 
 fn assemble(
-    cache: &Cache,
+    services: &Services,
     Job { vm, binding, .. }: &Job,
     spec: &LibvirtMachineSpec,
     owners: &Owners,
     resolved: &Resolved,
     bootstrap: &BootstrapData,
 ) -> Result<Blueprint, Finding> {
+    let cache = &services.cache;
     let meta_data = MetaData {
         id: vm.clone(),
         hostname: vm.hostname(),
@@ -89,6 +90,7 @@ fn assemble(
         root_disk: disk(&resolved.root_disk),
         data_disks: resolved.data_disks.iter().map(disk).collect(),
         payload,
+        log_access: services.hosts.link(&binding.host).log_access(),
     })
 }
 

@@ -35,6 +35,20 @@ impl VmOps<'_> {
         }
     }
 
+    /// Returns the path at which virtlogd is to create the log, unless the pool of the logs does not start.
+    pub(super) fn path_for_log(&self) -> JobResult<Option<String>> {
+        self.repair_log_pool()?;
+        let pool = self.read(STEP, |host| HostError::or_default(host.pool(LOG_POOL)))?;
+        let name = self.claimant.id.volume_name(VolumeRole::Console);
+        Ok(pool.filter(|pool| pool.active).map(|pool| format!("{}/{name}", pool.path)))
+    }
+
+    /// libvirt learns of a file that virtlogd has created only by a refresh.
+    pub(super) fn discover_log(&self) -> JobResult {
+        unless_refused(self.read(STEP, |host| host.refresh_pool(LOG_POOL)))?;
+        Ok(())
+    }
+
     /// Makes the pool's folder again, after someone has cleaned out the host's logs.
     pub(super) fn repair_log_pool(&self) -> JobResult {
         let pool = self.read(STEP, |host| HostError::or_default(host.pool(LOG_POOL)))?;

@@ -5,7 +5,7 @@ use super::ops::VmOps;
 use crate::fleet::survey::read_image;
 use crate::hypervisor::{DomainCommand, Volume, VolumeSpec};
 use crate::model::{
-    Bytes, Disk, DiskFile, DiskFormat, DomainSpec, Hardware, Payload, Power, VolumeRef, VolumeRole, is_copy,
+    Bytes, Disk, DiskFile, DiskFormat, DomainSpec, Hardware, LogAccess, Payload, Power, VolumeRef, VolumeRole, is_copy,
 };
 use crate::safeguard::Safeguard;
 
@@ -29,11 +29,20 @@ pub struct Blueprint {
     pub root_disk: DiskPlan,
     pub data_disks: Vec<DiskPlan>,
     pub payload: Payload,
+    pub log_access: LogAccess,
 }
 
 impl VmOps<'_> {
     /// Makes the volumes, defines the domain and starts it paused. A domain that is active is left as it is.
     pub fn create(&self, blueprint: &Blueprint) -> JobResult {
+        self.create_paused(blueprint)?;
+        match blueprint.log_access {
+            LogAccess::Full => Ok(()),
+            LogAccess::ReadOnly => self.discover_log(),
+        }
+    }
+
+    fn create_paused(&self, blueprint: &Blueprint) -> JobResult {
         let existing = self.own_domain()?;
         if existing.as_ref().is_some_and(|domain| domain.state.power != Power::Off) {
             return Ok(());
@@ -51,7 +60,10 @@ impl VmOps<'_> {
         };
         let seed_path =
             self.write_file("writing the seed", &beside_root(VolumeRole::Seed), &blueprint.payload.seed.0)?;
-        let console_path = self.create_log()?;
+        let console_path = match blueprint.log_access {
+            LogAccess::Full => self.create_log()?,
+            LogAccess::ReadOnly => self.path_for_log()?,
+        };
         let mut spec = DomainSpec {
             id: self.claimant.id.clone(),
             management_cluster: self.claimant.management_cluster.clone(),

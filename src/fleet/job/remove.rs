@@ -7,7 +7,7 @@ use super::ops::VmOps;
 use super::volumes::Belongings;
 use crate::fleet::in_use::FilesInUse;
 use crate::hypervisor::DomainCommand;
-use crate::model::{Domain, Power, StopCause, VolumeRef, VolumeRole};
+use crate::model::{Domain, LogAccess, Power, StopCause, VolumeRef, VolumeRole};
 use crate::safeguard::Safeguard;
 
 /// A seed holds one Secret of 1 MiB at most.
@@ -105,7 +105,7 @@ impl VmOps<'_> {
             unless_refused(self.read("listing volumes", |host| host.refresh_pool(&log.pool)))?;
             self.delete_unused(&self.own_volumes(None, belongings)?, &in_use, kept)?;
         }
-        if in_use.user_of(&log_name).is_none() {
+        if belongings.log_access == LogAccess::Full && in_use.user_of(&log_name).is_none() {
             self.delete_log()?;
         }
         Ok(())

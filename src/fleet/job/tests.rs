@@ -13,6 +13,7 @@ fn claimant(namespace: &str, management_cluster: &str) -> Claimant {
 fn blueprint(full_clone: bool) -> Blueprint {
     let disk = |name: &str| DiskPlan { name: name.into(), pool: POOL.into(), size: Bytes::gib(2) };
     Blueprint {
+        log_access: LogAccess::Full,
         hardware: Hardware {
             virtualization: Virtualization::Kvm,
             architecture: Architecture::Amd64,
@@ -36,7 +37,12 @@ fn ops<'a>(host: &'a FakeHost, claimant: &'a Claimant) -> VmOps<'a> {
 }
 
 fn belongings() -> Belongings {
-    Belongings { bound_pools: [POOL.into()].into(), host_pools: [POOL.into()].into(), data_disks: vec!["etcd".into()] }
+    Belongings {
+        bound_pools: [POOL.into()].into(),
+        host_pools: [POOL.into()].into(),
+        data_disks: vec!["etcd".into()],
+        log_access: LogAccess::Full,
+    }
 }
 
 fn tear_down(ops: &VmOps<'_>) -> JobResult {
@@ -82,6 +88,25 @@ fn a_fault_at_any_change_is_mended_by_repeating_the_job() {
             }
         }
     }
+}
+
+#[test]
+fn where_libvirt_may_only_read_logs_it_is_not_asked_to_make_or_remove_one() {
+    let claimant = claimant("a", "here");
+    let host = FakeHost::with_golden_image();
+    host.create_pool(LOG_POOL, "").unwrap();
+    let ops = ops(&host, &claimant);
+    ops.create(&Blueprint { log_access: LogAccess::ReadOnly, ..blueprint(false) }).unwrap();
+    let log = VolumeRef { pool: LOG_POOL.into(), name: claimant.id.volume_name(VolumeRole::Console) };
+    let path = host.domain(claimant.id.uuid).unwrap().unwrap().console_log;
+    assert_eq!(path, Some(format!("/{LOG_POOL}/{}", log.name)));
+    assert_eq!(host.volume_names(LOG_POOL).unwrap(), [""; 0]);
+
+    // This stands for virtlogd.
+    host.create_volume(&log, &crate::hypervisor::VolumeSpec::File).unwrap();
+    ops.tear_down(&Belongings { log_access: LogAccess::ReadOnly, ..belongings() }, IfMigrated::Refuse).unwrap();
+    assert_eq!(host.volume_names(POOL).unwrap(), [GOLDEN]);
+    assert_eq!(host.volume_names(LOG_POOL).unwrap(), [log.name]);
 }
 
 #[test]

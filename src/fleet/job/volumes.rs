@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::error::{JobError, JobResult, refused};
 use super::ops::VmOps;
-use crate::model::{Domain, VolumeRef, VolumeRole, file_name, folder_of};
+use crate::model::{Domain, LogAccess, VolumeRef, VolumeRole, file_name, folder_of};
 use crate::safeguard::Safeguard;
 
 const STEP: &str = "listing volumes";
@@ -18,6 +18,7 @@ pub struct Belongings {
     pub host_pools: BTreeSet<String>,
     /// The list is empty if the VM has no data disks, or if they are not known.
     pub data_disks: Vec<String>,
+    pub log_access: LogAccess,
 }
 
 impl Belongings {

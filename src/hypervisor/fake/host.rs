@@ -134,6 +134,7 @@ impl Hypervisor for FakeHost {
             huge_pages: Bytes(0),
             guests,
             qemu_is_root: false,
+            log_access: LogAccess::Full,
         })
     }
 

@@ -47,6 +47,7 @@ impl Hypervisor for Client {
             huge_pages: capabilities.huge_pages(),
             guests: capabilities.guests(),
             qemu_is_root: capabilities.qemu_is_root(),
+            log_access: capabilities.log_access(),
         })
     }
 

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use crate::hypervisor::error::{HostError, HostResult};
-use crate::model::{Architecture, Bytes, DiskFile, NetworkKind, Virtualization};
+use crate::model::{Architecture, Bytes, DiskFile, LogAccess, NetworkKind, Virtualization};
 
 pub(crate) fn parse<T: DeserializeOwned>(xml: &str) -> HostResult<T> {
     quick_xml::de::from_str(xml).map_err(unreadable)
@@ -121,6 +121,16 @@ impl Capabilities {
         models.flat_map(|each| &each.baselabel).any(|label| label.starts_with("+0:"))
     }
 
+    /// The reference policy has one type for all guests. That of Fedora, RHEL and SUSE has another for emulated ones.
+    pub(crate) fn log_access(&self) -> LogAccess {
+        match self.host.secmodel.iter().find(|each| each.model == "selinux") {
+            Some(selinux) if !selinux.baselabel.iter().any(|label| label.contains(":svirt_tcg_t:")) => {
+                LogAccess::ReadOnly
+            }
+            _ => LogAccess::Full,
+        }
+    }
+
     /// Returns the kinds of guest that the host can run, among those that we know.
     pub(crate) fn guests(&self) -> BTreeSet<(Virtualization, Architecture)> {
         let mut guests = BTreeSet::new();
@@ -214,6 +224,20 @@ impl NetworkXml {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_selinuxs_reference_policy_keeps_libvirt_from_writing_logs() {
+        let access = |model: &str, emulated: &str| {
+            let labels =
+                ["svirt_t", emulated].map(|kind| format!("<baselabel>system_u:system_r:{kind}:s0</baselabel>"));
+            let secmodel = format!("<secmodel><model>{model}</model>{}</secmodel>", labels.concat());
+            let xml = format!("<capabilities><host><uuid>{}</uuid>{secmodel}</host></capabilities>", Uuid::max());
+            parse::<Capabilities>(&xml).unwrap().log_access()
+        };
+        assert_eq!(access("selinux", "svirt_t"), LogAccess::ReadOnly);
+        assert_eq!(access("selinux", "svirt_tcg_t"), LogAccess::Full);
+        assert_eq!(access("apparmor", "svirt_t"), LogAccess::Full);
+    }
 
     #[test]
     fn huge_pages_are_summed_over_sizes_and_cells() {

@@ -197,7 +197,12 @@ fn live_a_machines_life(module: &'static str) {
 
     lab.delete_machine("m");
     lab.delete(IMAGE, "greeter");
-    let folders = "/var/lib/libvirt /var/log/libvirt /etc";
+    let mut folders = "/var/lib/libvirt /var/log/libvirt /etc";
+    if module == "selinux" {
+        // Debian's policy lets libvirt remove no log, and the host says so.
+        assert_has(&ready_message(&lab.get(HOST, "a")), "console logs");
+        folders = "/var/lib/libvirt /etc";
+    }
     let leftovers =
         format!("virsh list --all --uuid; find {folders} -type f -name 'capi-*' ! -name capi-libvirt-logs.xml");
     wait_until_eq(|| host.sh(&leftovers), "");
