@@ -32,7 +32,7 @@ impl World {
     pub fn race(&mut self) {
         self.converge();
         let fault_every = std::mem::take(&mut self.fault_every);
-        match self.random.usize(..10) {
+        match self.random.usize(..11) {
             0 => self.create_late(),
             1 => self.write_tombstone_late(),
             2 => self.on_a_running_machine(Self::save_ahead_of_a_start),
@@ -42,6 +42,7 @@ impl World {
             6 => self.on_a_running_machine(Self::migrate_ahead_of_a_move),
             7 => self.on_a_running_machine(Self::lose_host_during_a_move),
             8 => self.on_a_running_machine(Self::migrate_outside_unheard),
+            9 => self.on_a_running_machine(Self::outlast_the_shutdown_grace),
             _ => self.on_a_running_machine(Self::forge_bindings),
         }
         self.converge();
@@ -146,6 +147,17 @@ impl World {
         for _ in 0..ROUNDS_WITHOUT_TIME {
             self.round(self.home);
         }
+    }
+
+    /// The fake host's guests ignore every request to shut down.
+    fn outlast_the_shutdown_grace(&mut self, subject: &Subject<'_>) {
+        self.tell(format!("the user sets {} to Maintenance, and waits", HOSTS[subject.host]));
+        self.planes[self.home].api.modes[subject.host] = HostMode::Maintenance;
+        for _ in 0..10 {
+            self.pass_time(Duration::from_secs(6));
+            self.round(self.home);
+        }
+        assert_eq!(self.running_copies(subject.uuid), 0, "a guest outlasted its host's shutdown grace");
     }
 
     /// Together with the machine that they were copied from, they ask for more room than its host has.

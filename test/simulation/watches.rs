@@ -70,7 +70,9 @@ fn deliver_hosts(cache: &Cache, api: &Api) {
         let mode = api.modes[index];
         let known = cache.hosts.get(&Key::global(name));
         if known.as_ref().is_none_or(|known| known.spec.mode() != mode) {
-            let mut host = LibvirtHost::new(name, LibvirtHostSpec { mode: Some(mode), ..LibvirtHostSpec::default() });
+            let spec =
+                LibvirtHostSpec { mode: Some(mode), shutdown_grace_seconds: Some(20), ..LibvirtHostSpec::default() };
+            let mut host = LibvirtHost::new(name, spec);
             host.metadata.generation = Some(known.and_then(|known| known.metadata.generation).unwrap_or(0) + 1);
             let host_uuid = Some(Uuid::from_u128(index as u128));
             host.status = Some(LibvirtHostStatus { host_uuid, ..LibvirtHostStatus::default() });
