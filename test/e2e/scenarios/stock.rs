@@ -117,10 +117,16 @@ impl StockHost {
         } else {
             assert!(label.starts_with("system_u:system_r:svirt_") && label.contains(":s0:c"), "{label}");
         }
+        // SELinux lets a guest read most files that anyone may, but not those of another guest.
+        let relabel = match self.module {
+            "selinux" => format!("chcon --type svirt_image_t --range s0:c1,c2 {FORBIDDEN}"),
+            _ => String::new(),
+        };
         let disk = json!({"driver": "file", "node-name": "probe", "filename": FORBIDDEN, "read-only": true});
         let request = json!({"execute": "blockdev-add", "arguments": disk});
         let answer = self.sh(&format!(
             "echo text >{FORBIDDEN}
+             {relabel}
              setpriv --reuid libvirt-qemu --regid libvirt-qemu --clear-groups test -r {FORBIDDEN}
              virsh qemu-monitor-command {uuid} '{request}'"
         ));
