@@ -217,8 +217,13 @@ fn live_a_machines_life(module: &'static str) {
         host.denials().into_iter().partition(|line| line.contains("forbidden"));
     assert!(!provoked.is_empty(), "the logs do not show a denial that took place");
     if module == "selinux" {
-        // Debian's policy denies things to systemd and to libvirt all by itself. Only libvirt's side can be our doing.
-        others.retain(|line| line.contains("virt") && !usual_denials.contains(&kind_of_denial(line)));
+        // Debian's policy denies things to systemd and to libvirt all by itself. Only what it denies to libvirt
+        // or to QEMU can be our doing.
+        others.retain(|line| {
+            let kind = kind_of_denial(line);
+            let (subject, _) = kind.split_once(' ').unwrap();
+            subject.contains("virt") && !usual_denials.contains(&kind)
+        });
     }
     assert!(others.is_empty(), "{others:#?}");
     let now = host.settings();
