@@ -7,6 +7,9 @@ pin=$1 dir=$2
 
 cd "$LAB_SOURCE/pins/$pin"
 export CGO_ENABLED=0 GOTOOLCHAIN=local GOWORK=off
+# Memory for CPU: the compiler spends much of its time on collecting garbage, and on debug data that is stripped anyway.
+export GOGC=600
+compiler_flags=-dwarf=false
 
 # Go refuses to read a go.mod that asks for a newer Go.
 if ! go list -m &>/dev/null; then
@@ -18,7 +21,7 @@ fi
 # build PROGRAM PACKAGE
 build() {
   say "building $1"
-  go build -buildvcs=false -ldflags='-s -w' -o "$dir/bin/$1" "$2"
+  go build -buildvcs=false -gcflags="all=$compiler_flags" -ldflags='-s -w' -o "$dir/bin/$1" "$2"
 }
 
 # render MODULE KUSTOMIZE_ROOT PROVIDER_LABEL FILE
@@ -49,6 +52,8 @@ case $pin in
     ;;
   ipam)
     module=sigs.k8s.io/cluster-api-ipam-provider-in-cluster
+    # It shares no library's version with the others, and has little to do. So it is not worth optimizing.
+    compiler_flags+=' -N -l'
     build capi-ipam-in-cluster-manager $module
     render $module config/default ipam-in-cluster ipam-components.yaml
     ;;
