@@ -14,6 +14,10 @@ pub const BOOTSTRAPPED: &str = "Bootstrapped";
 pub const CLEARED: &str = "Cleared";
 /// This condition is present only while it is True.
 pub const DRIFTED: &str = "Drifted";
+/// This condition is present only while it is True.
+pub const DELETION_BLOCKED: &str = "DeletionBlocked";
+/// This condition is present only while it is False.
+pub const AUTOSTART_ENABLED: &str = "AutostartEnabled";
 pub const ENDPOINT_REACHABLE: &str = "EndpointReachable";
 /// Cluster API copies our message into its own, and refuses one over 32768 characters.
 const MESSAGE_LIMIT: usize = 4096;

@@ -91,8 +91,7 @@ impl<'a> Trial<'a> {
         spec: &LibvirtMachineSpec,
         owner: &Machine,
     ) -> Result<Arc<Binding>, String> {
-        let settings = self.snapshot.infrastructure(&owner.cluster()).map(|object| &object.spec);
-        let demand = Demand::of(spec, owner, settings, self.snapshot.tenant(&key.namespace));
+        let demand = self.demand_of(key, spec, owner);
         let facts = MachineFacts {
             peer: demand.peer,
             request: Some(Request::for_now(demand, owner.is_control_plane())),
@@ -107,5 +106,16 @@ impl<'a> Trial<'a> {
         };
         self.remove(key);
         Err(refusal)
+    }
+
+    /// Returns whether the lack of the staged `volume` is what rules out some host for the machine.
+    pub(super) fn lacks_staged_image(&self, machine: &LibvirtMachine, volume: &str) -> bool {
+        let Some(owner) = self.snapshot.owner_of(machine) else { return false };
+        self.scheduler.lacks_staged_image(&self.demand_of(&machine.key(), &machine.spec, owner), volume)
+    }
+
+    fn demand_of(&self, key: &Key, spec: &LibvirtMachineSpec, owner: &Machine) -> Demand {
+        let settings = self.snapshot.infrastructure(&owner.cluster()).map(|object| &object.spec);
+        Demand::of(spec, owner, settings, self.snapshot.tenant(&key.namespace))
     }
 }

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::observed::Observed;
 use super::task::Task;
-use crate::api::{Binding, Finding, Migrated, Reason};
+use crate::api::{Binding, Finding, LibvirtMachine, Migrated, Object, Reason};
 
 /// One write to the API server, or one job for a host. Its result brings the next pass.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,12 +68,14 @@ pub struct Plan {
     pub step: Option<Step>,
     /// `None` leaves the `Ready` condition as it is.
     pub ready: Option<Finding>,
+    /// The machine is being deleted, and something is in the way that `ready` describes.
+    pub is_deletion_blocked: bool,
     waits: Vec<Wait>,
 }
 
 impl Plan {
     pub(super) fn take(step: Step) -> Self {
-        Self { step: Some(step), ready: None, waits: Vec::new() }
+        Self { step: Some(step), ready: None, is_deletion_blocked: false, waits: Vec::new() }
     }
 
     pub(super) fn wait_for(awaited: Awaited) -> Self {
@@ -85,7 +87,7 @@ impl Plan {
     }
 
     fn wait(wait: Wait) -> Self {
-        Self { step: None, ready: None, waits: vec![wait] }
+        Self { step: None, ready: None, is_deletion_blocked: false, waits: vec![wait] }
     }
 
     /// Runs `task`, or waits for what is in its way.
@@ -125,6 +127,22 @@ impl Plan {
 
     pub(super) fn not_ready(self, reason: Reason, message: impl Display) -> Self {
         self.report(Finding::not_ready(reason, message))
+    }
+
+    /// Reports what is in the way of a deletion.
+    pub(super) fn deletion_blocked(self, message: impl Display) -> Self {
+        Self { is_deletion_blocked: true, ..self.not_ready(Reason::Deleting, message) }
+    }
+
+    /// Reports that the step failed, if the machine is being made or deleted. It does not make a running one unready.
+    pub fn with_failure(self, machine: &LibvirtMachine, error: impl Display) -> Self {
+        if machine.is_deleting() {
+            self.deletion_blocked(error)
+        } else if machine.spec.provider_id.is_none() {
+            self.not_ready(Reason::ProvisioningFailed, error)
+        } else {
+            self
+        }
     }
 
     pub fn waits(&self) -> &[Wait] {

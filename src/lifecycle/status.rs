@@ -6,25 +6,32 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::observed::Observed;
 use super::phase::is_launching;
+use super::plan::Plan;
 use super::{boot, drift};
 use crate::api::{
-    AddressKind, BOOTSTRAPPED, DRIFTED, Finding, Initialization, LibvirtMachineStatus, MachineAddress, PAUSED, READY,
-    Reason,
+    AddressKind, BOOTSTRAPPED, DELETION_BLOCKED, DRIFTED, Finding, Initialization, LibvirtMachineStatus,
+    MachineAddress, PAUSED, READY, Reason,
 };
 use crate::model::{Domain, Ownership, VmId};
 
-/// Gives the status that the machine should have. Without `ready`, only its `Paused` condition can change.
-pub fn status(seen: &Observed<'_>, ready: Option<&Finding>, now: Timestamp) -> LibvirtMachineStatus {
+/// Gives the status that the machine should have. If the plan reports nothing, only its `Paused` condition can change.
+pub fn status(seen: &Observed<'_>, plan: &Plan, now: Timestamp) -> LibvirtMachineStatus {
     let machine = seen.machine;
     let generation = machine.metadata.generation;
     let mut status = machine.status.clone().unwrap_or_default();
     let is_paused = seen.owners.have_paused(machine);
     // With nothing to report yet, a write would only be followed by another.
-    if ready.is_some() || is_paused || !status.conditions.is_empty() {
+    if plan.ready.is_some() || is_paused || !status.conditions.is_empty() {
         Finding::paused(is_paused).record(&mut status.conditions, PAUSED, generation, now);
     }
-    let Some(ready) = ready else { return status };
+    let Some(ready) = &plan.ready else { return status };
     ready.record(&mut status.conditions, READY, generation, now);
+    if plan.is_deletion_blocked {
+        let blocked = Finding::holding(Reason::Deleting, &ready.message);
+        blocked.record(&mut status.conditions, DELETION_BLOCKED, generation, now);
+    } else {
+        status.conditions.retain(|condition| condition.type_ != DELETION_BLOCKED);
+    }
     status.observed_generation = generation;
     status.failure_domain = machine.resolved().map(|resolved| resolved.zone.clone());
     if machine.spec.provider_id.is_some()

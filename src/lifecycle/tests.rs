@@ -9,7 +9,8 @@ use super::plan::Awaited;
 use super::planner::{FLEETING, SLOW_JOB};
 use super::*;
 use crate::api::{
-    ADOPTED_ANNOTATION, DriftPolicy, FINALIZER, HostMode, Initialization, LibvirtMachine, Reason, Verdict, capi,
+    ADOPTED_ANNOTATION, DELETION_BLOCKED, DriftPolicy, FINALIZER, HostMode, Initialization, LibvirtMachine, Reason,
+    Verdict, capi,
 };
 use crate::model::*;
 
@@ -69,7 +70,7 @@ impl Case {
     fn running() -> Self {
         let mut case = Self::placed().with_domain(Power::Running, "here");
         case.machine.spec.provider_id = Some(format!("libvirt://{UUID}"));
-        case.machine.status = Some(case.observe(|seen| status(seen, plan(seen).ready.as_ref(), Timestamp::UNIX_EPOCH)));
+        case.machine.status = Some(case.observe(|seen| status(seen, &plan(seen), Timestamp::UNIX_EPOCH)));
         case.progress.finish(Task::FindAddresses, Outcome::Found(vec![vec![[192, 0, 2, 1].into()]]), case.now);
         let mut reader = crate::guest::ConsoleReader::default();
         reader.read(b"Cloud-init v. 1 finished at noon\n");
@@ -187,10 +188,7 @@ fn the_guest_starts_only_after_the_provider_id_is_written() {
     assert_eq!(case.step(), Some(Step::SetProviderId));
     case.machine.spec.provider_id = Some(format!("libvirt://{UUID}"));
     assert_eq!(case.step(), Some(Step::Run(Task::Start)));
-    assert_eq!(
-        case.observe(|seen| status(seen, plan(seen).ready.as_ref(), Timestamp::UNIX_EPOCH)).initialization,
-        None
-    );
+    assert_eq!(case.observe(|seen| status(seen, &plan(seen), Timestamp::UNIX_EPOCH)).initialization, None);
 }
 
 #[test]
@@ -247,6 +245,20 @@ fn unknown_is_not_gone() {
 }
 
 #[test]
+fn a_deletion_is_marked_as_blocked_only_while_something_is_in_its_way() {
+    let derive = |case: &Case| case.observe(|seen| status(seen, &plan(seen), Timestamp::MAX));
+    let is_blocked = |case: &Case| derive(case).conditions.iter().any(|each| each.type_ == DELETION_BLOCKED);
+    let without_host = Case::running().deleting().host_down();
+    assert!(is_blocked(&without_host));
+    assert!(is_blocked(&Case::running().deleting().after(Task::TearDown, failed(true))));
+
+    let mut host_is_back = Case::running().deleting();
+    host_is_back.machine.status = Some(derive(&without_host));
+    host_is_back.progress.jobs.queue(Task::TearDown, host_is_back.now);
+    assert!(!is_blocked(&host_is_back.later(1)));
+}
+
+#[test]
 fn a_machine_that_never_ran_leaves_a_tombstone_unless_it_is_proven_gone() {
     assert_eq!(Case::placed().deleting().after(Task::TearDown, Outcome::Done).step(), Some(Step::Release));
     assert_eq!(Case::placed().deleting().host_down().step(), Some(Step::WriteTombstone));
@@ -292,7 +304,7 @@ fn a_stopped_domain_is_repaired_or_only_reported() {
 #[test]
 fn at_rest_there_is_no_step_and_a_restart_changes_no_status() {
     let mut case = Case::running();
-    let derive = |case: &Case| case.observe(|seen| status(seen, plan(seen).ready.as_ref(), Timestamp::MAX));
+    let derive = |case: &Case| case.observe(|seen| status(seen, &plan(seen), Timestamp::MAX));
     case.machine.status = Some(derive(&case));
     assert_eq!(case.outcome(), (None, Some(Reason::Ready)));
     assert_eq!((derive(&case).initialization, derive(&case).addresses.len()), (Initialization::DONE, 2));
@@ -309,7 +321,7 @@ fn a_guest_that_did_not_boot_is_not_asked_for_addresses_until_its_node_joins() {
     reader.read(b"No bootable device.\n");
     let sample = sample_by(reader);
     case = case.after(Task::WatchBoot, Outcome::Sampled(sample)).later(3600);
-    case.machine.status = Some(case.observe(|seen| status(seen, plan(seen).ready.as_ref(), Timestamp::MAX)));
+    case.machine.status = Some(case.observe(|seen| status(seen, &plan(seen), Timestamp::MAX)));
     assert_eq!((case.step(), case.observe(plan).recheck()), (None, None));
     case.owners.machine = from_value(json!({"status": {"nodeRef": {"name": "n"}}})).unwrap();
     assert_eq!(case.step(), Some(Step::Run(Task::Scrub)));

@@ -174,14 +174,9 @@ impl<'a> Search<'a> {
         tally
     }
 
-    /// Returns whether a rollout has made this machine, and removes no old one until it runs.
     fn is_surge(&self) -> bool {
-        let Some(own) = self.demand.peer else { return false };
-        if own.outgoing {
-            return false;
-        }
-        let group = || self.hosts.values().flat_map(|view| &view.usage.peers).filter(|peer| peer.group == own.group);
-        group().any(|peer| peer.outgoing) && !group().any(|peer| peer.is_deleting)
+        let placed = self.hosts.values().flat_map(|view| &view.usage.peers);
+        self.demand.peer.is_some_and(|own| own.is_surge(placed))
     }
 
     /// Writes down what each of the machine's names stands for on the host.

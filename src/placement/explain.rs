@@ -4,7 +4,11 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::obstacle::Obstacle;
-use crate::api::{Finding, LibvirtInstanceTypeSpec, Reason, Remark};
+use crate::api::{Finding, LibvirtInstanceTypeSpec, Reason};
+
+/// What to do about a rollout that frees no room until its new machine runs.
+pub const SURGE_ADVICE: &str = "a rollout waits for this room: to remove an old machine first, set maxSurge: 0 \
+                                (on a MachineDeployment, with maxUnavailable: 1)";
 
 /// How many hosts each obstacle ruled out.
 #[derive(Default)]
@@ -76,7 +80,7 @@ pub(super) fn join_refusals(refusals: Vec<Refusal>, is_surge: impl FnOnce() -> b
     let mut sentences: Vec<_> = refusals.into_iter().map(|refusal| refusal.sentence).collect();
     sentences.dedup();
     if matches!(reason, Reason::InstanceTypeUnavailable | Reason::QuotaExceeded) && is_surge() {
-        sentences.push(Remark::SurgeAdvice.to_string());
+        sentences.push(SURGE_ADVICE.to_owned());
     }
     Finding::not_ready(reason, sentences.join("; "))
 }

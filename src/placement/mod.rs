@@ -30,6 +30,7 @@ pub mod zones;
 pub use amount::{Amount, Resource};
 pub use catalog::Catalog;
 pub use demand::Demand;
+pub use explain::SURGE_ADVICE;
 #[cfg(feature = "testing")]
 pub use ledger::{Holder, HolderKind};
 pub use obstacle::{Obstacle, Part};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::api::{HostMode, Remark};
+use crate::api::HostMode;
 use crate::model::{Architecture, Bytes, DiskFormat, PoolKind, Virtualization};
 
 /// Why a host cannot take a machine. It prints as the words after a count of hosts, as in "2 short of memory".
@@ -116,7 +116,7 @@ impl fmt::Display for Obstacle<'_> {
                 f,
                 "unable to tag a VLAN on network {name} (that needs Open vSwitch, or libvirt 11 on a Linux bridge)"
             ),
-            Self::NoImage(volume) => write!(f, "{}", Remark::WithoutStagedImage(volume)),
+            Self::NoImage(volume) => write!(f, "without the staged image {volume}"),
             Self::UnsupportedFormat(format) => write!(f, "with the image in format {format} (it must be qcow2 or raw)"),
             Self::RootTooSmall(image) => write!(f, "with an image of {image}, larger than rootDisk.size"),
             Self::AntiAffinity => write!(f, "ruled out by anti-affinity"),

@@ -30,6 +30,13 @@ impl Peer {
         })
     }
 
+    /// Returns whether a rollout has made this machine, and removes none of the `placed` ones until it runs.
+    pub fn is_surge<'a>(&self, placed: impl Iterator<Item = &'a Self> + Clone) -> bool {
+        let mut group = placed.filter(|peer| peer.group == self.group);
+        let is_rolling = group.clone().any(|peer| peer.outgoing);
+        !self.outgoing && is_rolling && !group.any(|peer| peer.is_deleting)
+    }
+
     /// Returns whether this machine should keep away from `other`.
     ///
     /// Machines on their way out do not count, or a rollout would deadlock.

@@ -10,9 +10,13 @@ use uuid::Uuid;
 
 use super::catalog::Catalog;
 use super::choose::{Choice, Search};
+use super::demand::Demand;
+use super::filter::Eligible;
 use super::holds::{HOLD_AFTER_DELETION, HOLD_DURING_DELETION, Hold, Holds};
 use super::hosts::{Hosts, libvirt_uuid};
+use super::image::WantedImage;
 use super::ledger::{BoundRoom, Holder};
+use super::obstacle::Obstacle;
 use super::request::{MachineFacts, Request};
 use super::resources::Resources;
 use super::summary::HostState;
@@ -142,6 +146,13 @@ impl Scheduler {
     /// Returns what a namespace takes, if it has a quota.
     pub fn tally_for_quota(&self, namespace: &str) -> Option<Tally> {
         if self.catalog.quotas.contains_key(namespace) { Some(self.tally(namespace)) } else { None }
+    }
+
+    /// Returns whether the lack of the staged `volume` is what rules out some host for `demand`.
+    pub fn lacks_staged_image(&self, demand: &Demand, volume: &str) -> bool {
+        let Some(image) = self.catalog.images.get(&demand.spec.image) else { return false };
+        let mut image = WantedImage::new(&image.spec, &self.catalog.management_cluster, &self.hosts.views);
+        self.hosts().any(|view| Eligible::check(view, demand, &mut image).err() == Some(Obstacle::NoImage(volume)))
     }
 
     /// Returns the time at which [`Self::pass`] has work even if nothing else happens.

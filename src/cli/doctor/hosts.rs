@@ -6,8 +6,8 @@ use url::Url;
 use super::problem::Problem;
 use super::scope::Scope;
 use crate::api::{
-    CLEARED, Condition, ConditionExt, Conditioned, HostMode, LibvirtHost, Object, PartState, PartStatus, Reason,
-    Remark, counted,
+    AUTOSTART_ENABLED, CLEARED, Condition, ConditionExt, Conditioned, HostMode, LibvirtHost, Object, PartState,
+    PartStatus, Reason, counted,
 };
 use crate::cli::host::{UUID_ADVICE, reserve};
 use crate::model::Bytes;
@@ -205,7 +205,7 @@ fn reminders(scope: &Scope<'_>, host: &LibvirtHost) -> Vec<Problem> {
 /// The message of a host that is Ready is empty unless something is amiss.
 fn reported_warning(host: &LibvirtHost) -> Option<Problem> {
     let ready = host.ready().filter(|ready| ready.is_true() && !ready.message.is_empty())?;
-    let problem = if Remark::NoAutostart.is_in(&ready.message) {
+    let problem = if host.condition(AUTOSTART_ENABLED).is_some_and(ConditionExt::is_false) {
         let fix = "virsh pool-autostart, or virsh net-autostart, on the host";
         Problem::fault(subject(host), "NoAutostart", &ready.message, fix)
     } else {

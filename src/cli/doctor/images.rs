@@ -2,9 +2,8 @@
 
 use super::problem::Problem;
 use super::scope::Scope;
-use crate::api::{
-    ConditionExt, Conditioned, ImageState, LibvirtHost, LibvirtImage, LibvirtMachine, Object, Reason, Remark,
-};
+use crate::api::{ConditionExt, Conditioned, ImageState, LibvirtHost, LibvirtImage, LibvirtMachine, Object, Reason};
+use crate::cli::trial::Trial;
 use crate::model::VolumeRef;
 
 pub(super) fn check(scope: &Scope<'_>) -> Vec<Problem> {
@@ -37,8 +36,9 @@ fn examine(scope: &Scope<'_>, image: &LibvirtImage) -> Option<Problem> {
          and then: virsh -c '{}' pool-refresh '{pool}'",
         host.spec.uri
     );
-    let holds_up_a_machine =
-        scope.machines().any(|machine| machine.spec.image == name && waits_for_staged_volume(scope, machine, &volume));
+    let trial = Trial::new(scope.snapshot);
+    let mut users = scope.machines().filter(|machine| machine.spec.image == name);
+    let holds_up_a_machine = users.any(|machine| waits_for_staged_volume(scope, &trial, machine, &volume));
     let is_minor = ready.is_true() && !holds_up_a_machine;
     Some(Problem::fault(subject, Reason::ImageUnavailable, message, fix).warning_if(is_minor))
 }
@@ -60,11 +60,12 @@ fn missing_staged_volume<'a>(scope: &Scope<'a>, image: &LibvirtImage) -> Option<
 }
 
 /// Returns whether the lack of its image's volume keeps the machine from being placed, or from being built.
-fn waits_for_staged_volume(scope: &Scope<'_>, machine: &LibvirtMachine, volume: &str) -> bool {
+fn waits_for_staged_volume(scope: &Scope<'_>, trial: &Trial<'_>, machine: &LibvirtMachine, volume: &str) -> bool {
     let Some(ready) = machine.ready() else { return false };
     if ready.has_reason(Reason::ProvisioningFailed) {
         let needs_volume = machine.resolved().is_some_and(|resolved| resolved.image.volume == volume);
         return needs_volume && scope.image_state_for(machine) == Some(ImageState::Absent);
     }
-    Remark::WithoutStagedImage(volume).is_in(&ready.message)
+    let fits_nowhere = ready.has_reason(Reason::NoEligibleHost) || ready.has_reason(Reason::InstanceTypeUnavailable);
+    fits_nowhere && trial.lacks_staged_image(machine, volume)
 }

@@ -7,8 +7,8 @@ use super::scope::Scope;
 use super::waits::{fix_for_address, is_recent};
 use crate::api::capi::{Machine, PAUSED_ANNOTATION};
 use crate::api::{
-    BOOTSTRAPPED, Condition, ConditionExt, Conditioned, DRIFTED, HostMode, ImageState, LibvirtMachine, Object, PAUSED,
-    READY, Reason, Remark,
+    BOOTSTRAPPED, Condition, ConditionExt, Conditioned, DELETION_BLOCKED, DRIFTED, HostMode, ImageState,
+    LibvirtMachine, Object, PAUSED, READY, Reason,
 };
 use crate::model::Key;
 
@@ -110,7 +110,7 @@ fn problem_of(scope: &Scope<'_>, machine: &LibvirtMachine, condition: &Condition
     let is_new = is_recent(machine.metadata.deletion_timestamp.as_ref().unwrap_or(&condition.last_transition_time));
     let is_minor = match reason {
         Reason::WaitingForClusterInfrastructure | Reason::Provisioning if is_new => return None,
-        Reason::Deleting if is_new && Remark::RemovingVm.is_in(&condition.message) => return None,
+        Reason::Deleting if is_new && machine.condition(DELETION_BLOCKED).is_none() => return None,
         Reason::DomainNotRunning | Reason::HostUnreachable if is_in_maintenance => return None,
         Reason::WaitingForClusterInfrastructure | Reason::Drifted => true,
         Reason::WaitingForBootstrapData => is_new || !owner.is_some_and(names_bootstrap_secret),

@@ -153,7 +153,9 @@ impl ClusterController {
                 Ok(EndpointState::Known) => {
                     status.initialization = Initialization::DONE;
                     status.failure_domains = self.failure_domains(object, &status.failure_domains);
-                    Finding::ready(summary::of(&seen.machines, seen.kubeconfig_fault.iter().chain(&seen.nodes_fault)))
+                    let rollout_waits = summary::rollout_waits_for_room(&services.cache, &seen.machines);
+                    let faults = seen.kubeconfig_fault.iter().chain(&seen.nodes_fault);
+                    Finding::ready(summary::of(&seen.machines, rollout_waits, faults))
                 }
                 Ok(EndpointState::Written) => return Ok(()),
                 Ok(EndpointState::Awaited(finding)) => finding,

@@ -2,11 +2,12 @@
 //!
 //! The status publishes the host's [`HostSummary`], and `placement::reported` reads that back for the commands.
 
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
 use crate::api::{
-    Amounts, Conditioned, Finding, HostNetwork, HostPool, LibvirtHost, LibvirtHostSpec, LibvirtHostStatus, Object,
-    PartState, PartStatus, Reason, Remark, Room, counted,
+    AUTOSTART_ENABLED, Amounts, Conditioned, Finding, HostNetwork, HostPool, LibvirtHost, LibvirtHostSpec,
+    LibvirtHostStatus, Object, PartState, PartStatus, Reason, Room, counted,
 };
 use crate::cache::Cache;
 use crate::controllers::writer::with_ready;
@@ -17,6 +18,7 @@ use crate::placement::{
 
 /// The schema of `status.available` allows this many entries.
 const MOST_INSTANCE_TYPES: usize = 1024;
+const NO_AUTOSTART: &str = "is not set to autostart, so machines will not start when the host boots";
 
 /// Returns the status, or `None` while it is too early to say anything new, as just after a restart.
 pub(super) fn derive(
@@ -50,7 +52,20 @@ pub(super) fn derive(
     status.machines = i64::try_from(machines).unwrap_or(i64::MAX);
     status.observed_generation = host.metadata.generation;
     status.conditions = with_ready(host, &ready);
+    if let Link::Up(inventory) = &view.link {
+        record_autostart(&mut status, host, inventory);
+    }
     Some(status)
+}
+
+fn record_autostart(status: &mut LibvirtHostStatus, host: &LibvirtHost, inventory: &Inventory) {
+    let warnings = autostart_warnings(&host.spec, inventory);
+    if warnings.is_empty() {
+        status.conditions.retain(|condition| condition.type_ != AUTOSTART_ENABLED);
+    } else {
+        let finding = Finding::not_ready(Reason::InvalidConfiguration, warnings.join("; "));
+        finding.record(&mut status.conditions, AUTOSTART_ENABLED, host.metadata.generation, Timestamp::now());
+    }
 }
 
 fn publish(status: &mut LibvirtHostStatus, view: &HostView, summary: &HostSummary, inventory: &Inventory) {
@@ -223,12 +238,12 @@ fn autostart_warnings(spec: &LibvirtHostSpec, inventory: &Inventory) -> Vec<Stri
     let mut warnings = Vec::new();
     for pool in spec.pools() {
         if inventory.pool(&pool.pool).is_some_and(|facts| !facts.autostart) {
-            warnings.push(format!("pool {} {}", pool.pool, Remark::NoAutostart));
+            warnings.push(format!("pool {} {NO_AUTOSTART}", pool.pool));
         }
     }
     for name in spec.networks().iter().filter_map(|network| network.network.as_ref()) {
         if inventory.networks.get(name).is_some_and(|facts| !facts.autostart) {
-            warnings.push(format!("network {name} {}", Remark::NoAutostart));
+            warnings.push(format!("network {name} {NO_AUTOSTART}"));
         }
     }
     warnings

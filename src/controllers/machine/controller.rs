@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::jobs::JobRunner;
 use super::memory::MachineMemory;
 use super::{addresses, steps, watch};
-use crate::api::{Finding, LibvirtHost, LibvirtMachine, Object, Reason};
+use crate::api::{LibvirtHost, LibvirtMachine};
 use crate::controllers::api_server::is_stale;
 use crate::controllers::controller::{Controller, Reconciled, Wakeups};
 use crate::controllers::host::Silences;
@@ -89,7 +88,7 @@ impl MachineController {
     /// Plans, takes the plan's step, and writes the status.
     async fn act(&self, seen: &Observed<'_>) -> Reconciled {
         let machine = seen.machine;
-        let plan = lifecycle::plan(seen);
+        let mut plan = lifecycle::plan(seen);
         tracing::trace!(step = ?plan.step, waits = ?plan.waits(), "planned");
         let recheck = plan.recheck();
         let mut result = Ok(());
@@ -100,8 +99,12 @@ impl MachineController {
                 return Ok(recheck);
             }
         }
-        let ready = finding_of_failure(machine, &result).or(plan.ready);
-        let status = lifecycle::status(seen, ready.as_ref(), Timestamp::now());
+        if let Err(error) = &result
+            && !is_stale(error)
+        {
+            plan = plan.with_failure(machine, format!("{error:#}"));
+        }
+        let status = lifecycle::status(seen, &plan, Timestamp::now());
         self.services.api.write_status(machine, &machine.status, status).await?;
         result?;
         Ok(recheck)
@@ -159,17 +162,5 @@ impl MachineController {
             let link = self.services.hosts.link(&host.name);
             link.inventory().is_some_and(|inventory| inventory.copy_lengths.contains_key(volume))
         })
-    }
-}
-
-/// A write that failed is reported while the machine is made or deleted. It does not make a running one unready.
-fn finding_of_failure(machine: &LibvirtMachine, result: &Result<()>) -> Option<Finding> {
-    let error = result.as_ref().err().filter(|error| !is_stale(error))?;
-    if machine.is_deleting() {
-        Some(Finding::not_ready(Reason::Deleting, format!("{error:#}")))
-    } else if machine.spec.provider_id.is_none() {
-        Some(Finding::not_ready(Reason::ProvisioningFailed, format!("{error:#}")))
-    } else {
-        None
     }
 }

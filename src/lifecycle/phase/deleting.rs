@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use crate::api::capi::DELETE_FOR_MOVE_ANNOTATION;
-use crate::api::{Binding, Object, Reason, Remark};
+use crate::api::{Binding, Object, Reason};
 use crate::lifecycle::observed::{Host, Observed};
 use crate::lifecycle::plan::{Awaited, Plan, Step};
 use crate::lifecycle::task::Task;
@@ -61,7 +61,7 @@ fn on_other_hosts(seen: &Observed<'_>, binding: &Binding) -> Option<Plan> {
         }
         Whereabouts::Unknown if Safeguard::KeepMachineOfLostVm.is_off() => None,
         Whereabouts::Unknown => {
-            let plan = Plan::wait_for(Awaited::Edit).not_ready(Reason::Deleting, whereabouts::advice_on_unknown());
+            let plan = Plan::wait_for(Awaited::Edit).deletion_blocked(whereabouts::advice_on_unknown());
             Some(whereabouts::keep_from_starting(plan, seen))
         }
         Whereabouts::Gone => remove_stale_domain(seen),
@@ -71,7 +71,7 @@ fn on_other_hosts(seen: &Observed<'_>, binding: &Binding) -> Option<Plan> {
 
 fn remove_from(host: &str, task: Task, seen: &Observed<'_>) -> Plan {
     let state = seen.progress.failures.describe(task).unwrap_or_else(|| "removing it".to_owned());
-    Plan::run(task, seen).not_ready(Reason::Deleting, format!("the VM is also on LibvirtHost {host}; {state}"))
+    Plan::run(task, seen).deletion_blocked(format!("the VM is also on LibvirtHost {host}; {state}"))
 }
 
 fn remove_stale_domain(seen: &Observed<'_>) -> Option<Plan> {
@@ -90,7 +90,9 @@ fn rule_out_unseen_migration(seen: &Observed<'_>, binding: &Binding) -> Option<P
         // Our own removal deletes the disks before the domain.
         None => inventory.volume_owners.contains(&binding.uuid),
     };
-    whereabouts::wait_for_other_hosts(seen, may_have_left_unseen, Reason::Deleting)
+    let mut plan = whereabouts::wait_for_other_hosts(seen, may_have_left_unseen, Reason::Deleting)?;
+    plan.is_deletion_blocked = plan.ready.is_some();
+    Some(plan)
 }
 
 fn on_own_host(seen: &Observed<'_>, binding: &Binding, may_have_run: bool) -> Plan {
@@ -106,7 +108,7 @@ fn on_own_host(seen: &Observed<'_>, binding: &Binding, may_have_run: bool) -> Pl
         }
         Host::Unreachable { .. } if Safeguard::DeletionWaitsForHost.is_off() => Plan::take(Step::Release),
         Host::Unreachable { cause, .. } => Plan::wait_for(Awaited::Host)
-            .not_ready(Reason::Deleting, format!("waiting for the host, since the VM may still run: {cause}")),
+            .deletion_blocked(format!("waiting for the host, since the VM may still run: {cause}")),
         Host::Up { domain: Some((domain, ownership)), .. } if is_someone_elses(domain, ownership) => {
             Plan::take(Step::Release)
         }
@@ -136,5 +138,8 @@ fn tear_down(seen: &Observed<'_>, is_active: bool, may_give_up: bool) -> Plan {
         Some(since) if is_active => Plan::run_at(Task::ForceStop, Some(since + OVERTAKE_AFTER), seen),
         _ => Plan::run(Task::TearDown, seen),
     };
-    plan.not_ready(Reason::Deleting, failure.unwrap_or_else(|| Remark::RemovingVm.to_string()))
+    match failure {
+        Some(failure) => plan.deletion_blocked(failure),
+        None => plan.not_ready(Reason::Deleting, "removing the VM"),
+    }
 }

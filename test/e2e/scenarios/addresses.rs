@@ -68,6 +68,7 @@ fn on_libvirts_nat_network_the_lease_is_found_by_mac() {
     lab.wait_reason(MACHINE, "m", "NoEligibleHost", "1 with network default inactive");
     host.virsh("net-start default");
     lab.wait_reason(HOST, "a", "Ready", "network default is not set to autostart");
+    assert_eq!(condition(&lab.get(HOST, "a"), "AutostartEnabled")["status"], "False");
     let mac = text(
         &host.seed_yaml(&lab.wait_ready(MACHINE, "m"), "network-config")["ethernets"]["eth0"]["match"]["macaddress"],
     );
