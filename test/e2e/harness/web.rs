@@ -75,7 +75,7 @@ impl WebServer {
     }
 
     pub fn checksum(&self, file: &str) -> String {
-        format!("sha256:{}", self.sh(&format!("sha256sum <{file} | cut -d' ' -f1")))
+        format!("sha256:{}", self.sh(&format!("openssl dgst -sha256 -r <{file} | cut -d' ' -f1")))
     }
 
     /// An image's `spec.source`.
@@ -130,7 +130,7 @@ impl Registry {
     }
 
     fn descriptor(&self, file: &str, media_type: &str) -> Value {
-        let digest = format!("sha256:{}", self.sh(&format!("sha256sum <{file} | cut -d' ' -f1")));
+        let digest = format!("sha256:{}", self.sh(&format!("openssl dgst -sha256 -r <{file} | cut -d' ' -f1")));
         json!({"mediaType": media_type, "digest": digest, "size": fs::metadata(self.folder.path().join(file)).unwrap().len()})
     }
 

@@ -9,7 +9,7 @@ fn the_shipped_template_becomes_a_cluster_that_runs_a_pod_and_leaves_nothing() {
     let hosts = ["a", "b"].map(|name| {
         lab.add_ssh_host(name, json!({"zone": format!("zone-{name}"), "capacity": {"cpu": 2, "memory": "5Gi"}}))
     });
-    let golden = sh("sha256sum <\"$LAB_GOLDEN_IMAGE\"");
+    let golden = sh("cksum <\"$LAB_GOLDEN_IMAGE\"");
     let workload = lab.boot_cluster();
 
     let mut machines = lab.list(MACHINE);
@@ -47,6 +47,6 @@ fn the_shipped_template_becomes_a_cluster_that_runs_a_pod_and_leaves_nothing() {
     wait_until_eq(|| [MACHINE, CLUSTER, TEMPLATE, CAPI_MACHINE, TOMBSTONE].map(|kind| lab.list(kind).len()), [0; 5]);
     for host in &hosts {
         host.assert_clean();
-        assert_eq!(host.sh("sha256sum </var/lib/libvirt/images/golden.qcow2"), golden);
+        assert_eq!(host.sh("cksum </var/lib/libvirt/images/golden.qcow2"), golden);
     }
 }

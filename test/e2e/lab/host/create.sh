@@ -40,7 +40,8 @@ cp "$LAB_DIR/pki/ca.crt" etc/libvirt/pki/
 issue_certificate etc/libvirt/pki/server "$name" serverAuth "IP:$address,DNS:$name"
 
 cp "$LAB_DIR/pki/authorized_keys" etc/ssh/
-for key in ed25519:256 ecdsa:256 rsa:2048; do
+# The RSA key is short, since a longer one is slow to make and the scenarios make hundreds of hosts.
+for key in ed25519:256 ecdsa:256 rsa:1024; do
   file=etc/ssh/ssh_host_${key%:*}_key
   ssh-keygen -q -t "${key%:*}" -b "${key#*:}" -N '' -C '' -f "$file"
   echo "$address $(cut -d' ' -f1,2 "$file.pub")" >>known_hosts

@@ -8,9 +8,6 @@ export PORT_OFFSET=$((($1 - 1) * 100)) SUFFIX=
 if (($1 > 1)); then SUFFIX=-$1; fi
 export KUBECONFIG=$LAB_DIR/admin$SUFFIX.kubeconfig LAB_MANAGER_KUBECONFIG=$LAB_DIR/manager$SUFFIX.kubeconfig
 
-# Memory for CPU: the servers spend much of theirs on collecting garbage.
-export GOGC=300 GOMEMLIMIT=1500MiB
-
 rm -rf "$LAB_DIR/etcd$SUFFIX"
 "$LAB_SOURCE/run/api-server.sh"
 "$LAB_SOURCE/run/clusterctl-init.sh"
