@@ -80,6 +80,11 @@ pub(super) fn table(header: &str, rows: impl IntoIterator<Item = String>) -> Str
     String::from_utf8_lossy(&aligned).lines().map(|line| format!("{}\n", line.trim_end())).collect()
 }
 
+/// Returns whether a person would see a question, and could answer it.
+pub(super) fn can_ask() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
 /// Asks a question, and fails unless the answer is yes. `instead` tells a script how to say yes.
 pub(super) fn confirm(question: &str, instead: &str) -> Result<()> {
     let _ = write!(io::stderr(), "{question} [y/N] ");

@@ -7,6 +7,7 @@ mod discovery;
 mod mode;
 mod offers;
 pub(super) mod reserve;
+mod risk;
 
 use anyhow::Result;
 

@@ -8,9 +8,11 @@ use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
 use super::condition::{Outcome, wait_for};
+use super::risk::{self, Risk};
 use crate::api::{CLEARED, HostMode, LibvirtHost};
 use crate::cli::management::{Management, Target, request};
-use crate::cli::output::{Report, parse_duration};
+use crate::cli::output::{DOUBTFUL, Report, can_ask, confirm, parse_duration, print_stderr, styled};
+use crate::cli::snapshot::Snapshot;
 use crate::model::Key;
 
 #[derive(clap::Args)]
@@ -29,31 +31,64 @@ pub(crate) struct Clearing {
     /// How long to wait
     #[arg(long, default_value = "1h", value_parser = parse_duration)]
     timeout: Duration,
+    /// Change nothing, and exit with 1, if a cluster would lose its quorum or all its workers
+    #[arg(long)]
+    if_safe: bool,
+    /// Do not ask if a cluster would lose them
+    #[arg(short, long, conflicts_with = "if_safe")]
+    yes: bool,
 }
 
 /// Sets the mode, and says what comes next.
 pub(super) async fn set(target: &Target, options: &Named, mode: HostMode) -> Result<Report> {
-    let host = &options.host;
-    patch(&Management::connect(target).await?, host, mode).await?;
-    let next = match mode {
-        HostMode::Draining | HostMode::Maintenance => {
-            format!("; before taking it down: kubectl wait --for=condition={CLEARED} libvirthost/{host} --timeout=1h")
-        }
-        HostMode::Lost => "; its machines can now be deleted, and their domains are removed if it returns".to_owned(),
-        HostMode::Active | HostMode::Cordoned => String::new(),
-    };
-    Ok(Report::new(format!("{host} is {mode:?}{next}"), json!({"host": host, "mode": mode})))
+    let management = Management::connect(target).await?;
+    // This gives a plainer error for a wrong name than the patch would.
+    management.get::<LibvirtHost>(&Key::global(&options.host)).await?;
+    patch(&management, &options.host, mode).await
 }
 
 /// Sets a mode that clears the host of running guests, and waits for that if it is asked to.
 pub(super) async fn clear(target: &Target, options: &Clearing, mode: HostMode) -> Result<Report> {
-    if !options.wait {
-        return set(target, &options.named, mode).await;
-    }
     let host = &options.named.host;
     let management = Management::connect(target).await?;
-    patch(&management, host, mode).await?;
-    let Outcome { is_met, message } = wait_for(&management, host, CLEARED, options.timeout, |_| false).await?;
+    let mode_before = management.get::<LibvirtHost>(&Key::global(host)).await?.spec.mode();
+
+    let risks = find_risks(&management, options, mode).await?;
+    for risk in risks.iter().flatten() {
+        print_stderr(format!("{} {risk}", styled(DOUBTFUL, "warning:")));
+    }
+    let is_risky = risks.as_ref().is_some_and(|risks| !risks.is_empty());
+    if is_risky && options.if_safe {
+        let text = format!("{host} stays {mode_before:?}, since {mode:?} is not safe");
+        return Ok(Report { text, json: json!({"host": host, "mode": mode_before, "risks": risks}), is_good: false });
+    }
+    if is_risky && mode != mode_before && !options.yes && can_ask() {
+        confirm(&format!("Set {host} to {mode:?} all the same?"), "give --yes")?;
+    }
+
+    let mut report = patch(&management, host, mode).await?;
+    if options.wait {
+        report = wait_until_clear(&management, host, mode, options.timeout).await?;
+    }
+    report.json["risks"] = json!(risks);
+    Ok(report)
+}
+
+/// Gives `None` if the machines cannot be read. An account that may only edit hosts can still set their mode.
+async fn find_risks(management: &Management, options: &Clearing, mode: HostMode) -> Result<Option<Vec<Risk>>> {
+    const UNKNOWN: &str = "cannot tell whether a cluster would lose its quorum or all its workers";
+    match Snapshot::take(management).await {
+        Ok(snapshot) => Ok(Some(risk::of_clearing(&snapshot, &options.named.host, mode))),
+        Err(error) if options.if_safe => Err(error.context(UNKNOWN)),
+        Err(error) => {
+            print_stderr(format!("{} {UNKNOWN}: {error:#}", styled(DOUBTFUL, "warning:")));
+            Ok(None)
+        }
+    }
+}
+
+async fn wait_until_clear(management: &Management, host: &str, mode: HostMode, timeout: Duration) -> Result<Report> {
+    let Outcome { is_met, message } = wait_for(management, host, CLEARED, timeout, |_| false).await?;
     let text = if is_met {
         format!("{host} is {mode:?}, and clear")
     } else {
@@ -63,11 +98,16 @@ pub(super) async fn clear(target: &Target, options: &Clearing, mode: HostMode) -
     Ok(Report { text, json, is_good: is_met })
 }
 
-async fn patch(management: &Management, host: &str, mode: HostMode) -> Result<()> {
-    // This gives a plainer error for a wrong name than the patch would.
-    management.get::<LibvirtHost>(&Key::global(host)).await?;
+async fn patch(management: &Management, host: &str, mode: HostMode) -> Result<Report> {
     let hosts = Api::<LibvirtHost>::all(management.client.clone());
     let patch = Patch::Merge(json!({"spec": {"mode": mode}}));
     request("setting the mode", hosts.patch(host, &PatchParams::default(), &patch)).await?;
-    Ok(())
+    let next = match mode {
+        HostMode::Draining | HostMode::Maintenance => {
+            format!("; before taking it down: kubectl wait --for=condition={CLEARED} libvirthost/{host} --timeout=1h")
+        }
+        HostMode::Lost => "; its machines can now be deleted, and their domains are removed if it returns".to_owned(),
+        HostMode::Active | HostMode::Cordoned => String::new(),
+    };
+    Ok(Report::new(format!("{host} is {mode:?}{next}"), json!({"host": host, "mode": mode})))
 }

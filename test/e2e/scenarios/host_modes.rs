@@ -50,7 +50,7 @@ fn draining_replaces_one_machine_at_a_time_and_only_when_that_is_safe() {
     lab.apply_on_stand_in(&lab.generate(TINY, ""));
     let only = host_of(&lab.settle(1, |_| true)[0]);
     let blocked = |host: &str, words: &str| lab.wait_condition(HOST, host, "Cleared", "Draining", words);
-    lab.cli(&format!("host drain {only}")).exits(0);
+    assert_has(&lab.cli(&format!("host drain {only}")).exits(0), "would keep 0 of 1 machines, which is no quorum");
     blocked(&only, "fewer than three");
     lab.cli(&format!("host activate {only}")).exits(0);
     wait_until_eq(|| lab.get(CAPI_CLUSTER, "c")["status"]["failureDomains"].to_string().matches("true").count(), 3);
@@ -62,7 +62,7 @@ fn draining_replaces_one_machine_at_a_time_and_only_when_that_is_safe() {
         before.iter().find(|each| host_of(each) == host && is_control_plane(each) == is_control).unwrap()
     };
 
-    assert_has(&lab.cli("host drain a --wait --timeout 5s").exits(1), "its replacement would not fit");
+    assert_has(&lab.cli("host drain a --if-safe --wait --timeout 5s").exits(1), "its replacement would not fit");
     let set_ready = |status: &str| {
         let mut conditions = lab.get(NODE, &name_of(on("b", false)))["status"]["conditions"].take();
         conditions[0]["status"] = json!(status);
@@ -94,6 +94,58 @@ fn draining_replaces_one_machine_at_a_time_and_only_when_that_is_safe() {
     let after = one_at_a_time(&|| condition(&lab.get(HOST, "a"), "Cleared")["status"] == "True");
     hosts[0].assert_clean();
     assert_domains_are(&hosts, &after);
+}
+
+#[test]
+fn maintenance_that_would_cost_a_cluster_its_workers_is_refused_asked_about_or_warned_of() {
+    let lab = Lab::with_cluster();
+    lab.add_host("a", 1, json!({}));
+    lab.provision("m", json!({}));
+    let cluster = format!("{}/c", lab.namespace);
+    let warning = format!("{cluster} would keep none of its workers");
+    let mode = || lab.get(HOST, "a")["spec"]["mode"].clone();
+
+    let refused = lab.cli("host maintain a --if-safe -o json");
+    assert_has(&refused.exits(1), &warning);
+    assert_eq!(refused.json()["risks"], json!([{"cluster": cluster, "loses": "workers", "left": 0, "total": 1}]));
+    assert_eq!(mode(), Value::Null);
+
+    let on_a_terminal = |flags: &str, answer: &str| {
+        try_run("script", &["-qec", &format!("{BINARY} host maintain a {flags}"), "/dev/null"], answer)
+    };
+    assert_has(&on_a_terminal("", "n\n").unwrap_err(), "nothing was changed");
+    assert_eq!(mode(), Value::Null);
+    for (flags, answer) in [("", "y\n"), ("--yes", "")] {
+        let said = on_a_terminal(flags, answer).unwrap();
+        assert_has(&said, &warning);
+        assert_eq!(said.contains("[y/N]"), flags.is_empty(), "{said}");
+        assert_eq!(mode(), "Maintenance");
+        lab.cli("host activate a").exits(0);
+    }
+
+    assert_has(&lab.cli("host maintain a").exits(0), &warning);
+    assert_eq!(mode(), "Maintenance");
+}
+
+#[test]
+fn an_account_that_may_only_edit_hosts_can_still_set_their_mode() {
+    let lab = Lab::start();
+    lab.add_host("a", 1, json!({}));
+    let name = &lab.namespace;
+    let kubeconfig = lab_path(&format!("{name}.kubeconfig")).display().to_string();
+    sh(&format!(
+        "kubectl create clusterrole {name} --verb=get,patch --resource=libvirthosts
+         kubectl create clusterrolebinding {name} --clusterrole={name} --user={name}
+         kubectl config view --raw -o json | jq '.users[0].user.as = \"{name}\"' >{kubeconfig}"
+    ));
+    let maintain = |flags: &[&str]| {
+        try_run(BINARY, &[&["--kubeconfig", &kubeconfig, "-o", "json", "host", "maintain", "a"], flags].concat(), "")
+    };
+
+    wait_until_eq(|| maintain(&["--if-safe"]).unwrap_err().contains("cannot tell whether"), true);
+    assert_eq!(lab.get(HOST, "a")["spec"]["mode"], Value::Null);
+    let answer: Value = serde_json::from_str(&maintain(&[]).unwrap()).unwrap();
+    assert_eq!(answer, json!({"host": "a", "mode": "Maintenance", "risks": null}));
 }
 
 #[test]
