@@ -334,6 +334,21 @@ fn a_failing_machine_moves_only_if_another_host_would_take_it() {
 }
 
 #[test]
+fn a_machine_goes_back_to_a_host_that_failed_it_only_once_its_own_is_down() {
+    let mut world = World::new(&[("b", 8)]);
+    let binding = world.set("m", wants(json!({}))).binding("m");
+    world.host("a", json!({}), inventory("a", 8));
+    let mut failing = MachineFacts { binding: Some(binding.clone()), ..wants(json!({})) };
+    failing.request.as_mut().unwrap().avoided = vec!["a".into(), "b".into()];
+    assert_eq!(world.set("m", failing.clone()).binding("m"), binding);
+
+    let problem = LinkProblem::new(LinkProblemKind::Unreachable, "no answer");
+    world.link("b", json!({}), Link::Down { problem, since: world.now });
+    assert_eq!(world.verdict("m"), Some(Verdict::Revoked(binding.uuid)));
+    assert_eq!(world.set("m", MachineFacts { binding: None, ..failing }).binding("m").host, "a");
+}
+
+#[test]
 fn one_libvirt_host_under_two_names_offers_its_room_once() {
     let mut world = World::new(&[("a", 2)]);
     world.host("b", json!({}), inventory("a", 2));
