@@ -105,6 +105,8 @@ impl Lab {
     pub fn delete_machine(&self, name: &str) {
         self.begin_deleting(name);
         self.wait_gone(MACHINE, name);
+        // Until its Machine is gone, Cluster API would delete a new LibvirtMachine of the same name too.
+        self.wait_gone(CAPI_MACHINE, name);
     }
 
     pub fn add_deployment(&self, name: &str, replicas: u32, spec: Value) {

@@ -204,6 +204,17 @@ impl Host {
         if self.logs_folder().exists() { file_names(&self.logs_folder()) } else { Vec::new() }
     }
 
+    /// For a failed scenario, since the logs go with the host. Guests that never reached a kernel are left out.
+    pub fn print_consoles(&self) {
+        for name in self.logs() {
+            let log = std::fs::read(self.logs_folder().join(&name)).unwrap_or_default();
+            let log = String::from_utf8_lossy(&log);
+            if log.contains("Linux version") {
+                eprintln!("--- the end of {name}\n{}", last_lines(&log));
+            }
+        }
+    }
+
     #[track_caller]
     pub fn assert_clean(&self) {
         assert_eq!((self.domains(), self.volumes(), self.logs()), (vec![], vec![], vec![]), "left on {}", self.name);

@@ -168,19 +168,24 @@ impl Lab {
     }
 }
 
+fn last_lines(log: &str) -> String {
+    let lines: Vec<_> = log.lines().collect();
+    lines[lines.len().saturating_sub(25)..].join("\n")
+}
+
 impl Drop for Lab {
     fn drop(&mut self) {
         let log =
             self.manager.take().map(|mut manager| format!("{}exit status: {:?}", manager.log(), manager.exit_status()));
         if let Some(log) = log.filter(|_| std::thread::panicking()) {
-            eprintln!(
-                "--- the manager's last words\n{}",
-                log.lines().rev().take(25).collect::<Vec<_>>().into_iter().rev().collect::<Vec<_>>().join("\n")
-            );
+            eprintln!("--- the manager's last words\n{}", last_lines(&log));
         }
         let mut harm = Vec::new();
         for name in self.hosts.take() {
             let host = Host { name };
+            if std::thread::panicking() {
+                host.print_consoles();
+            }
             harm.extend(host.harm_to_neighbours());
             let _ = try_run(&env("LAB"), &["host", "remove", &host.name], "");
         }
