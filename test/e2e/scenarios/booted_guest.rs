@@ -38,7 +38,8 @@ fn a_guest_from_a_url_has_its_addresses_disks_and_firmware_before_and_after_main
     );
     web.sh("ln -s \"$LAB_GOLDEN_IMAGE\" os.qcow2");
     lab.create(IMAGE, "os", json!({"spec": {"source": web.source("os.qcow2"), "firmware": "UEFI"}}));
-    lab.create(TYPE, "guest", json!({"spec": {"cpu": 2, "memory": "1Gi"}}));
+    // A second emulated vCPU costs CPU time, and lets QEMU's threads race while the kernel patches itself.
+    lab.create(TYPE, "guest", json!({"spec": {"cpu": 1, "memory": "1Gi"}}));
     lab.add_ip_pool("v4", "198.51.100.210", 24, Some("198.51.100.1"));
     lab.add_ip_pool("v6", "2001:db8::210", 64, Some("2001:db8::1"));
     lab.patch(
