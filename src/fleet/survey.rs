@@ -14,8 +14,10 @@ use super::shared::Permit;
 use crate::hypervisor::{Detail, HostError, HostResult, Hypervisor, StoppedPools};
 use crate::model::{Bytes, Domain, Image, Inventory, LOG_POOL, Network, Pool, VolumeRef, is_copy, volume_owner};
 
-/// Plugging in a vCPU or growing a disk sends no event, so each resync reads one in this many domains again.
-const REREAD_ONE_IN: u128 = 8;
+/// Plugging in a vCPU or growing a disk sends no event, so each domain is read again once in this many resyncs.
+const REREAD_EVERY: u128 = 11;
+/// Domains are cheaper to read together, but events wait meanwhile. So they take turns in groups of about this size.
+const REREAD_TOGETHER: usize = 16;
 /// Up to this many domains are cheaper to look up than to list.
 const FEW_DOMAINS: usize = 2;
 
@@ -119,9 +121,10 @@ fn domains_to_resync(host: &dyn Hypervisor, request: &Request) -> HostResult<Vec
     let states = host.domain_states()?;
     let known = &request.known.domains;
     let mut uuids: Vec<_> = states.keys().filter(|uuid| !known.contains_key(uuid)).copied().collect();
+    let groups = (known.len().div_ceil(REREAD_TOGETHER) as u128).clamp(1, REREAD_EVERY);
     for (uuid, domain) in known {
         let has_changed = states.get(uuid) != Some(&domain.state);
-        let has_its_turn = uuid.as_u128() % REREAD_ONE_IN == request.resyncs % REREAD_ONE_IN;
+        let has_its_turn = uuid.as_u128() % groups == request.resyncs % REREAD_EVERY;
         if has_changed || domain.unreadable.is_some() || (has_its_turn && is_counted(domain)) {
             uuids.push(*uuid);
         }

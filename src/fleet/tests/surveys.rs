@@ -38,10 +38,10 @@ async fn a_lost_event_is_made_up_for_by_the_resync() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_change_that_has_no_event_and_leaves_the_state_is_found_within_eight_resyncs() {
+async fn a_change_that_has_no_event_and_leaves_the_state_is_found_within_a_minute() {
     let fixture = Fixture::connected().await;
     fixture.connector.host.0.lock().domains.get_mut(&VM).unwrap().name = "renamed".into();
-    fixture.run_for(seconds(41)).await;
+    fixture.run_for(seconds(60)).await;
     assert_eq!(fixture.inventory().domains[&VM].name, "renamed");
 }
 
