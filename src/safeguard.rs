@@ -94,6 +94,32 @@ safeguards! {
     OverlayGoesWithDisk,
     /// A volume that another domain uses is kept.
     VolumeInUseIsKept,
+    /// A machine's own controller leaves its VM alone while a migration holds it.
+    MigrationHoldsMachine,
+    /// A migration takes room on its target.
+    MigrationTakesRoom,
+    /// A migration does not go to a host that has a domain of the VM.
+    TargetHasNoDomain,
+    /// The image under a root disk is the same on both hosts.
+    ImagesAreCompared,
+    /// The source does not start the VM at its next boot, once a migration may have taken it.
+    NoAutostartDuringMigration,
+    /// A cold migration copies only a VM that stays off.
+    ColdCopyIsOfStoppedVm,
+    /// Nothing is concluded while the source is still migrating.
+    SourceEndsItsJobFirst,
+    /// A source that has resumed keeps the VM, whatever is defined on the target.
+    RunningSourceWins,
+    /// A target that has the definition keeps the VM, even if it has stopped since.
+    DefinedTargetWins,
+    /// A source stays paused while its target does not answer.
+    SilentTargetKeepsSourcePaused,
+    /// A migration's clean-up spares a domain that runs.
+    CleaningSparesRunningVm,
+    /// A migration's clean-up spares a domain if the other host no longer has the VM.
+    CleaningSparesLastCopy,
+    /// A migration in which a call went unanswered ends only after its clean-up was done twice.
+    CleaningLooksTwice,
 }
 
 #[cfg(feature = "testing")]

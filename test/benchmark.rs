@@ -7,6 +7,7 @@ mod bench {
     pub mod fake_manager;
     mod floor;
     pub mod latency;
+    pub mod migration;
     pub mod placement;
     mod plot;
     mod process;
@@ -24,17 +25,18 @@ mod e2e {
 }
 
 use bench::report::Report;
-use bench::{burst, fake_manager, latency, placement, rest, scale, transfer};
+use bench::{burst, fake_manager, latency, migration, placement, rest, scale, transfer};
 use e2e::harness;
 
 type Part = (&'static str, fn(&mut Report));
 
 /// `scale` is last, since it leaves the lab without Cluster API's controllers.
-const PARTS: [Part; 6] = [
+const PARTS: [Part; 7] = [
     ("placement", placement::measure),
     ("latency", latency::measure),
     ("burst", burst::measure),
     ("transfer", transfer::measure),
+    ("migration", migration::measure),
     ("rest", rest::measure),
     ("scale", scale::measure),
 ];

@@ -134,3 +134,10 @@ fn an_image_is_found_on_a_host() {
     let found = image.volume_on(&LibvirtHostSpec::default(), "here");
     assert_eq!(found, Ok(VolumeRef { pool: DEFAULT.into(), name: "golden".into() }));
 }
+
+#[test]
+fn a_host_with_later_fields_and_a_later_mode_is_still_read() {
+    let spec = json!({"uri": "qemu+tcp://a/system", "mode": "Evacuating", "cpuModel": "EPYC", "migration": {"maxConcurrent": 1}});
+    let host: LibvirtHost = serde_json::from_value(json!({"metadata": {"name": "a"}, "spec": spec})).unwrap();
+    assert_eq!(host.spec.mode, Some(HostMode::Cordoned));
+}

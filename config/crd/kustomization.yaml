@@ -9,5 +9,6 @@ resources:
 - libvirtinstancetypes.yaml
 - libvirtmachines.yaml
 - libvirtmachinetemplates.yaml
+- libvirtmigrations.yaml
 - libvirtquotas.yaml
 - libvirttombstones.yaml

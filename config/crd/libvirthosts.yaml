@@ -141,6 +141,12 @@ spec:
                       messageExpression: "type(self) == int && self > 0 && self < 16777216 ? '%d is a number of bytes: did you mean %dMi?'.format([self, self]) : 'must be from 16Mi to 1Pi, with a unit such as Mi or Gi'"
                       rule: "[quantity(string(self))].all(q, !q.isLessThan(quantity('16Mi')) && !q.isGreaterThan(quantity('1Pi')))"
                 type: object
+              cpuModel:
+                description: "The CPU model of new machines, such as `EPYC-Milan`. They can move live to every host that offers it. Default: `host-passthrough`, which moves only between equal CPUs."
+                maxLength: 63
+                minLength: 1
+                pattern: ^[A-Za-z0-9][-A-Za-z0-9_.]*$
+                type: string
               credentialsRef:
                 description: "A Secret in the provider's namespace: `ssh-privatekey` and `known_hosts` for SSH, or `tls.crt`, `tls.key` and `ca.crt` for TLS."
                 properties:
@@ -271,14 +277,48 @@ spec:
                 maximum: 31536000
                 minimum: 1
                 type: integer
+              migration:
+                description: How machines are migrated to and from the host.
+                properties:
+                  address:
+                    description: "The name or IP address at which other hosts reach this one. Default: the URI's host."
+                    maxLength: 253
+                    minLength: 1
+                    pattern: ^[A-Za-z0-9:]([-A-Za-z0-9.:]*[A-Za-z0-9])?$
+                    type: string
+                  bandwidth:
+                    description: "The most that a live migration sends in a second, for its memory and for each disk, such as `500Mi`. Default: no limit."
+                    maxLength: 24
+                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be from 1Mi to 1Pi, with a unit such as Mi or Gi
+                      messageExpression: "type(self) == int && self > 0 && self < 16777216 ? '%d is a number of bytes: did you mean %dMi?'.format([self, self]) : 'must be from 1Mi to 1Pi, with a unit such as Mi or Gi'"
+                      rule: "[quantity(string(self))].all(q, !q.isLessThan(quantity('1Mi')) && !q.isGreaterThan(quantity('1Pi')))"
+                  maxConcurrent:
+                    description: "How many migrations may run at once, coming and going together. Default: 2."
+                    format: int32
+                    maximum: 16
+                    minimum: 1
+                    type: integer
+                  transport:
+                    description: "`Relayed` goes through the manager's SSH logins. `TLS` and `Plaintext` go from host to host. Of two hosts' transports the safer is used. Default: `Relayed` for an SSH URI, `Plaintext` for TCP, and else `TLS`."
+                    enum:
+                    - Relayed
+                    - TLS
+                    - Plaintext
+                    type: string
+                type: object
               mode:
                 description: >-
                   Only an `Active` host, the default, takes new machines. `Cordoned` keeps those
-                  that it has, `Draining` has them replaced, `Maintenance` shuts them down until it
-                  ends, and `Lost` lets them be deleted without an answer.
+                  that it has, `Evacuating` migrates them live, `Draining` has them replaced,
+                  `Maintenance` shuts them down until it ends, and `Lost` lets them be deleted without
+                  an answer.
                 enum:
                 - Active
                 - Cordoned
+                - Evacuating
                 - Draining
                 - Maintenance
                 - Lost
@@ -766,6 +806,32 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              cpu:
+                description: The CPU that guests can have, under `spec.virtualization`.
+                properties:
+                  fingerprint:
+                    description: >-
+                      A hash of the CPU's model and features. A `host-passthrough` guest moves live
+                      only between hosts with the same.
+                    type: string
+                  model:
+                    description: libvirt's name for the model that is nearest to the host's CPU.
+                    type: string
+                  otherGuests:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      The model of each machine that has another than a new one would get, by its
+                      UUID.
+                    type: object
+                  usableModels:
+                    description: The values that `spec.cpuModel` can have here.
+                    items:
+                      type: string
+                    maxItems: 256
+                    type: array
+                    x-kubernetes-list-type: atomic
+                type: object
               handedOver:
                 description: VMs that are another management cluster's, though nothing on the host says so.
                 items:

@@ -684,9 +684,6 @@ spec:
             - fieldPath: .providerID
               message: cannot change once it is set
               rule: "!has(oldSelf.providerID) || (has(self.providerID) ? has(oldSelf.providerID) && self.providerID == oldSelf.providerID : !has(oldSelf.providerID))"
-            - fieldPath: .binding
-              message: cannot change once providerID is set
-              rule: "!has(oldSelf.providerID) || (has(self.binding) ? has(oldSelf.binding) && self.binding == oldSelf.binding : !has(oldSelf.binding))"
           status:
             description: What Cluster API reads. All of it can be rebuilt from the spec and from libvirt.
             properties:
@@ -785,6 +782,10 @@ spec:
         - spec
         title: LibvirtMachine
         type: object
+        x-kubernetes-validations:
+        - fieldPath: .spec.binding
+          message: cannot change once providerID is set; a LibvirtMigration moves a machine
+          rule: "!has(oldSelf.spec.providerID) || (has(self.spec.binding) ? has(oldSelf.spec.binding) && self.spec.binding == oldSelf.spec.binding : !has(oldSelf.spec.binding)) || (has(oldSelf.status) && has(oldSelf.status.conditions) && oldSelf.status.conditions.exists(c, c.type == 'Migrating' && c.reason == 'Arrived') && has(self.spec.binding) && has(oldSelf.spec.binding) && self.spec.binding.uuid == oldSelf.spec.binding.uuid && self.spec.binding.instanceType == oldSelf.spec.binding.instanceType)"
     served: true
     storage: true
     subresources:

@@ -43,6 +43,9 @@ spec:
             - name: POD_NAME
               valueFrom:
                 fieldRef: {fieldPath: metadata.name}
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
           ports:
             - {name: health, containerPort: 9440}
             - {name: metrics, containerPort: 8080}

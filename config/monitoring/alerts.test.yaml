@@ -96,6 +96,21 @@ tests:
               summary: A machine's deletion has taken over 15 minutes.
               runbook: docs/runbooks/LibvirtDeletionStuck.md
 
+  - name: a migration that gets no further
+    interval: 1m
+    input_series:
+      - series: capi_libvirt_longest_migration_stall_seconds
+        values: 0+60x20
+    alert_rule_test:
+      - {eval_time: 15m, alertname: LibvirtMigrationStuck, exp_alerts: []}
+      - eval_time: 18m
+        alertname: LibvirtMigrationStuck
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: A migration has got no further for over 15 minutes, and its guest may be paused.
+              runbook: docs/runbooks/LibvirtMigrationStuck.md
+
   - name: a pool with under a tenth free
     interval: 1m
     input_series:

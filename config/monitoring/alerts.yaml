@@ -42,6 +42,14 @@ groups:
           summary: A machine's deletion has taken over 15 minutes.
           runbook: docs/runbooks/LibvirtDeletionStuck.md
 
+      - alert: LibvirtMigrationStuck
+        expr: max(capi_libvirt_longest_migration_stall_seconds) > 900
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A migration has got no further for over 15 minutes, and its guest may be paused.
+          runbook: docs/runbooks/LibvirtMigrationStuck.md
+
       - alert: LibvirtPoolNearlyFull
         expr: min by (host, pool) (capi_libvirt_pool_available_bytes / capi_libvirt_pool_capacity_bytes) < 0.1
         for: 5m

@@ -13,6 +13,7 @@ rules:
       - libvirtinstancetypes
       - libvirtmachines
       - libvirtmachinetemplates
+      - libvirtmigrations
       - libvirtquotas
       - libvirttombstones
     verbs: [get, list, watch]
@@ -24,14 +25,15 @@ rules:
       - libvirtinstancetypes/status
       - libvirtmachines/status
       - libvirtmachinetemplates/status
+      - libvirtmigrations/status
       - libvirtquotas/status
       - libvirttombstones/status
     verbs: [patch]
   - apiGroups: [infrastructure.cluster.x-k8s.io]
-    resources: [libvirtclusters, libvirthosts, libvirtmachines]
+    resources: [libvirtclusters, libvirthosts, libvirtmachines, libvirtmigrations]
     verbs: [patch]
   - apiGroups: [infrastructure.cluster.x-k8s.io]
-    resources: [libvirttombstones]
+    resources: [libvirtmigrations, libvirttombstones]
     verbs: [create, delete]
   # To own address claims with blockOwnerDeletion.
   - apiGroups: [infrastructure.cluster.x-k8s.io]
@@ -47,6 +49,10 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get, list, watch]
+  # To know which VM the manager itself runs in.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
   - apiGroups: [cluster.x-k8s.io]
     resources: [clusters, machines]
     verbs: [get, list, watch]

@@ -26,6 +26,10 @@ pub const MANAGED_BY_ANNOTATION: &str = "cluster.x-k8s.io/managed-by";
 /// `clusterctl move` finds the objects that no Cluster owns by these labels.
 pub const MOVE_LABEL: &str = "clusterctl.cluster.x-k8s.io/move";
 pub const MOVE_HIERARCHY_LABEL: &str = "clusterctl.cluster.x-k8s.io/move-hierarchy";
+/// `clusterctl move` pauses the cluster, and then waits until no object has this annotation.
+pub const BLOCK_MOVE_ANNOTATION: &str = "clusterctl.cluster.x-k8s.io/block-move";
+/// We give that annotation this value, so that we never remove someone else's.
+pub const BLOCK_FOR_MIGRATION: &str = "capi-libvirt: migration";
 pub const DELETE_FOR_MOVE_ANNOTATION: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
 
 /// Declares a view in which every field is optional.

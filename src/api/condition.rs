@@ -162,24 +162,35 @@ impl Finding {
             false if self.reason == Reason::Booting => "Unknown",
             false => "False",
         };
-        let existing = conditions.iter_mut().find(|condition| condition.type_ == type_);
-        let last_transition_time = match &existing {
-            Some(old) if old.status == status => old.last_transition_time.clone(),
-            _ => Time(now),
-        };
-        let condition = Condition {
-            type_: type_.to_owned(),
-            status: status.to_owned(),
-            reason: self.reason.to_string(),
-            message: self.message.chars().take(MESSAGE_LIMIT).collect(),
-            observed_generation: generation,
-            last_transition_time,
-        };
-        match existing {
-            Some(old) => *old = condition,
-            None => conditions.push(condition),
-        }
+        set_condition(conditions, new_condition(type_, status, self.reason.as_str(), &self.message, generation, now));
     }
+}
+
+pub(super) fn new_condition(
+    type_: &str,
+    status: &str,
+    reason: &str,
+    message: &str,
+    generation: Option<i64>,
+    now: Timestamp,
+) -> Condition {
+    Condition {
+        type_: type_.to_owned(),
+        status: status.to_owned(),
+        reason: reason.to_owned(),
+        message: message.chars().take(MESSAGE_LIMIT).collect(),
+        observed_generation: generation,
+        last_transition_time: Time(now),
+    }
+}
+
+/// Puts `new` in the place of the condition of its type, whose transition time it keeps if the status is the same.
+pub(super) fn set_condition(conditions: &mut Vec<Condition>, mut new: Condition) {
+    let Some(old) = conditions.iter_mut().find(|old| old.type_ == new.type_) else { return conditions.push(new) };
+    if old.status == new.status {
+        new.last_transition_time = old.last_transition_time.clone();
+    }
+    *old = new;
 }
 
 /// Writes a count with its noun, as in `1 machine` and `3 machines`.

@@ -1,8 +1,8 @@
 //! One way to read the conditions of each kind that has them.
 
 use super::{
-    Condition, LibvirtCluster, LibvirtHost, LibvirtImage, LibvirtInstanceType, LibvirtMachine, LibvirtQuota,
-    LibvirtTombstone, READY,
+    Condition, LibvirtCluster, LibvirtHost, LibvirtImage, LibvirtInstanceType, LibvirtMachine, LibvirtMigration,
+    LibvirtQuota, LibvirtTombstone, READY, latest,
 };
 
 /// A kind whose status has conditions.
@@ -33,6 +33,8 @@ conditioned!(
     LibvirtImage,
     LibvirtInstanceType,
     LibvirtMachine,
+    LibvirtMigration,
     LibvirtQuota,
-    LibvirtTombstone
+    LibvirtTombstone,
+    latest::LibvirtHost
 );

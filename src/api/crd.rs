@@ -4,9 +4,10 @@ use kube::CustomResourceExt;
 use schemars::Schema;
 use serde_json::{Value, json};
 
+use super::latest::LibvirtHost;
 use super::{
-    LibvirtCluster, LibvirtClusterTemplate, LibvirtHost, LibvirtImage, LibvirtInstanceType, LibvirtMachine,
-    LibvirtMachineTemplate, LibvirtQuota, LibvirtTombstone, capi, schema,
+    ARRIVED, LibvirtCluster, LibvirtClusterTemplate, LibvirtImage, LibvirtInstanceType, LibvirtMachine,
+    LibvirtMachineTemplate, LibvirtMigration, LibvirtQuota, LibvirtTombstone, MIGRATING, capi, schema,
 };
 
 const IMMUTABLE_MACHINE_FIELDS: &[&str] =
@@ -26,7 +27,11 @@ pub fn all() -> Vec<Value> {
             "is immutable: replace the machine, by giving its owner a new template",
         )(spec);
         schema::frozen_once_set("providerID", "providerID")(spec);
-        schema::frozen_once_set("binding", "providerID")(spec);
+    });
+    edit(&mut machine, "", |root| schema::binding_moves_only_by_migration(root, MIGRATING, ARRIVED));
+    let mut migration = definition::<LibvirtMigration>(None);
+    edit_spec(&mut migration, |spec| {
+        schema::frozen(&["machine", "host", "method"], "is immutable: delete the migration, and make another")(spec);
     });
     vec![
         cluster,
@@ -36,6 +41,7 @@ pub fn all() -> Vec<Value> {
         definition::<LibvirtInstanceType>(Some(capi::MOVE_LABEL)),
         machine,
         definition::<LibvirtMachineTemplate>(None),
+        migration,
         definition::<LibvirtQuota>(Some(capi::MOVE_LABEL)),
         definition::<LibvirtTombstone>(None),
     ]
@@ -70,10 +76,15 @@ fn definition<K: CustomResourceExt>(move_label: Option<&str>) -> Value {
     crd
 }
 
-fn edit_spec(crd: &mut Value, edit: impl FnOnce(&mut Schema)) {
-    let spec = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
-    if let Ok(spec) = <&mut Schema>::try_from(spec) {
-        edit(spec);
+fn edit_spec(crd: &mut Value, change: impl FnOnce(&mut Schema)) {
+    edit(crd, "/properties/spec", change);
+}
+
+/// Changes the part of a kind's schema that the JSON pointer `path` names.
+fn edit(crd: &mut Value, path: &str, change: impl FnOnce(&mut Schema)) {
+    let part = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"].pointer_mut(path);
+    if let Some(Ok(part)) = part.map(<&mut Schema>::try_from) {
+        change(part);
     }
 }
 

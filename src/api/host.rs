@@ -192,6 +192,8 @@ pub struct DeviceUnit {
 pub enum HostMode {
     #[default]
     Active,
+    // An evacuating host is read as this too, since it takes no machines and stops none.
+    #[serde(alias = "Evacuating")]
     Cordoned,
     Draining,
     Maintenance,

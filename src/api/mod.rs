@@ -4,7 +4,8 @@
 //! applied by accessors and never by the schema, so that a GitOps tool sees no drift.
 //!
 //! Other programs use this module. They write its structs as literals and match on its enums, so a new field or variant
-//! breaks them (`test/compatibility.rs`). The items that the documentation hides are not offered to them.
+//! breaks them (`test/compatibility.rs`). A type that has to grow gets its new form in [`latest`]. The items
+//! that the documentation hides are not offered to them.
 
 // Clippy takes two printer columns of one type for a repeated attribute.
 #![allow(clippy::duplicated_attributes)]
@@ -19,7 +20,10 @@ mod host;
 mod host_status;
 mod image;
 mod instance_type;
+pub mod latest;
 mod machine;
+mod migration;
+mod migration_record;
 mod names;
 mod network;
 mod object;
@@ -39,6 +43,9 @@ pub use host_status::*;
 pub use image::*;
 pub use instance_type::*;
 pub use machine::*;
+pub use migration::*;
+#[doc(hidden)]
+pub use migration_record::*;
 pub use names::{DEFAULT, FINALIZER, GROUP, LEASE_NAME, PROVIDER_NAMESPACE};
 pub use network::*;
 pub use object::Object;

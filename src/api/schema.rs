@@ -114,6 +114,10 @@ pub(super) fn disk_size(schema: &mut Schema) {
     size_rule(schema, within("1Mi", "1Pi"), "1Mi", "Gi");
 }
 
+pub(super) fn bandwidth(schema: &mut Schema) {
+    size_rule(schema, within("1Mi", "1Pi"), "1Mi", "Mi");
+}
+
 pub(super) fn size_or_zero(unit: &str) -> impl FnMut(&mut Schema) {
     let rule = within("1Mi", "1Pi").replace("all(q, ", "all(q, q == quantity('0') || ");
     move |schema| size_rule(schema, rule.clone(), "1Mi", unit)
@@ -142,4 +146,22 @@ pub(super) fn frozen_once_set(field: &str, trigger: &str) -> impl FnMut(&mut Sch
         format!("cannot change once {trigger} is set")
     };
     move |schema| add_rule(schema, json!({"rule": rule, "message": message, "fieldPath": format!(".{field}")}))
+}
+
+/// Refuses to change a machine's binding once it has run, but for the moment in which a migration has arrived.
+///
+/// That moment shows in a condition, which those who edit machines have no right to write.
+pub(super) fn binding_moves_only_by_migration(machine: &mut Schema, condition: &str, reason: &str) {
+    let is_same = "(has(self.spec.binding) ? has(oldSelf.spec.binding) && self.spec.binding == oldSelf.spec.binding \
+                   : !has(oldSelf.spec.binding))";
+    let has_arrived = format!(
+        "has(oldSelf.status) && has(oldSelf.status.conditions) \
+         && oldSelf.status.conditions.exists(c, c.type == '{condition}' && c.reason == '{reason}')"
+    );
+    let is_same_vm = "has(self.spec.binding) && has(oldSelf.spec.binding) \
+                      && self.spec.binding.uuid == oldSelf.spec.binding.uuid \
+                      && self.spec.binding.instanceType == oldSelf.spec.binding.instanceType";
+    let rule = format!("!has(oldSelf.spec.providerID) || {is_same} || ({has_arrived} && {is_same_vm})");
+    let message = "cannot change once providerID is set; a LibvirtMigration moves a machine";
+    add_rule(machine, json!({"rule": rule, "message": message, "fieldPath": ".spec.binding"}));
 }

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use crate::api::capi::{self, Cluster, IpAddress, IpAddressClaim, OwnerMachine};
+use crate::api::latest::LibvirtHost;
 use crate::api::*;
 use crate::model::Key;
 
@@ -20,6 +21,14 @@ pub enum IndexKey {
     Domain(Uuid),
     Cluster(Key),
     Owner(Key),
+    /// This finds all migrations of a LibvirtMachine.
+    Machine(Key),
+    /// This finds those of them that have not finished.
+    Unfinished(Key),
+    /// This finds the migrations that have yet to begin.
+    Pending,
+    /// This finds the LibvirtMachines whose VMs an administrator has taken to another host.
+    Away,
     /// This holds a namespace, and the value of [`CLAIMED_FOR_LABEL`].
     ClaimedFor(Key),
     /// This names a Secret in the provider's namespace.
@@ -93,6 +102,9 @@ impl Cached for LibvirtMachine {
         if let Some(owner) = self.capi_owner("Machine") {
             keys.push(IndexKey::Owner(owner));
         }
+        if self.migrated() == Some(Migrated::Away) {
+            keys.push(IndexKey::Away);
+        }
         keys
     }
 }
@@ -100,6 +112,23 @@ impl Cached for LibvirtMachine {
 impl Cached for LibvirtTombstone {
     fn index_keys(&self) -> Vec<IndexKey> {
         vec![IndexKey::Domain(self.spec.uuid), IndexKey::Host(self.spec.host.clone())]
+    }
+}
+
+impl Cached for LibvirtMigration {
+    fn index_keys(&self) -> Vec<IndexKey> {
+        let record = self.record();
+        let mut keys = vec![IndexKey::Machine(self.spec.machine())];
+        if !record.stage.is_finished() {
+            keys.push(IndexKey::Unfinished(self.spec.machine()));
+        }
+        if record.stage == MigrationStage::Pending {
+            keys.push(IndexKey::Pending);
+        }
+        if let Some(route) = record.open_route() {
+            keys.extend([&route.from, &route.to].map(|binding| IndexKey::Host(binding.host.clone())));
+        }
+        keys
     }
 }
 

@@ -8,9 +8,10 @@ use super::delta::Delta;
 use super::kinds::IndexKey;
 use super::store::Store;
 use crate::api::capi::{self, Cluster, IpAddress, IpAddressClaim, OwnerMachine};
+use crate::api::latest::LibvirtHost;
 use crate::api::{
-    LibvirtCluster, LibvirtHost, LibvirtImage, LibvirtInstanceType, LibvirtMachine, LibvirtMachineTemplate,
-    LibvirtQuota, LibvirtTombstone, Object, Tenant,
+    LibvirtCluster, LibvirtImage, LibvirtInstanceType, LibvirtMachine, LibvirtMachineTemplate, LibvirtMigration,
+    LibvirtQuota, LibvirtTombstone, MigrationStage, Object, Tenant,
 };
 use crate::model::Key;
 
@@ -50,6 +51,7 @@ cache! {
     images: LibvirtImage,
     instance_types: LibvirtInstanceType,
     tombstones: LibvirtTombstone,
+    migrations: LibvirtMigration,
     quotas: LibvirtQuota,
     clusters: LibvirtCluster,
     machines: LibvirtMachine,
@@ -101,6 +103,24 @@ impl Cache {
 
     pub fn machines_on(&self, host: &str) -> Vec<Arc<LibvirtMachine>> {
         self.machines.find(&IndexKey::Host(host.to_owned()))
+    }
+
+    /// Gives the migrations of a machine that have not finished, whether or not they have begun.
+    pub fn migrations_of(&self, machine: &Key) -> Vec<Arc<LibvirtMigration>> {
+        self.migrations.find(&IndexKey::Unfinished(machine.clone()))
+    }
+
+    /// Gives the migration that has a machine to itself.
+    ///
+    /// A write that lands late can begin a second one. The one that has come further then goes first.
+    pub fn migration_holding(&self, machine: &Key) -> Option<Arc<LibvirtMigration>> {
+        let holders = self.migrations_of(machine).into_iter().filter(|each| each.record().stage.holds_machine());
+        holders.min_by_key(|each| each.record().stage == MigrationStage::Preparing)
+    }
+
+    /// Gives the migrations that have begun and not finished, to or from the host.
+    pub fn migrations_on(&self, host: &str) -> Vec<Arc<LibvirtMigration>> {
+        self.migrations.find(&IndexKey::Host(host.to_owned()))
     }
 
     pub fn tenant(&self, namespace: &str) -> Tenant {

@@ -25,6 +25,7 @@ pub async fn fill(cache: &Cache, client: &Client, namespace: Option<&str>, own_n
         follow(&cache.images, Api::all(client.clone()), None),
         follow(&cache.instance_types, Api::all(client.clone()), None),
         follow(&cache.tombstones, Api::all(client.clone()), None),
+        follow(&cache.migrations, Api::all(client.clone()), None),
         follow(&cache.namespaces, Api::all(client.clone()), None),
         follow(&cache.quotas, scoped(client, namespace), None),
         follow(&cache.clusters, scoped(client, namespace), None),

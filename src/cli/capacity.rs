@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::host_loss;
 use super::management::Management;
+use super::mobility::{self, ZoneMobility};
 use super::output::{BAD, GOOD, Report, bar, styled, table};
 use super::snapshot::Snapshot;
 use super::trial::Trial;
@@ -24,6 +25,7 @@ struct Capacity {
     total: Room,
     clusters: Vec<ClusterRow>,
     survives_any_host_loss: bool,
+    migration: Vec<ZoneMobility>,
 }
 
 #[derive(Serialize)]
@@ -98,6 +100,8 @@ pub(super) async fn run(management: &Management) -> Result<Report> {
     let mut trial = Trial::new(&snapshot);
     let views: Vec<HostView> = trial.hosts().cloned().collect();
 
+    let asked_about = snapshot.machines.values().filter(|machine| management.is_asked_about(&machine.key().namespace));
+    let migration = mobility::of_zones(&snapshot, &trial, asked_about.map(|machine| &**machine));
     let mut hosts = Vec::new();
     let mut zones = BTreeMap::new();
     let mut total = Room::named("total");
@@ -114,6 +118,7 @@ pub(super) async fn run(management: &Management) -> Result<Report> {
         hosts,
         zones: zones.into_values().collect(),
         total,
+        migration,
         clusters: cluster_rows(&snapshot, management),
     };
     Ok(Report::new(render(&capacity), &capacity))
@@ -181,7 +186,7 @@ fn render(capacity: &Capacity) -> String {
         table(&format!("ZONE\t{ROOM_COLUMNS}"), zone_rows),
         fits_table(&capacity.total, &zones),
         table("CLUSTER\tMACHINES\tWAITING\tVCPUS\tMEMORY\tSTORAGE", capacity.clusters.iter().map(cluster_cells)),
-        survival(capacity),
+        survival(capacity) + &capacity.migration.iter().map(describe_mobility).collect::<String>(),
     ];
     sections.join("\n")
 }
@@ -234,6 +239,18 @@ fn survival(capacity: &Capacity) -> String {
         if let Some(problem) = &host.loss_problem {
             text += &format!("  without {}, {problem}\n", host.room.name);
         }
+    }
+    text
+}
+
+fn describe_mobility(mobility: &ZoneMobility) -> String {
+    let ZoneMobility { zone, shared_cpu_model, immovable } = mobility;
+    let mut text = match shared_cpu_model {
+        Some(model) => format!("All hosts of zone {zone} can give the CPU model {model}.\n"),
+        None => format!("The hosts of zone {zone} are not known to share a CPU model.\n"),
+    };
+    for (machine, cause) in immovable {
+        text += &format!("  {machine} could not move live: {cause}\n");
     }
     text
 }

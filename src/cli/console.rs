@@ -7,8 +7,9 @@ use serde_json::json;
 
 use super::management::Management;
 use super::output::{Format, Report, print};
+use crate::api::LibvirtMachine;
 use crate::api::capi::Machine;
-use crate::api::{LibvirtHost, LibvirtMachine};
+use crate::api::latest::LibvirtHost;
 use crate::fleet::logs::LogReader;
 use crate::guest::redact::{printable, without_secrets};
 use crate::hypervisor::{HostError, Hypervisor};

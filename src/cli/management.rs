@@ -11,8 +11,9 @@ use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 
 use super::output::print_stderr;
+use crate::api::latest::LibvirtHost;
 use crate::api::request::{Server, with_deadline};
-use crate::api::{LibvirtHost, Object, PROVIDER_NAMESPACE};
+use crate::api::{Object, PROVIDER_NAMESPACE};
 use crate::hypervisor::{Connector, Credentials, Endpoint, Hypervisor, Libvirt};
 use crate::model::{Key, Sensitive};
 

@@ -8,6 +8,8 @@ mod host;
 mod host_loss;
 mod management;
 mod manifests;
+mod migrate;
+mod mobility;
 mod orphans;
 mod output;
 mod plan;
@@ -37,7 +39,7 @@ pub(crate) struct Common {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Add a host, or set its mode
+    /// Add a host, set its mode, or patch all hosts in turn
     #[command(subcommand)]
     Host(host::Command),
     /// Say what is wrong, the root cause first, and how to fix it. Exits 1 on a fault
@@ -46,6 +48,8 @@ pub(crate) enum Command {
     Capacity,
     /// Say whether the clusters in some files would fit, and where. Exits 1 if they would not
     Plan(plan::Options),
+    /// Move a machine to another host
+    Migrate(migrate::Options),
     /// Print a machine's serial console
     Console(console::Options),
     /// List the domains and volumes that no machine claims, or remove them
@@ -77,6 +81,7 @@ async fn dispatch(command: Command, common: &Common) -> Result<Report> {
         Command::Doctor(options) => doctor::run(&management.await?, &options).await,
         Command::Capacity => capacity::run(&management.await?).await,
         Command::Plan(options) => plan::run(&management.await?, &options).await,
+        Command::Migrate(options) => migrate::run(&management.await?, &options).await,
         Command::Console(options) => console::run(&management.await?, &options, common.output).await,
         Command::Orphans(options) => orphans::run(&management.await?, &options).await,
         Command::Bundle(options) => bundle::run(&management.await?, &options).await,

@@ -10,7 +10,8 @@ use uuid::Uuid;
 
 use super::management::Management;
 use super::output::{Report, confirm, print_stderr, table};
-use crate::api::{LibvirtHost, LibvirtMachine, LibvirtTombstone, Object, Orphan, counted};
+use crate::api::latest::LibvirtHost;
+use crate::api::{LibvirtMachine, LibvirtTombstone, Object, Orphan, counted};
 use crate::fleet::in_use::FilesInUse;
 use crate::fleet::job::{Belongings, IfMigrated, VmOps};
 use crate::hypervisor::Hypervisor;

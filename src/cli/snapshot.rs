@@ -10,9 +10,9 @@ use serde::de::DeserializeOwned;
 
 use super::management::Management;
 use crate::api::capi::{CLUSTER_NAME_LABEL, Cluster, Machine};
+use crate::api::latest::{HOST_PASSTHROUGH, LibvirtHost};
 use crate::api::{
-    LibvirtCluster, LibvirtHost, LibvirtImage, LibvirtInstanceType, LibvirtMachine, LibvirtQuota, LibvirtTombstone,
-    Object, Tenant,
+    LibvirtCluster, LibvirtImage, LibvirtInstanceType, LibvirtMachine, LibvirtQuota, LibvirtTombstone, Object, Tenant,
 };
 use crate::model::Key;
 
@@ -86,6 +86,16 @@ impl Snapshot {
 
     pub(super) fn machines_on<'a>(&'a self, host: &'a str) -> impl Iterator<Item = &'a LibvirtMachine> {
         self.machines.values().map(Arc::as_ref).filter(move |machine| machine.host() == Some(host))
+    }
+
+    /// Returns the model of a machine's CPU, as its host reports it. `None` is the host's own CPU.
+    pub(super) fn cpu_model_of(&self, machine: &LibvirtMachine) -> Option<&str> {
+        let host = self.host(machine.host()?)?;
+        let cpu = host.status.as_ref().and_then(|status| status.cpu.as_ref());
+        match cpu.and_then(|cpu| cpu.other_guests.get(&machine.vm()?.uuid.to_string())) {
+            Some(model) => Some(model.as_str()).filter(|model| *model != HOST_PASSTHROUGH),
+            None => host.spec.cpu_model_for(machine.resolved()?.image.architecture),
+        }
     }
 
     /// Returns the control-plane machines of the Cluster of that name.

@@ -1,16 +1,18 @@
 //! The manager's own scheduler, on the fleet as its objects report it. It needs no access to a host.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::snapshot::Snapshot;
 use crate::api::capi::Machine;
-use crate::api::{Binding, LibvirtHost, LibvirtMachine, LibvirtMachineSpec, Object, Verdict};
+use crate::api::latest::LibvirtHost;
+use crate::api::{Binding, LibvirtMachine, LibvirtMachineSpec, MigrationMethod, Object, Verdict};
 use crate::lifecycle::drain::emptiest_zones;
 use crate::model::Key;
 use crate::placement::{
-    Catalog, Demand, HostState, HostView, MachineFacts, Peer, Request, Resources, Scheduler, zones,
+    Catalog, Demand, HostState, HostView, MachineFacts, MoveRequest, NoTarget, Peer, Request, Resources, Scheduler,
+    zones,
 };
 
 /// A copy of the fleet on which machines can be placed and removed, to see what would happen.
@@ -112,6 +114,49 @@ impl<'a> Trial<'a> {
     pub(super) fn lacks_staged_image(&self, machine: &LibvirtMachine, volume: &str) -> bool {
         let Some(owner) = self.snapshot.owner_of(machine) else { return false };
         self.scheduler.lacks_staged_image(&self.demand_of(&machine.key(), &machine.spec, owner), volume)
+    }
+
+    /// Moves a machine live, as an evacuation would, and returns the host that it goes to.
+    pub(super) fn migrate(&mut self, machine: &LibvirtMachine) -> Result<String, NoTarget> {
+        let target = self.scheduler.find_target(&self.move_request(machine, None)?)?;
+        let mut moved = machine.clone();
+        moved.spec.binding = Some(target.binding.clone());
+        self.restore(&moved);
+        Ok(target.binding.host)
+    }
+
+    /// Says why the machine could never move live to that host, whatever room there is.
+    pub(super) fn lasting_obstacle(&self, machine: &LibvirtMachine, host: &str) -> Option<String> {
+        match self.move_request(machine, Some(host)).and_then(|request| self.scheduler.find_target(&request)) {
+            Err(NoTarget::Never(cause)) => Some(cause),
+            Ok(_) | Err(NoTarget::NotNow(_)) => None,
+        }
+    }
+
+    /// Counts the machines on the host that this one should keep away from. It counts itself, if it is there.
+    pub(super) fn rivals_on(&self, machine: &LibvirtMachine, host: &str) -> usize {
+        let Some(owner) = self.snapshot.owner_of(machine) else { return 0 };
+        self.scheduler
+            .host(host)
+            .map_or(0, |view| view.rivals_of(&self.demand_of(&machine.key(), &machine.spec, owner)))
+    }
+
+    fn move_request(&self, machine: &LibvirtMachine, host: Option<&str>) -> Result<MoveRequest, NoTarget> {
+        let from = machine.spec.binding.clone().ok_or(NoTarget::Never("it has no host".to_owned()))?;
+        let owner = self.snapshot.owner_of(machine).cloned().unwrap_or_default();
+        Ok(MoveRequest {
+            demand: self.demand_of(&machine.key(), &machine.spec, &owner),
+            from,
+            method: MigrationMethod::Live,
+            host: host.map(str::to_owned),
+            cpu_model: self.snapshot.cpu_model_of(machine).map(str::to_owned),
+            // Only the manager knows these.
+            machine_type: None,
+            stands_alone: false,
+            avoided: BTreeSet::new(),
+            busy: BTreeSet::new(),
+            unclean: BTreeSet::new(),
+        })
     }
 
     fn demand_of(&self, key: &Key, spec: &LibvirtMachineSpec, owner: &Machine) -> Demand {

@@ -9,7 +9,8 @@ use serde::Serialize;
 use super::management::{Management, Target, request};
 use super::manifests::MANAGER_NAME;
 use super::output::{Report, print_stderr, table};
-use crate::api::{LibvirtHost, Object};
+use crate::api::Object;
+use crate::api::latest::LibvirtHost;
 use crate::model::Key;
 
 #[derive(clap::Args)]

@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
 use crate::api::request::with_deadline;
-use crate::api::{Condition, ConditionExt, Object, PAUSED, Reason};
+use crate::api::{Condition, ConditionExt, MigrationPhase, Object, PAUSED, Reason};
 use crate::fleet::Permit;
 use crate::model::shorten;
 
@@ -52,7 +52,8 @@ impl Note {
             "" => format!("{} is {}", condition.type_, condition.status),
             message => message.to_owned(),
         };
-        let is_warning = Reason::named(&condition.reason).is_some_and(Reason::is_fault);
+        let is_warning = Reason::named(&condition.reason).is_some_and(Reason::is_fault)
+            || condition.reason == MigrationPhase::Failed.as_str();
         Self { is_warning, reason: condition.reason.clone(), message }
     }
 }

@@ -8,8 +8,9 @@ use tokio::sync::SemaphorePermit;
 use tracing::Instrument;
 use uuid::Uuid;
 
+use super::migration::{MigrationJob, Party};
 use crate::fleet::job::{JobError, JobResult};
-use crate::fleet::{Fleet, Lane, Session};
+use crate::fleet::{End, Fleet, Lane, Session, run_on_pair};
 use crate::hypervisor::Hypervisor;
 use crate::lifecycle::{Outcome, Task};
 use crate::model::{Link, VmId};
@@ -29,6 +30,9 @@ pub struct JobLabel {
 pub trait Hosts: Send + Sync {
     /// There is none until the host's controller has configured it.
     fn session(&self, host: &str) -> Option<Arc<dyn HostSession>>;
+
+    /// Has a migration's job run in the background, and returns at once.
+    fn spawn_on_pair(&self, job: MigrationJob);
 
     fn link(&self, host: &str) -> Link {
         self.session(host).map_or(Link::Connecting, |session| session.link())
@@ -62,6 +66,17 @@ pub trait HostSession: Send + Sync {
 impl Hosts for Fleet {
     fn session(&self, host: &str) -> Option<Arc<dyn HostSession>> {
         Some(Fleet::session(self, host)?)
+    }
+
+    fn spawn_on_pair(&self, job: MigrationJob) {
+        let MigrationJob { task, vm, source, target, work, finish } = job;
+        let end = |party: Party| End { session: Fleet::session(self, &party.host), host_uuid: party.host_uuid };
+        let span = tracing::debug_span!("job", controller = "migration", object = %vm.machine, ?task);
+        let run = run_on_pair(end(source), end(target), vm.uuid, work);
+        let run = async {
+            finish(run.await.unwrap_or_else(|error| Err(JobError::Failed { step: "reaching the hosts", error })))
+        };
+        tokio::spawn(run.instrument(span));
     }
 }
 

@@ -10,9 +10,10 @@ use super::image_source::{Answer, SourceChecks};
 use super::services::Services;
 use super::trigger::Trigger;
 use super::writer::with_ready;
+use crate::api::latest::LibvirtHost;
 use crate::api::{
-    Conditioned, Distribution, Finding, ImageOnHost, ImageSource, ImageState, LibvirtHost, LibvirtImage,
-    LibvirtImageStatus, Reason, counted,
+    Conditioned, Distribution, Finding, ImageOnHost, ImageSource, ImageState, LibvirtImage, LibvirtImageStatus, Reason,
+    counted,
 };
 use crate::cache::{Change, IndexKey};
 use crate::fleet::Notice;

@@ -11,6 +11,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use crate::api::{MigrationMethod, MigrationRecord};
 use crate::hypervisor::Recorder;
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
@@ -24,6 +25,8 @@ pub struct Metrics {
     calls: Family<Labels<2>, Counter>,
     call_durations: Durations,
     provision_durations: Histogram,
+    finished_migrations: Family<Labels<2>, Counter>,
+    downtimes: Histogram,
     state: LeadersCollector,
 }
 
@@ -49,6 +52,8 @@ impl Metrics {
             calls: Family::default(),
             call_durations: durations(),
             provision_durations: Histogram::new(exponential_buckets(0.25, 2.0, 15)),
+            finished_migrations: Family::default(),
+            downtimes: Histogram::new(exponential_buckets(0.025, 2.0, 10)),
             state: LeadersCollector::default(),
         };
         registry.register("reconciles", "Passes over an object, by controller and result", metrics.reconciles.clone());
@@ -63,6 +68,16 @@ impl Metrics {
             "machine_provision_duration_seconds",
             "From a machine's bootstrap data to its running domain, waits included",
             metrics.provision_durations.clone(),
+        );
+        registry.register(
+            "migrations_finished",
+            "Migrations that have ended, by method and phase",
+            metrics.finished_migrations.clone(),
+        );
+        registry.register(
+            "migration_downtime_seconds",
+            "For how long a live migration paused its guest",
+            metrics.downtimes.clone(),
         );
         registry.register_collector(Box::new(metrics.state.clone()));
         metrics
@@ -80,6 +95,14 @@ impl Metrics {
 
     pub(super) fn count_provisioned(&self, took: Duration) {
         self.provision_durations.observe(took.as_secs_f64());
+    }
+
+    pub(super) fn count_migration(&self, method: MigrationMethod, record: &MigrationRecord) {
+        let method = if method == MigrationMethod::Cold { "Cold" } else { "Live" };
+        self.finished_migrations.get_or_create(&[("method", method), ("phase", record.phase().as_str())]).inc();
+        if let Some(milliseconds) = record.downtime_ms {
+            self.downtimes.observe(Duration::from_millis(milliseconds).as_secs_f64());
+        }
     }
 
     pub(super) fn call_recorder(&self) -> Recorder {

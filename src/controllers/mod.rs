@@ -17,6 +17,7 @@ mod image_source;
 mod instance_type;
 mod machine;
 mod metrics;
+mod migration;
 mod nodes;
 mod owners;
 mod published;
@@ -44,6 +45,10 @@ pub mod parts {
     pub use super::host::Silences;
     pub use super::hosts::{HostSession, HostWork, Hosts, JobLabel};
     pub use super::machine::{MachineController, MachineMemory};
+    pub use super::migration::{
+        EvacuationController, FollowingController, MigrationController, MigrationJob, MigrationMemory, MigrationTask,
+        Party,
+    };
     pub use super::scheduler::{SchedulerHandle, SchedulerTask};
     pub use super::services::Services;
     pub use super::tombstone::TombstoneController;

@@ -16,6 +16,7 @@ use super::image::ImageController;
 use super::instance_type::InstanceTypeController;
 use super::machine::{MachineController, MachineMemory};
 use super::metrics::Metrics;
+use super::migration::{EvacuationController, FollowingController, MigrationController, MigrationMemory};
 use super::nodes::NodesController;
 use super::queue::Queue;
 use super::quota::QuotaController;
@@ -108,6 +109,7 @@ impl Running {
 fn start_controllers(services: Arc<Services>, fleet: Arc<Fleet>) -> Running {
     let scheduler = Arc::new(SchedulerHandle::new(services.cache.clone()));
     let machines = Arc::new(MachineMemory::default());
+    let migrations = Arc::new(MigrationMemory::default());
     let silences = Arc::new(Silences::default());
     let drain = DrainController::new(services.clone(), scheduler.clone());
     let probe = ProbeController::new(services.clone());
@@ -122,6 +124,9 @@ fn start_controllers(services: Arc<Services>, fleet: Arc<Fleet>) -> Running {
 
     running.start(MachineController::new(services.clone(), machines.clone(), scheduler.clone(), silences.clone()));
     running.start(TombstoneController::new(services.clone(), silences.clone()));
+    running.start(MigrationController::new(services.clone(), migrations.clone(), scheduler.clone(), silences.clone()));
+    running.start(EvacuationController::new(services.clone()));
+    running.start(FollowingController::new(services.clone(), scheduler.clone()));
     running.start(HostController::new(services.clone(), fleet, silences, scheduler.clone(), drain.drains()));
     running.start(ClusterController::new(services.clone(), scheduler.clone(), probe.results(), nodes.workloads()));
     running.start(drain);
@@ -132,6 +137,6 @@ fn start_controllers(services: Arc<Services>, fleet: Arc<Fleet>) -> Running {
     running.start(InstanceTypeController::new(services.clone()));
     running.start(QuotaController::new(services.clone(), scheduler.clone()));
     running.start(TemplateController::new(services.clone()));
-    services.metrics.collect_state_with(StateCollector { services: services.clone(), scheduler, machines });
+    services.metrics.collect_state_with(StateCollector { services: services.clone(), scheduler, machines, migrations });
     running
 }

@@ -3,6 +3,9 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use tokio::sync::Notify;
+use uuid::Uuid;
+
 use super::events::Events;
 use super::hosts::Hosts;
 use super::metrics::Metrics;
@@ -23,6 +26,10 @@ pub struct Settings {
     /// This namespace holds the credentials.
     pub own_namespace: String,
     pub management_cluster: String,
+    /// The VM that this process runs in, if it is known to run in one.
+    pub own_vm: Option<Uuid>,
+    /// This has the process hand over the Lease and end. There is none without an election.
+    pub resignation: Option<Arc<Notify>>,
     /// The limit applies to each controller separately.
     pub max_concurrent_reconciles: usize,
 }

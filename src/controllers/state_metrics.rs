@@ -11,11 +11,13 @@ use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
 
 use super::machine::MachineMemory;
+use super::migration::MigrationMemory;
 use super::scheduler::SchedulerHandle;
 use super::services::Services;
-use crate::api::{BOOTSTRAPPED, Conditioned, LibvirtHost, LibvirtMachine, Object, READY, Reason};
+use crate::api::latest::LibvirtHost;
+use crate::api::{BOOTSTRAPPED, Conditioned, LibvirtMachine, MigrationPhase, Object, READY, Reason};
 
-const GAUGES: [(&str, &str); 11] = [
+const GAUGES: [(&str, &str); 13] = [
     ("host_up", "1 while the manager is connected to the host"),
     ("host_allocatable", "What the host offers: vCPUs, bytes or devices"),
     ("host_allocated", "What is taken of that"),
@@ -27,6 +29,8 @@ const GAUGES: [(&str, &str); 11] = [
     ("machines_first_boot", "Machines, by the reason of their Bootstrapped condition"),
     ("oldest_provisioning_seconds", "The age of the oldest machine that is placed and not provisioned"),
     ("oldest_deletion_seconds", "The age of the oldest deletion of a machine"),
+    ("migrations", "LibvirtMigrations, by phase"),
+    ("longest_migration_stall_seconds", "The longest time for which an unfinished migration has got no further"),
 ];
 const WAITS: [Reason; 3] = [Reason::InstanceTypeUnavailable, Reason::NoEligibleHost, Reason::QuotaExceeded];
 
@@ -52,6 +56,7 @@ pub(super) struct StateCollector {
     pub services: Arc<Services>,
     pub scheduler: Arc<SchedulerHandle>,
     pub machines: Arc<MachineMemory>,
+    pub migrations: Arc<MigrationMemory>,
 }
 
 impl StateCollector {
@@ -104,6 +109,24 @@ impl StateCollector {
         *gauges.at("oldest_deletion_seconds", &[]) = deletions.max().unwrap_or(0);
     }
 
+    fn measure_migrations(&self, gauges: &mut Gauges) {
+        for phase in MigrationPhase::ALL {
+            *gauges.at("migrations", &[("phase", phase.as_str())]) = 0;
+        }
+        let mut longest_stall = 0;
+        for migration in self.services.cache.migrations.all() {
+            // One that this manager has never looked at is another's.
+            let Some(advanced_at) = self.migrations.advanced_at(&migration.name_any()) else { continue };
+            let record = migration.record();
+            *gauges.at("migrations", &[("phase", record.phase().as_str())]) += 1;
+            // One that waits for its turn is not stuck.
+            if record.open_route().is_some() {
+                longest_stall = longest_stall.max(self.services.now().saturating_duration_since(advanced_at).as_secs());
+            }
+        }
+        *gauges.at("longest_migration_stall_seconds", &[]) = longest_stall;
+    }
+
     fn seconds_in_provisioning(&self, machine: &LibvirtMachine) -> Option<u64> {
         if machine.is_deleting() || machine.is_provisioned() || machine.resolved().is_none() {
             return None;
@@ -125,6 +148,7 @@ impl Collector for StateCollector {
             self.measure_host(&mut gauges, &host);
         }
         self.measure_machines(&mut gauges);
+        self.measure_migrations(&mut gauges);
         for (name, help) in GAUGES {
             let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
             for (labels, value) in gauges.0.remove(name).unwrap_or_default() {

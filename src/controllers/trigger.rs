@@ -2,7 +2,7 @@
 
 use tokio::sync::mpsc;
 
-use crate::api::LibvirtHost;
+use crate::api::latest::LibvirtHost;
 use crate::cache::{Change, Delta};
 use crate::fleet::Notice;
 use crate::model::Key;
@@ -27,6 +27,8 @@ pub enum Trigger {
     MachineJob(Key),
     /// This machine wants another host.
     HostAvoided(Key),
+    /// A job of one of this machine's migrations has ended, or has got further.
+    MigrationJob(Key),
     /// The job of this tombstone has ended.
     TombstoneJob(Key),
     /// This host has been silent for `lostAfterSeconds`, or no longer counts as such.

@@ -254,6 +254,11 @@ impl Session {
     }
 
     /// Returns the connection, if there is one and it leads to `host_uuid`.
+    pub(super) fn connection_to(&self, host_uuid: Uuid) -> Option<Arc<dyn Hypervisor>> {
+        self.begin_job(host_uuid, None)
+    }
+
+    /// Returns the connection as [`Self::connection_to`] does, and counts a job on `subject`.
     fn begin_job(&self, host_uuid: Uuid, subject: Option<Uuid>) -> Option<Arc<dyn Hypervisor>> {
         let mut state = self.state.lock();
         if state.link.inventory()?.facts.uuid != host_uuid {

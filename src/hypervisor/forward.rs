@@ -19,6 +19,12 @@ macro_rules! forward_calls {
             fn domains(uuids: &[Uuid], detail: Detail) -> BTreeMap<Uuid, Domain>;
             fn define(spec: &DomainSpec) -> ();
             fn command(uuid: Uuid, command: &DomainCommand) -> ();
+            fn departure(uuid: Uuid) -> Departure;
+            fn define_relocated(departure: &Departure, relocation: &Relocation) -> ();
+            fn outgoing(uuid: Uuid) -> Option<Outgoing>;
+            fn last_downtime(uuid: Uuid) -> Option<std::time::Duration>;
+            fn read_variables(path: &str) -> Vec<u8>;
+            fn replace_variables(path: &str, content: Option<&[u8]>) -> ();
             fn addresses(uuid: Uuid, source: AddressSource) -> Vec<SeenAddress>;
             fn networks() -> BTreeMap<String, Network>;
             fn pool_names() -> Vec<String>;
@@ -43,6 +49,7 @@ macro_rules! forward_calls {
 
             use uuid::Uuid;
             use $crate::hypervisor::error::HostResult;
+            use $crate::hypervisor::migration::{Departure, Outgoing, Relocation};
             use $crate::hypervisor::traits::Hypervisor;
             use $crate::hypervisor::types::{AddressSource, Detail, DomainCommand, SeenAddress, Volume, VolumeSpec};
             use $crate::model::{Domain, DomainSpec, DomainState, HostFacts, Network, Pool, VolumeRef};

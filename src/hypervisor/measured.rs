@@ -7,6 +7,7 @@ use super::endpoint::Endpoint;
 use super::error::{HostError, HostResult};
 use super::event::EventSink;
 use super::forward::forward_calls;
+use super::migration::LiveMigration;
 use super::traits::{Connector, Hypervisor};
 use crate::model::LinkProblem;
 
@@ -25,21 +26,35 @@ impl Connector for Measured<dyn Connector> {
         record("connect", began.elapsed(), outcome);
         Ok(Arc::new(Measured(result?, record.clone())))
     }
+
+    fn migrate(
+        &self,
+        source: &Endpoint,
+        target: &Endpoint,
+        migration: &LiveMigration<'_>,
+        may_go_on: &mut dyn FnMut() -> bool,
+    ) -> HostResult<()> {
+        timed(&self.1, "migrate", || self.0.migrate(source, target, migration, may_go_on))
+    }
 }
 
 impl Measured<dyn Hypervisor> {
     fn call<T>(&self, name: &'static str, call: impl FnOnce(&dyn Hypervisor) -> HostResult<T>) -> HostResult<T> {
         let Self(host, record) = self;
-        let began = Instant::now();
-        let result = call(host.as_ref());
-        let outcome = match &result {
-            Ok(_) => "ok",
-            Err(HostError::Refused(_)) => "refused",
-            Err(HostError::Disconnected(_)) => "disconnected",
-        };
-        record(name, began.elapsed(), outcome);
-        result
+        timed(record, name, || call(host.as_ref()))
     }
+}
+
+fn timed<T>(record: &Recorder, name: &'static str, call: impl FnOnce() -> HostResult<T>) -> HostResult<T> {
+    let began = Instant::now();
+    let result = call();
+    let outcome = match &result {
+        Ok(_) => "ok",
+        Err(HostError::Refused(_)) => "refused",
+        Err(HostError::Disconnected(_)) => "disconnected",
+    };
+    record(name, began.elapsed(), outcome);
+    result
 }
 
 forward_calls!(Measured<dyn Hypervisor>);

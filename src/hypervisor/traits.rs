@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::sync::Arc;
+use std::time::Duration;
 
 use uuid::Uuid;
 
 use super::endpoint::Endpoint;
 use super::error::HostResult;
 use super::event::EventSink;
+use super::migration::{Departure, LiveMigration, Outgoing, Relocation};
 use super::types::{AddressSource, Detail, DomainCommand, SeenAddress, Volume, VolumeSpec};
 use crate::model::{Domain, DomainSpec, DomainState, HostFacts, LinkProblem, Network, Pool, VolumeRef};
 
@@ -18,6 +20,18 @@ pub trait Connector: Send + Sync {
     ///
     /// Without a sink, no events are asked for.
     fn connect(&self, endpoint: &Endpoint, events: Option<EventSink>) -> Result<Arc<dyn Hypervisor>, LinkProblem>;
+
+    /// Migrates a running domain, over connections of its own. The source keeps its definition.
+    ///
+    /// `may_go_on` is asked a few times a second, and both connections are cut when it says no. After a failure the
+    /// guest runs on at most one host, and only the hosts can tell which has it.
+    fn migrate(
+        &self,
+        source: &Endpoint,
+        target: &Endpoint,
+        migration: &LiveMigration<'_>,
+        may_go_on: &mut dyn FnMut() -> bool,
+    ) -> HostResult<()>;
 }
 
 /// A hypervisor is one connected host.
@@ -41,6 +55,24 @@ pub trait Hypervisor: Send + Sync {
 
     /// Makes one change to a domain.
     fn command(&self, uuid: Uuid, command: &DomainCommand) -> HostResult<()>;
+
+    /// Reads all that it takes to make a running domain again on another host.
+    fn departure(&self, uuid: Uuid) -> HostResult<Departure>;
+
+    /// Defines a domain from another host, and does not start it.
+    fn define_relocated(&self, departure: &Departure, relocation: &Relocation) -> HostResult<()>;
+
+    /// Returns how far the domain's migration to another host has come, if libvirt is still working on one.
+    fn outgoing(&self, uuid: Uuid) -> HostResult<Option<Outgoing>>;
+
+    /// Returns for how long the migration that brought the domain here paused it, if libvirt still knows.
+    fn last_downtime(&self, uuid: Uuid) -> HostResult<Option<Duration>>;
+
+    /// Reads a file of UEFI variables, which is in no pool of ours.
+    fn read_variables(&self, path: &str) -> HostResult<Vec<u8>>;
+
+    /// Replaces a file of UEFI variables. Without `content`, it only deletes the file, if there is one.
+    fn replace_variables(&self, path: &str, content: Option<&[u8]>) -> HostResult<()>;
 
     /// Returns the addresses that one source knows for a guest.
     fn addresses(&self, uuid: Uuid, source: AddressSource) -> HostResult<Vec<SeenAddress>>;

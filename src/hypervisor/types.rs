@@ -22,6 +22,10 @@ pub enum DomainCommand {
     Destroy,
     /// Removes the definition, with its NVRAM, TPM state, snapshots, checkpoints and managed save.
     Undefine,
+    /// Gives a running domain that has no definition the one that it runs with.
+    Persist,
+    /// Cancels its migration to another host, if that is still copying.
+    AbortMigration,
 }
 
 /// A host can learn a guest's addresses from the guest agent, from its own DHCP leases, or from its ARP table.
@@ -49,6 +53,8 @@ pub struct Volume {
     pub backing: Vec<DiskFile>,
     /// The chain may go on, since its last file is in no pool.
     pub is_open_ended: bool,
+    /// When its file was last written, as the host prints that.
+    pub modified: String,
 }
 
 /// The kinds of volume that can be created.

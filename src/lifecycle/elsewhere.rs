@@ -72,6 +72,12 @@ impl Elsewhere {
         elsewhere
     }
 
+    /// Forgets the copies that a migration is to remove from these hosts, unless someone has started one.
+    pub fn without_obsolete(mut self, hosts: &[String]) -> Self {
+        self.sightings.retain(|sighting| sighting.power == Power::Running || !hosts.contains(&sighting.host));
+        self
+    }
+
     /// Gives the domain that may have the VM's newest disks.
     pub fn current(&self) -> Option<&Sighting> {
         self.sightings

@@ -7,6 +7,7 @@ pub mod drain;
 mod drift;
 mod elsewhere;
 mod job;
+mod migration;
 mod observed;
 mod owners;
 mod phase;
@@ -24,6 +25,7 @@ mod whereabouts;
 
 pub use elsewhere::{Elsewhere, OtherHost};
 pub use job::Job;
+pub use migration::{Migration, Migrations};
 pub use observed::{AddressClaims, HostPolicy, Observed};
 pub use owners::Owners;
 pub use plan::{Step, Wait};

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::elsewhere::Elsewhere;
+use super::migration::Migrations;
 use super::owners::Owners;
 use super::progress::Progress;
-use crate::api::{Binding, HostMode, LibvirtMachine, Verdict};
+use crate::api::latest::HostMode;
+use crate::api::{Binding, LibvirtMachine, Verdict};
 use crate::model::{Claimant, Domain, Inventory, Link, Ownership};
 
 /// The state of a machine's IPAddressClaims.
@@ -40,6 +42,7 @@ pub struct Observed<'a> {
     pub link: Option<&'a Link>,
     pub policy: HostPolicy,
     pub elsewhere: &'a Elsewhere,
+    pub migrations: &'a Migrations,
     pub claims: &'a AddressClaims,
     /// The LibvirtImage still leads to the volume in the binding.
     pub image_is_offered: bool,

@@ -23,6 +23,10 @@ pub enum Step {
     MarkAdopted,
     /// Sets the annotation that says whether the VM has left its host, or removes it.
     RecordMigration(Option<Migrated>),
+    /// Tells the migration with this UID that it may begin, and has `clusterctl move` wait. `None` undoes both.
+    HandOver(Option<String>),
+    /// Writes the binding that a migration has brought the VM to.
+    Rebind(Arc<Binding>),
     /// Holds off the Machine's health checks, or stops doing so.
     SkipRemediation(bool),
     /// Writes a tombstone. From then on the binding is never used for anything but removal.
@@ -51,6 +55,8 @@ pub enum Awaited {
     Address,
     /// The free space in its host's pools changes.
     FreeSpace,
+    /// One of its LibvirtMigrations changes, or one of their hosts comes or goes.
+    Migration,
     /// One of its jobs ends.
     Job,
 }

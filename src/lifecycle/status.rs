@@ -8,13 +8,14 @@ use super::observed::Observed;
 use super::phase::is_launching;
 use super::plan::Plan;
 use super::{boot, drift};
+use crate::api::{ARRIVED, MIGRATING, MigrationStage, latest};
 use crate::api::{
     AddressKind, BOOTSTRAPPED, DELETION_BLOCKED, DRIFTED, Finding, Initialization, LibvirtMachineStatus,
     MachineAddress, PAUSED, READY, Reason,
 };
 use crate::model::{Domain, Ownership, VmId};
 
-/// Gives the status that the machine should have. If the plan reports nothing, only its `Paused` condition can change.
+/// Gives the status that the machine should have. If the plan reports nothing, only `Paused` and `Migrating` can change.
 pub fn status(seen: &Observed<'_>, plan: &Plan, now: Timestamp) -> LibvirtMachineStatus {
     let machine = seen.machine;
     let generation = machine.metadata.generation;
@@ -24,6 +25,7 @@ pub fn status(seen: &Observed<'_>, plan: &Plan, now: Timestamp) -> LibvirtMachin
     if plan.ready.is_some() || is_paused || !status.conditions.is_empty() {
         Finding::paused(is_paused).record(&mut status.conditions, PAUSED, generation, now);
     }
+    record_migration(&mut status, seen, now);
     let Some(ready) = &plan.ready else { return status };
     ready.record(&mut status.conditions, READY, generation, now);
     if plan.is_deletion_blocked {
@@ -40,6 +42,20 @@ pub fn status(seen: &Observed<'_>, plan: &Plan, now: Timestamp) -> LibvirtMachin
         describe_vm(&mut status, seen, &vm, now);
     }
     status
+}
+
+fn record_migration(status: &mut LibvirtMachineStatus, seen: &Observed<'_>, now: Timestamp) {
+    let Some(migration) = &seen.migrations.holder else {
+        return status.conditions.retain(|condition| condition.type_ != MIGRATING);
+    };
+    let reason = if migration.stage == MigrationStage::Arrived { ARRIVED } else { MIGRATING };
+    let message = format!("LibvirtMigration {} moves it to LibvirtHost {}", migration.name, migration.target.host);
+    latest::Finding::holding(reason, message).record(
+        &mut status.conditions,
+        MIGRATING,
+        seen.machine.metadata.generation,
+        now,
+    );
 }
 
 fn describe_vm(status: &mut LibvirtMachineStatus, seen: &Observed<'_>, vm: &VmId, now: Timestamp) {
@@ -69,7 +85,10 @@ fn describe_vm(status: &mut LibvirtMachineStatus, seen: &Observed<'_>, vm: &VmId
 }
 
 fn is_in_service(seen: &Observed<'_>, domain: &Domain) -> bool {
-    seen.machine.migrated().is_none() && domain.state.persistent && !domain.is_parked()
+    seen.machine.migrated().is_none()
+        && seen.migrations.holder.is_none()
+        && domain.state.persistent
+        && !domain.is_parked()
 }
 
 fn addresses(

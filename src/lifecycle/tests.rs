@@ -8,9 +8,9 @@ use uuid::Uuid;
 use super::plan::Awaited;
 use super::planner::{FLEETING, SLOW_JOB};
 use super::*;
+use crate::api::latest::HostMode;
 use crate::api::{
-    ADOPTED_ANNOTATION, DELETION_BLOCKED, DriftPolicy, FINALIZER, HostMode, Initialization, LibvirtMachine, Reason,
-    Verdict, capi,
+    ADOPTED_ANNOTATION, DELETION_BLOCKED, DriftPolicy, FINALIZER, Initialization, LibvirtMachine, Reason, Verdict, capi,
 };
 use crate::model::*;
 
@@ -141,6 +141,7 @@ impl Case {
             policy: *policy,
             claims,
             elsewhere,
+            migrations: &Default::default(),
             image_is_offered: true,
             image_is_on_another_host: false,
             has_tombstone: *has_tombstone,

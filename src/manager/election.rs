@@ -20,7 +20,8 @@ use kube::{Api, Client};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::api::{LEASE_NAME, LibvirtHost, Object};
+use crate::api::latest::LibvirtHost;
+use crate::api::{LEASE_NAME, Object};
 
 const LEASE_SECONDS: i32 = 15;
 /// A leader stops this long after it began its last good renewal, well before another may start.

@@ -51,6 +51,9 @@ pub struct Options {
     /// The namespace of the Lease and of the hosts' credentials
     #[arg(long, env = "POD_NAMESPACE", default_value = crate::api::PROVIDER_NAMESPACE)]
     pub pod_namespace: String,
+    /// The Node that this process runs on. If that is one of the machines, another replica migrates it
+    #[arg(long, env = "NODE_NAME")]
+    pub node_name: Option<String>,
     // These were taken off the command line before it was parsed.
     #[arg(skip)]
     pub ignored_flags: Vec<String>,

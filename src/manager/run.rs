@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::api::core::v1::{Namespace, Node};
 use kube::{Api, Client};
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::Notify;
+use uuid::Uuid;
 
 use super::election::Election;
 use super::options::Options;
@@ -17,6 +19,9 @@ use crate::api::request::{Server, with_deadline};
 use crate::controllers::{self, Metrics, Settings};
 use crate::fleet::Permit;
 use crate::hypervisor::Connector;
+
+/// A process that has handed over the Lease stays this long, so that its own restart does not win it back.
+const STAND_ASIDE_FOR: Duration = Duration::from_secs(15);
 
 /// Runs until a signal comes, the Lease is lost, or the controllers fail.
 pub async fn run(options: Options, connector: Arc<dyn Connector>) -> Result<()> {
@@ -39,8 +44,13 @@ pub async fn run(options: Options, connector: Arc<dyn Connector>) -> Result<()> 
     http::serve_metrics(&options, &client, registry).await?;
     let election =
         if options.leader_elect { Some(Arc::new(Election::new(client.clone(), &options.pod_namespace))) } else { None };
+    let resignation = Arc::new(Notify::new());
     let lead = async {
-        let settings = settings(&options, management_cluster(&client).await);
+        let settings = Settings {
+            own_vm: own_vm(&client, options.node_name.as_deref()).await,
+            resignation: election.as_ref().map(|_| resignation.clone()),
+            ..settings(&options, management_cluster(&client).await)
+        };
         let is_leader = become_leader(election.clone()).await;
         leader_gauge.set(1);
         tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting the controllers");
@@ -52,13 +62,16 @@ pub async fn run(options: Options, connector: Arc<dyn Connector>) -> Result<()> 
     // Stopping at any point is safe, so nothing is drained.
     let result = tokio::select! {
         error = lead => Err(error),
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
+        () = resignation.notified() => Ok(STAND_ASIDE_FOR),
+        _ = terminate.recv() => Ok(Duration::ZERO),
+        _ = interrupt.recv() => Ok(Duration::ZERO),
     };
     if let Some(election) = election {
         election.resign().await;
     }
-    result
+    leader_gauge.set(0);
+    tokio::time::sleep(result?).await;
+    Ok(())
 }
 
 /// Waits for the Lease, and returns a check of whether it is still ours. Without an election, a replica always leads.
@@ -86,6 +99,8 @@ fn settings(options: &Options, management_cluster: String) -> Settings {
         watch_filter: non_empty(&options.watch_filter),
         own_namespace: options.pod_namespace.clone(),
         management_cluster,
+        own_vm: None,
+        resignation: None,
         max_concurrent_reconciles: options.max_concurrent_reconciles.get(),
     }
 }
@@ -96,6 +111,18 @@ async fn management_cluster(client: &Client) -> String {
         match with_deadline(Api::<Namespace>::all(client.clone()).get("kube-system")).await {
             Ok(namespace) => return namespace.metadata.uid.unwrap_or_default(),
             Err(error) => tracing::warn!("cannot read the namespace kube-system, and will try again: {error:#}"),
+        }
+        tokio::time::sleep(Duration::from_secs(2)).await;
+    }
+}
+
+/// Returns the UUID of the VM that the Node of that name is, if it is one of libvirt's.
+async fn own_vm(client: &Client, node: Option<&str>) -> Option<Uuid> {
+    let name = node.filter(|name| !name.is_empty())?;
+    loop {
+        match with_deadline(Api::<Node>::all(client.clone()).get_opt(name)).await {
+            Ok(node) => return node?.status?.node_info?.system_uuid.parse().ok(),
+            Err(error) => tracing::warn!("cannot read the Node {name}, and will try again: {error:#}"),
         }
         tokio::time::sleep(Duration::from_secs(2)).await;
     }

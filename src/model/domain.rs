@@ -75,6 +75,10 @@ pub struct Domain {
     pub memory: Bytes,
     /// The vCPUs and memory of its next start. This is read only for a machine's domain.
     pub defined_size: Shape,
+    /// The named model of its CPU, or `None` for the host's own. This is read only for a machine's domain.
+    pub cpu_model: Option<String>,
+    /// Such as `pc-q35-7.2`. This is read only for a machine's domain.
+    pub machine_type: Option<String>,
     pub disks: Vec<DiskUse>,
     /// The files that it reads: its disks, what they are backed by, and its Ignition file.
     pub files: Vec<String>,
@@ -124,6 +128,8 @@ impl Domain {
             unreadable.has_size = earlier.unreadable.as_ref().is_none_or(|earlier| earlier.has_size);
         }
         self.defined_size = earlier.defined_size;
+        self.cpu_model.clone_from(&earlier.cpu_model);
+        self.machine_type.clone_from(&earlier.machine_type);
         self.disks.clone_from(&earlier.disks);
         self.console_log.clone_from(&earlier.console_log);
         self.pci_addresses.clone_from(&earlier.pci_addresses);
@@ -195,6 +201,8 @@ pub struct Hardware {
     pub architecture: Architecture,
     pub firmware: Firmware,
     pub cpu: u64,
+    /// Without one, the guest gets the default for its virtualization.
+    pub cpu_model: Option<String>,
     pub memory: Bytes,
     pub tpm: bool,
     pub nics: Vec<Nic>,

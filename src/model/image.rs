@@ -38,6 +38,11 @@ pub fn is_copy(volume: &str) -> bool {
     volume.starts_with(COPY_PREFIX)
 }
 
+/// Returns whether two copies have the same content, whichever management clusters have downloaded them.
+pub fn is_same_download(copy: &str, other: &str) -> bool {
+    is_copy(copy) && is_copy(other) && copy.rsplit('-').next() == other.rsplit('-').next()
+}
+
 impl Image {
     /// Volumes cannot be renamed, and a cut-off upload looks finished. So an empty volume of this
     /// name, made last, is the proof that `copy` is whole.

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use uuid::Uuid;
 
-use super::{Architecture, Bytes, Domain, Image, LogAccess, PoolKind, Transfer, Virtualization, VolumeRef};
+use super::{Architecture, Bytes, Domain, HostCpu, Image, LogAccess, PoolKind, Transfer, Virtualization, VolumeRef};
 
 /// The state of the connection to a host.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,6 +70,10 @@ pub struct HostFacts {
     /// The part of `memory` that is set aside as huge pages, which our guests cannot use.
     pub huge_pages: Bytes,
     pub guests: BTreeSet<(Virtualization, Architecture)>,
+    /// There is no entry where libvirt would not say.
+    pub cpus: BTreeMap<Virtualization, Arc<HostCpu>>,
+    /// The versions of `q35` and `virt` that its QEMU knows.
+    pub machine_types: Arc<BTreeSet<String>>,
     pub qemu_is_root: bool,
     pub log_access: LogAccess,
 }

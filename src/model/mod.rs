@@ -3,6 +3,7 @@
 mod address;
 mod backoff;
 mod boot;
+mod cpu;
 mod domain;
 mod former_names;
 mod identity;
@@ -17,6 +18,7 @@ mod storage;
 pub use address::*;
 pub use backoff::*;
 pub use boot::*;
+pub use cpu::*;
 pub use domain::*;
 pub use former_names::*;
 pub use identity::*;

@@ -15,9 +15,10 @@ use super::image::WantedImage;
 use super::obstacle::Obstacle;
 use super::tally::Tally;
 use super::view::HostView;
+use crate::api::latest::LibvirtHostSpec;
 use crate::api::{
-    Binding, BoundDisk, BoundImage, BoundInterface, Finding, Interface, LibvirtHostSpec, LibvirtImageSpec,
-    LibvirtInstanceTypeSpec, Reason, Resolved,
+    Binding, BoundDisk, BoundImage, BoundInterface, Finding, Interface, LibvirtImageSpec, LibvirtInstanceTypeSpec,
+    Reason, Resolved,
 };
 use crate::model::Bytes;
 
@@ -221,7 +222,7 @@ impl<'a> Search<'a> {
     }
 }
 
-fn bind_disk(host: &LibvirtHostSpec, name: &str, pool_name: &str, size: Bytes) -> BoundDisk {
+pub(super) fn bind_disk(host: &LibvirtHostSpec, name: &str, pool_name: &str, size: Bytes) -> BoundDisk {
     BoundDisk {
         name: name.to_owned(),
         pool: host.pool(pool_name).map(|pool| pool.pool.clone()).unwrap_or_default(),
@@ -229,7 +230,7 @@ fn bind_disk(host: &LibvirtHostSpec, name: &str, pool_name: &str, size: Bytes) -
     }
 }
 
-fn bind_interface(host: &LibvirtHostSpec, wanted: &Interface) -> Option<BoundInterface> {
+pub(super) fn bind_interface(host: &LibvirtHostSpec, wanted: &Interface) -> Option<BoundInterface> {
     let network = host.network(wanted.network())?;
     Some(BoundInterface {
         name: wanted.name.clone(),

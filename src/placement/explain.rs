@@ -26,6 +26,11 @@ impl<'a> Obstacles<'a> {
         self.0.contains_key(&Obstacle::Loading)
     }
 
+    /// Returns whether no host would do even in time.
+    pub(super) fn are_lasting(&self) -> bool {
+        self.0.keys().all(|obstacle| obstacle.is_lasting())
+    }
+
     /// Writes a sentence such as `kvm.large (8 vCPU, 16Gi) fits 0/3 hosts: 2 short of memory, 1 cordoned`.
     fn sentence(&self, type_name: &str, size: &LibvirtInstanceTypeSpec) -> String {
         let mut counts: Vec<_> = self.0.iter().collect();
@@ -50,6 +55,10 @@ impl Refusal {
 
     pub(super) fn over_quota(type_name: &str, size: &LibvirtInstanceTypeSpec, limit: &str) -> Self {
         Self { reason: Reason::QuotaExceeded, sentence: format!("{} {limit}", describe_type(type_name, size)) }
+    }
+
+    pub(super) fn into_sentence(self) -> String {
+        self.sentence
     }
 
     pub(super) fn no_host(type_name: &str, size: &LibvirtInstanceTypeSpec, obstacles: &Obstacles<'_>) -> Self {

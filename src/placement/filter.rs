@@ -8,8 +8,9 @@ use super::image::WantedImage;
 use super::obstacle::{Checked, Obstacle, Part};
 use super::summary::{HostState, HostSummary, ImageSummary, LEAST_FREE_SPACE, PoolState};
 use super::view::HostView;
-use crate::api::{AntiAffinity, HostPool, LibvirtHost, LibvirtHostSpec, LibvirtInstanceTypeSpec, Object, selects};
-use crate::model::{Bytes, DOWNLOAD_HEADROOM, VolumeRef};
+use crate::api::latest::{LibvirtHost, LibvirtHostSpec};
+use crate::api::{AntiAffinity, HostPool, LibvirtInstanceTypeSpec, Object, selects};
+use crate::model::{Architecture, Bytes, DOWNLOAD_HEADROOM, VolumeRef};
 
 /// A host that would take the machine if it had room.
 pub(super) struct Eligible<'a> {
@@ -28,24 +29,10 @@ pub(super) struct Eligible<'a> {
 impl<'a> Eligible<'a> {
     /// Makes the checks that do not depend on the instance type.
     pub(super) fn check(view: &'a HostView, demand: &'a Demand, image: &mut WantedImage<'a>) -> Checked<'a, Self> {
+        let summary = check_host(view, demand, image.spec.architecture.unwrap_or_default())?;
         let spec = &view.host.spec;
-        check_is_open(&view.host, demand)?;
-        let summary: &HostSummary = match &view.state {
-            HostState::Up(summary) => summary,
-            HostState::Connecting => return Err(Obstacle::Loading),
-            HostState::Unreachable => return Err(Obstacle::Unreachable),
-        };
-        require(view.duplicate_of.is_none(), Obstacle::Duplicate)?;
-        let architecture = image.spec.architecture.unwrap_or_default();
-        if !summary.architectures.contains(&architecture) {
-            return Err(Obstacle::CannotRun(spec.virtualization.unwrap_or_default(), architecture));
-        }
-        check_pools(spec, summary, demand)?;
-        check_networks(spec, summary, demand)?;
         let (volume, present) = find_image(spec, summary, image)?;
-        if demand.spec.placement.anti_affinity == Some(AntiAffinity::Required) {
-            require(view.rivals_of(demand) == 0, Obstacle::AntiAffinity)?;
-        }
+        check_anti_affinity(view, demand)?;
 
         let image_size = match present {
             Some(found) => found.size,
@@ -57,6 +44,19 @@ impl<'a> Eligible<'a> {
         };
         let root_size = demand.spec.root_disk.size_for(image_size);
         Ok(Self { view, summary, image: volume, root_size, demand, image_size, download })
+    }
+
+    /// Does as [`Self::check`] for a VM whose root disk comes whole, so that it needs nothing of `image`.
+    pub(super) fn check_without_image(
+        view: &'a HostView,
+        demand: &'a Demand,
+        image: &'a VolumeRef,
+        architecture: Architecture,
+    ) -> Checked<'a, Self> {
+        let summary = check_host(view, demand, architecture)?;
+        check_anti_affinity(view, demand)?;
+        let root_size = demand.spec.root_disk.size_for(Bytes(0));
+        Ok(Self { view, summary, image, root_size, demand, image_size: Bytes(0), download: Bytes(0) })
     }
 
     /// Checks that a machine of this instance type is allowed here, and fits.
@@ -110,8 +110,33 @@ impl<'a> Eligible<'a> {
     }
 }
 
-fn require(holds: bool, otherwise: Obstacle<'_>) -> Checked<'_> {
+pub(super) fn require(holds: bool, otherwise: Obstacle<'_>) -> Checked<'_> {
     if holds { Ok(()) } else { Err(otherwise) }
+}
+
+fn check_host<'a>(view: &'a HostView, demand: &'a Demand, architecture: Architecture) -> Checked<'a, &'a HostSummary> {
+    let spec = &view.host.spec;
+    check_is_open(&view.host, demand)?;
+    let summary: &HostSummary = match &view.state {
+        HostState::Up(summary) => summary,
+        HostState::Connecting => return Err(Obstacle::Loading),
+        HostState::Unreachable => return Err(Obstacle::Unreachable),
+    };
+    require(view.duplicate_of.is_none(), Obstacle::Duplicate)?;
+    if !summary.architectures.contains(&architecture) {
+        return Err(Obstacle::CannotRun(spec.virtualization.unwrap_or_default(), architecture));
+    }
+    if let Some(model) = spec.named_cpu_model() {
+        require(summary.offers_cpu_model(model, architecture), Obstacle::UnusableCpuModel)?;
+    }
+    check_pools(spec, summary, demand)?;
+    check_networks(spec, summary, demand)?;
+    Ok(summary)
+}
+
+fn check_anti_affinity(view: &HostView, demand: &Demand) -> Checked<'static> {
+    let is_required = demand.spec.placement.anti_affinity == Some(AntiAffinity::Required);
+    require(!is_required || view.rivals_of(demand) == 0, Obstacle::AntiAffinity)
 }
 
 /// Makes the checks that the LibvirtHost object answers by itself.

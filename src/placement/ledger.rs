@@ -34,6 +34,11 @@ impl Holder {
         Self { key: key.clone(), kind: HolderKind::Machine }
     }
 
+    /// Names a migration after its object, since one machine may have several that have yet to clean up.
+    pub(super) fn migration(name: &str) -> Self {
+        Self { key: Key::global(name), kind: HolderKind::Migration }
+    }
+
     /// Names a successor after the binding whose room it is given.
     pub(super) fn successor(namespace: &str, binding: &Binding) -> Self {
         Self { key: Key::new(namespace, binding.uuid.to_string()), kind: HolderKind::Successor }

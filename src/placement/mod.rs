@@ -10,6 +10,7 @@ mod demand;
 mod devices;
 mod explain;
 mod filter;
+mod followed;
 mod holds;
 mod hosts;
 mod image;
@@ -23,6 +24,7 @@ mod rights;
 mod scheduler;
 mod summary;
 mod tally;
+mod target;
 mod usage;
 mod view;
 pub mod zones;
@@ -31,6 +33,7 @@ pub use amount::{Amount, Resource};
 pub use catalog::Catalog;
 pub use demand::Demand;
 pub use explain::SURGE_ADVICE;
+pub use followed::followed_binding;
 #[cfg(feature = "testing")]
 pub use ledger::{Holder, HolderKind};
 pub use obstacle::{Obstacle, Part};
@@ -41,6 +44,7 @@ pub use resources::Resources;
 pub use scheduler::{Changes, Scheduler};
 pub use summary::{HostState, HostSummary, LEAST_FREE_SPACE, NetworkState, PoolState};
 pub use tally::Tally;
+pub use target::{MoveRequest, NoTarget, Target, immovable, transport_between};
 pub use view::HostView;
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::api::HostMode;
+use crate::api::latest::HostMode;
 use crate::model::{Architecture, Bytes, DiskFormat, PoolKind, Virtualization};
 
 /// Why a host cannot take a machine. It prints as the words after a count of hosts, as in "2 short of memory".
@@ -42,6 +42,18 @@ pub enum Obstacle<'a> {
     RootTooSmall(Bytes),
     AntiAffinity,
     TypeNotAllowed,
+    UnusableCpuModel,
+
+    // Only a migration meets these.
+    Source,
+    OtherVirtualization,
+    OtherCpu,
+    LacksCpuModel(&'a str),
+    LacksMachineType(&'a str),
+    HasCopy,
+    NoRelay,
+    NoAddress,
+    Busy,
 }
 
 /// A kind of thing that a LibvirtHost offers by name.
@@ -65,6 +77,19 @@ impl Obstacle<'_> {
                 | Self::ShortOfStorage(_)
                 | Self::PoolFull(_)
                 | Self::ShortOfDevice(_)
+        )
+    }
+
+    /// Returns whether only other hardware, other software or another machine would get past it.
+    pub(super) fn is_lasting(self) -> bool {
+        matches!(
+            self,
+            Self::Source
+                | Self::OtherZone
+                | Self::OtherVirtualization
+                | Self::OtherCpu
+                | Self::LacksCpuModel(_)
+                | Self::LacksMachineType(_)
         )
     }
 }
@@ -121,6 +146,19 @@ impl fmt::Display for Obstacle<'_> {
             Self::RootTooSmall(image) => write!(f, "with an image of {image}, larger than rootDisk.size"),
             Self::AntiAffinity => write!(f, "ruled out by anti-affinity"),
             Self::TypeNotAllowed => write!(f, "closed to this instance type"),
+            Self::UnusableCpuModel => write!(f, "with a cpuModel that its CPU cannot give"),
+            Self::Source => write!(f, "with the machine on it now"),
+            Self::OtherVirtualization => write!(f, "with another virtualization"),
+            Self::OtherCpu => write!(f, "with another CPU (a host-passthrough guest moves there only cold)"),
+            Self::LacksCpuModel(model) => write!(f, "without the CPU model {model} (the guest moves there only cold)"),
+            Self::LacksMachineType(name) => write!(f, "with a QEMU that does not know {name}"),
+            Self::HasCopy => write!(f, "with another copy of the VM"),
+            Self::NoRelay => write!(
+                f,
+                "with no encrypted way there (Relayed needs SSH to both hosts; set migration.transport to TLS)"
+            ),
+            Self::NoAddress => write!(f, "without a migration.address"),
+            Self::Busy => write!(f, "at its migration.maxConcurrent"),
         }
     }
 }

@@ -9,11 +9,12 @@ use super::resources::Resources;
 use super::summary::{
     HostState, HostSummary, ImageSummary, NetworkState, Occupants, PoolSpace, PoolState, PoolSummary,
 };
+use crate::api::latest::{LibvirtHost, LibvirtHostSpec, LibvirtHostStatus};
 use crate::api::{
-    Amounts, ConditionExt, Conditioned, DeviceUnit, HostNetwork, HostPool, ImageState, LibvirtHost, LibvirtHostSpec,
-    LibvirtHostStatus, LibvirtImage, Object, PartState, PartStatus, Reason,
+    Amounts, ConditionExt, Conditioned, DeviceUnit, HostNetwork, HostPool, ImageState, LibvirtImage, Object, PartState,
+    PartStatus, Reason,
 };
-use crate::model::{Bytes, PoolKind, Quantity, Shape};
+use crate::model::{Bytes, HostCpu, PoolKind, Quantity, Shape};
 
 /// Returns whether the host's status says that the manager is connected to it, whatever else is wrong.
 pub fn is_connected(host: &LibvirtHost) -> bool {
@@ -65,6 +66,7 @@ impl HostState {
             uuid: status.host_uuid.unwrap_or_default(),
             size: shape(&status.capacity),
             architectures: status.architectures.clone(),
+            cpu: cpu(status).map(Arc::new),
             pools: spec.pools().iter().map(|pool| (pool.pool.clone(), pool_summary(status, pool))).collect(),
             networks: networks.collect(),
             images,
@@ -75,6 +77,16 @@ impl HostState {
             keeps_failing: false,
         }))
     }
+}
+
+fn cpu(status: &LibvirtHostStatus) -> Option<HostCpu> {
+    let cpu = status.cpu.as_ref()?;
+    Some(HostCpu {
+        architecture: *status.architectures.first()?,
+        model: cpu.model.clone(),
+        fingerprint: cpu.fingerprint.clone(),
+        usable_models: cpu.usable_models.iter().cloned().collect(),
+    })
 }
 
 /// Returns the report of a pool or a network, if that exists on the host.

@@ -2,7 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::api::{BoundDevice, BoundDisk, LibvirtHostSpec, Resolved, Tenant};
+use crate::api::latest::LibvirtHostSpec;
+use crate::api::{BoundDevice, BoundDisk, Resolved, Tenant};
 
 /// What decides whether a namespace may hold room.
 #[derive(Default)]

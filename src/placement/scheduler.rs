@@ -17,13 +17,16 @@ use super::hosts::{Hosts, libvirt_uuid};
 use super::image::WantedImage;
 use super::ledger::{BoundRoom, Holder};
 use super::obstacle::Obstacle;
+use super::peer::Peer;
 use super::request::{MachineFacts, Request};
 use super::resources::Resources;
 use super::summary::HostState;
 use super::tally::Tally;
+use super::target::{MoveRequest, NoTarget, Target, find_target};
 use super::usage::Usage;
 use super::view::HostView;
-use crate::api::{Binding, Finding, LibvirtHost, Object, Reason, Tenant, Verdict};
+use crate::api::latest::LibvirtHost;
+use crate::api::{Binding, Finding, Object, Reason, Tenant, Verdict};
 use crate::model::{Key, Link};
 use crate::safeguard::Safeguard;
 
@@ -252,8 +255,8 @@ impl Scheduler {
         self.sync_machine(key);
     }
 
-    /// Sets or gives up the room that a migration or a volume holds on one host. It does not check that it fits.
-    #[allow(dead_code, reason = "no controller migrates machines or makes volumes of their own")]
+    /// Sets or gives up the room that a volume holds on one host. It does not check that it fits.
+    #[allow(dead_code, reason = "no controller makes volumes of their own")]
     pub fn set_reservation(&mut self, holder: &Holder, host: &str, resources: Option<Resources>) {
         self.hosts.set_reservation(holder, host, resources);
         self.note_change_of_room(holder, host);
@@ -479,6 +482,34 @@ impl Scheduler {
         self.hosts.ledger().on(&binding.host).any(|(holder, holding)| {
             !holder.is_machine(key) && holding.bound().is_some_and(|room| room.binding.uuid == binding.uuid)
         })
+    }
+}
+
+// How it keeps room for migrations.
+impl Scheduler {
+    pub fn find_target(&self, request: &MoveRequest) -> Result<Target, NoTarget> {
+        find_target(&self.catalog, &self.hosts.views, request)
+    }
+
+    /// Finds a target for the migration of that name, and keeps the room there. What it kept before is free for it.
+    pub fn reserve_target(&mut self, migration: &str, request: &MoveRequest) -> Result<Target, NoTarget> {
+        let holder = Holder::migration(migration);
+        let kept = self.hosts.replace_bound_room(&holder, None);
+        let found = self.find_target(request);
+        self.hosts.replace_bound_room(&holder, kept);
+        let binding = found.as_ref().ok().map(|target| target.binding.clone());
+        self.set_migration(migration, binding, request.demand.peer);
+        found
+    }
+
+    /// Sets or gives up the room that a migration holds, on the one of its two hosts that its machine is not bound to.
+    pub fn set_migration(&mut self, name: &str, binding: Option<Binding>, peer: Option<Peer>) {
+        let holder = Holder::migration(name);
+        let binding = binding.filter(|_| Safeguard::MigrationTakesRoom.is_on());
+        let room = binding.map(|binding| BoundRoom { peer, ..BoundRoom::granted(Arc::new(binding)) });
+        if self.hosts.ledger().bound_room(&holder) != room.as_ref() {
+            self.set_bound_room(&holder, room);
+        }
     }
 }
 

@@ -10,9 +10,11 @@ use uuid::Uuid;
 
 use super::obstacle::{Checked, Obstacle, Part};
 use super::resources::Resources;
-use crate::api::{HostNetwork, LibvirtHostSpec};
+use crate::api::HostNetwork;
+use crate::api::latest::LibvirtHostSpec;
 use crate::model::{
-    Architecture, Bytes, DiskFormat, Domain, Image, Inventory, Link, NetworkKind, PoolKind, Shape, Sharing, VolumeRef,
+    Architecture, Bytes, DiskFormat, Domain, HostCpu, Image, Inventory, Link, NetworkKind, PoolKind, Shape, Sharing,
+    VolumeRef,
 };
 
 /// A seed and a few qcow2 headers must fit in a pool, or the guest is paused at its first write.
@@ -47,6 +49,8 @@ pub struct HostSummary {
     pub size: Shape,
     /// The architectures that it can run under its spec's virtualization.
     pub architectures: Vec<Architecture>,
+    /// Its CPU under its spec's virtualization, if that is known.
+    pub cpu: Option<Arc<HostCpu>>,
     /// Each of the spec's pools, by libvirt's name for it.
     pub(super) pools: BTreeMap<String, PoolSummary>,
     /// For each pool that is known to share its file system, the name of the first pool on that.
@@ -134,6 +138,7 @@ impl HostSummary {
             uuid: facts.uuid,
             size: Shape { vcpus: facts.cpu, memory: facts.memory },
             architectures: guests.map(|(_, architecture)| *architecture).collect(),
+            cpu: facts.cpus.get(&virtualization).cloned(),
             pools: pools.collect(),
             file_systems: inventory.file_systems.clone(),
             networks: networks.collect(),
@@ -166,6 +171,19 @@ impl HostSummary {
         }
         let file_system = self.file_systems.get(pool);
         file_system.is_some() && file_system == self.file_systems.get(other)
+    }
+
+    /// Returns whether a guest can have that named model. Only the models of one architecture are known.
+    pub fn offers_cpu_model(&self, model: &str, architecture: Architecture) -> bool {
+        self.cpu.as_ref().is_some_and(|cpu| cpu.architecture == architecture && cpu.usable_models.contains(model))
+    }
+
+    /// A status does not list the machine types, so there every one is taken to be known.
+    pub(super) fn knows_machine_type(&self, name: &str) -> bool {
+        match &self.occupants {
+            Occupants::Listed(inventory) => inventory.facts.machine_types.contains(name),
+            Occupants::Summed(_) => true,
+        }
     }
 
     pub(super) fn domain(&self, uuid: Uuid) -> Option<&Domain> {

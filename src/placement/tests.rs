@@ -1,3 +1,5 @@
+mod migrations;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -6,7 +8,8 @@ use serde_json::{Value, from_value, json};
 use uuid::Uuid;
 
 use super::*;
-use crate::api::{Binding, LibvirtHost, LibvirtImage, LibvirtInstanceType, LibvirtQuota, Reason, Tenant, Verdict};
+use crate::api::latest::LibvirtHost;
+use crate::api::{Binding, LibvirtImage, LibvirtInstanceType, LibvirtQuota, Reason, Tenant, Verdict};
 use crate::model::*;
 
 fn merged(mut base: Value, extra: Value) -> Value {
@@ -37,6 +40,8 @@ fn inventory(name: &str, memory_gib: u64) -> Inventory {
             guests,
             qemu_is_root: false,
             log_access: LogAccess::Full,
+            cpus: Default::default(),
+            machine_types: Default::default(),
         },
         pools: [("default".into(), Some(pool))].into(),
         sharing: [("default".into(), Sharing::Alone)].into(),

@@ -10,7 +10,8 @@ use super::resources::Resources;
 use super::rights::Rights;
 use super::summary::{HostSummary, Occupants};
 use super::tally::Tally;
-use crate::api::{DeviceUnit, LibvirtHostSpec, Resolved};
+use crate::api::latest::LibvirtHostSpec;
+use crate::api::{DeviceUnit, Resolved};
 use crate::model::{Bytes, Domain};
 use crate::safeguard::Safeguard;
 
@@ -71,6 +72,7 @@ impl Count<'_> {
         // A binding that merely copies a domain's UUID must not hide that domain.
         let own_domain = match self.summary.and_then(|summary| summary.domain(room.binding.uuid)) {
             Some(domain) if is_machine && domain.is_for(&holder.key) => Some(domain),
+            Some(domain) if holder.kind == HolderKind::Migration && domain.owner.is_some() => Some(domain),
             _ => None,
         };
         if own_domain.is_some() {
@@ -85,7 +87,9 @@ impl Count<'_> {
         if let Some(domain) = own_domain {
             let counted = if is_believed { Some(resolved) } else { None };
             self.add_domain(domain, counted);
-            self.charge(namespace, domain, Some(resolved));
+            if is_machine {
+                self.charge(namespace, domain, Some(resolved));
+            }
         }
         if is_machine {
             self.usage.machines += 1;

@@ -6,7 +6,8 @@ use super::amount::{Amount, Resource};
 use super::demand::Demand;
 use super::summary::{HostState, HostSummary};
 use super::usage::Usage;
-use crate::api::{AntiAffinity, HostDevice, LibvirtHost, LibvirtInstanceTypeSpec};
+use crate::api::latest::LibvirtHost;
+use crate::api::{AntiAffinity, HostDevice, LibvirtInstanceTypeSpec};
 use crate::model::{Bytes, Link, Shape};
 
 /// A host as the scheduler sees it.
@@ -89,7 +90,7 @@ impl HostView {
     }
 
     /// Counts the machines here that the demand's machine should keep away from.
-    pub(super) fn rivals_of(&self, demand: &Demand) -> usize {
+    pub fn rivals_of(&self, demand: &Demand) -> usize {
         if demand.spec.placement.anti_affinity == Some(AntiAffinity::None) {
             return 0;
         }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use kube::ResourceExt;
 
-use crate::api::{FailureDomain, LibvirtClusterSpec, LibvirtHost, Object, Tenant, selects};
+use crate::api::latest::LibvirtHost;
+use crate::api::{FailureDomain, LibvirtClusterSpec, Object, Tenant, selects};
 
 const MOST_FAILURE_DOMAINS: usize = 100;
 

@@ -6,7 +6,9 @@ use std::io::Write;
 use std::sync::Arc;
 
 use capi_libvirt::model::*;
-use capi_libvirt::testing::hypervisor::{Connector, Endpoint, EventSink, Hypervisor, VolumeSpec};
+use capi_libvirt::testing::hypervisor::{
+    Connector, Endpoint, EventSink, HostResult, Hypervisor, LiveMigration, VolumeSpec,
+};
 use capi_libvirt::testing::manager;
 use clap::Parser;
 use parking_lot::Mutex;
@@ -39,6 +41,10 @@ impl Hosts {
             Arc::new(host)
         };
         self.0.lock().entry(number).or_insert_with(new).clone()
+    }
+
+    fn at(&self, endpoint: &Endpoint) -> Arc<FakeHost> {
+        self.get(endpoint.url().host_str().unwrap()[1..].parse().unwrap())
     }
 
     fn save(&self, file: &mut File) {
@@ -78,7 +84,17 @@ impl Hosts {
 
 impl Connector for Hosts {
     fn connect(&self, endpoint: &Endpoint, _: Option<EventSink>) -> Result<Arc<dyn Hypervisor>, LinkProblem> {
-        Ok(self.get(endpoint.url().host_str().unwrap()[1..].parse().unwrap()))
+        Ok(self.at(endpoint))
+    }
+
+    fn migrate(
+        &self,
+        source: &Endpoint,
+        target: &Endpoint,
+        migration: &LiveMigration<'_>,
+        _: &mut dyn FnMut() -> bool,
+    ) -> HostResult<()> {
+        self.at(source).migrate_to(&self.at(target), migration, None)
     }
 }
 

@@ -51,6 +51,7 @@ impl Parts {
                 firmware: Firmware::Bios,
                 cpu: 1,
                 memory: Bytes::mib(64),
+                cpu_model: None,
                 tpm: false,
                 nics: vec![nic],
                 pci_addresses: Vec::new(),

@@ -9,6 +9,7 @@ mod scenarios {
     mod admission;
     mod booted_cluster;
     mod booted_guest;
+    mod booted_migration;
     mod bootstrap;
     mod clusterctl;
     mod commands;
@@ -19,6 +20,7 @@ mod scenarios {
     mod doctor;
     mod drift;
     mod election;
+    mod evacuation;
     mod faults;
     mod ffi;
     mod first_boot;
@@ -36,6 +38,8 @@ mod scenarios {
     mod machines;
     mod manual;
     mod migrated_by_hand;
+    mod migration;
+    mod migration_faults;
     mod other_people;
     mod outside;
     mod placement;

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use capi_libvirt::api::{HostMode, LibvirtMachine, MIGRATED_ANNOTATION, Migrated, Object};
+use capi_libvirt::api::latest::HostMode;
+use capi_libvirt::api::{LibvirtMachine, MIGRATED_ANNOTATION, Migrated, Object};
 use capi_libvirt::model::*;
 use capi_libvirt::testing::hypervisor::{Hypervisor, VolumeSpec};
 use uuid::Uuid;
@@ -164,7 +165,11 @@ impl World {
         let mut domain = self.leave(vm.uuid, source, cause, undefines);
         domain.state = DomainState { power: Power::Running, autostart: false, persistent: true };
         let volumes = self.hosts[source].0.lock().volumes.clone();
+        let mut logs = self.hosts[source].0.lock().logs.clone().unwrap_or_default();
+        logs.retain(|name, _| self.has_migrations && name.starts_with(&vm.volume_prefix()));
         let mut state = self.hosts[target].0.lock();
+        // Only a VM that is followed has its log read there.
+        state.logs.get_or_insert_default().extend(logs);
         state.volumes.extend(volumes.into_iter().filter(|(name, _)| domain.files.contains(&path_of(name))));
         state.domains.insert(vm.uuid, domain);
         state.booted.insert(vm.uuid);

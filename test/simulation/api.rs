@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use capi_libvirt::api::capi::{IpAddress, IpAddressClaim, OwnerMachine};
+use capi_libvirt::api::latest::HostMode;
 use capi_libvirt::api::*;
 use capi_libvirt::model::{Bytes, Key};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -41,6 +42,7 @@ pub struct Api {
     pub machines: Objects<LibvirtMachine>,
     pub owners: Objects<OwnerMachine>,
     pub tombstones: Objects<LibvirtTombstone>,
+    pub migrations: Objects<LibvirtMigration>,
     pub claims: Objects<IpAddressClaim>,
     pub addresses: Objects<IpAddress>,
     pub modes: [HostMode; HOSTS.len()],
@@ -104,6 +106,28 @@ impl Api {
         }
         self.machines.insert(key, machine.clone());
         machine
+    }
+
+    /// Gives the migration as it was stored, or as it was last if it has gone.
+    pub fn store_migration(&mut self, mut migration: LibvirtMigration) -> Arc<LibvirtMigration> {
+        self.stamp(&mut migration.metadata);
+        let migration = Arc::new(migration);
+        if migration.is_deleting() && !migration.has_finalizer() {
+            self.migrations.remove(&migration.key());
+        } else {
+            self.migrations.insert(migration.key(), migration.clone());
+        }
+        migration
+    }
+
+    pub fn delete_migration(&mut self, mut migration: LibvirtMigration) {
+        migration.metadata.deletion_timestamp = Some(Time(Timestamp::UNIX_EPOCH));
+        self.store_migration(migration);
+    }
+
+    /// Gives the migrations that still have work on a host.
+    pub fn open_migrations(&self) -> impl Iterator<Item = &Arc<LibvirtMigration>> {
+        self.migrations.values().filter(|migration| migration.has_finalizer())
     }
 
     /// The IPAM provider answers at once.

@@ -23,6 +23,9 @@ impl World {
                 .filter(|machine| machine.spec.provider_id.is_some())
                 .filter_map(|machine| Some(machine.spec.binding.as_ref()?.uuid)),
         );
+        if self.has_migrations {
+            self.let_guests_write();
+        }
         let hosts = self.hosts.each_ref().map(|host| host.0.lock());
         let mut running_for = BTreeSet::new();
         for host in &hosts {
@@ -159,6 +162,9 @@ impl World {
                 .and_then(|binding| hosts[host_index(&binding.host)].domains.get(&binding.uuid));
             let repairs = machine.spec.drift_policy != Some(DriftPolicy::Report);
             let has_booted = machine.vm().is_some_and(|vm| hosts.iter().any(|host| host.booted.contains(&vm.uuid)));
+            if let (Some(vm), Some(host), Some(_)) = (machine.vm(), machine.host(), domain) {
+                self.guests.check(&vm, &hosts[host_index(host)]);
+            }
             let wanted = match domain.map(|domain| domain.state) {
                 _ if machine.migrated().is_some() => {
                     assert!(self.deeds.moved.contains(&machine.vm().unwrap().uuid), "{key} is taken for migrated");
@@ -195,6 +201,7 @@ impl World {
             self.planes.iter().flat_map(|plane| plane.api.machines.values()).all(|machine| !machine.is_deleting()),
             "a deletion never ends"
         );
+        assert!(self.planes.iter().all(|plane| plane.api.open_migrations().next().is_none()), "a migration never ends");
         assert!(self.planes.iter().all(|plane| plane.api.tombstones.is_empty()), "a tombstone never goes");
     }
 }

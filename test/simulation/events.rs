@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use capi_libvirt::api::latest::HostMode;
 use capi_libvirt::api::*;
 use capi_libvirt::testing::hypervisor::{DomainCommand, Hypervisor};
 
@@ -17,6 +18,8 @@ impl World {
         match self.random.usize(..100) {
             0..70 => self.managers_move(),
             70..86 => self.users_move(),
+            86..90 if self.has_migrations => self.users_migration(),
+            90..93 if self.has_migrations => self.migration_race(),
             86..90 if self.has_races => self.race(),
             86..92 if self.has_administrator => self.administrators_move(),
             _ => self.mishap(),
@@ -97,6 +100,8 @@ impl World {
                     Lost,
                     Lost,
                 ]);
+                // To call a host lost that may run a migration's guest is a lie, which no provider could make up for.
+                let mode = mode.map(|mode| if mode == Lost && self.has_migrations { Evacuating } else { mode });
                 self.planes[home].api.modes[host] = mode.unwrap_or_default();
                 format!("sets {} to {mode:?}", HOSTS[host])
             }
@@ -184,7 +189,7 @@ impl World {
                 let _ = self.hosts[host_index(&binding.host)].command(binding.uuid, &command);
                 format!("someone gives {} the command {command:?}", binding.uuid.as_fields().0)
             }
-            (12, Some(binding)) => {
+            (12, Some(binding)) if self.planes[home].api.open_migrations().next().is_none() => {
                 self.pass_time(Duration::ZERO);
                 self.hosts[host_index(&binding.host)].0.lock().domains.remove(&binding.uuid);
                 self.undefined.insert(binding.uuid);

@@ -1,6 +1,7 @@
 //! Calls and writes that take effect after the manager has given up on them, at the moment when that does most harm.
 
-use capi_libvirt::api::{HostMode, Object};
+use capi_libvirt::api::Object;
+use capi_libvirt::api::latest::HostMode;
 use capi_libvirt::model::Key;
 use capi_libvirt::testing::hypervisor::fake::Fault;
 

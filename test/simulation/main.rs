@@ -9,9 +9,12 @@ mod api;
 mod checks;
 mod deeds;
 mod events;
+mod guests;
 mod history;
 mod late;
 mod manager;
+mod migration_races;
+mod migrations;
 mod races;
 mod server;
 mod sessions;
@@ -72,6 +75,12 @@ fn a_seed_gives_one_history_and_the_histories_reach_every_step() {
         "restores",
         "moves",
         "late write lands",
+        "is Succeeded",
+        "is Failed",
+        "migration runs Follow",
+        "migration runs PowerOff",
+        "cut: Some(AfterSwitching)",
+        "Some(Evacuating)",
     ];
     assert_eq!(steps.into_iter().find(|step| !all.contains(step)), None);
 }

@@ -1,8 +1,9 @@
-//! A manager: the product's own cache, scheduler task, machine controller and tombstone controller, with their
-//! watches. Only the order in which they run is the simulation's.
+//! A manager: the product's own cache, scheduler task, and controllers of machines, tombstones and migrations, with
+//! their watches. Only the order in which they run is the simulation's.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::pin::pin;
 use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
@@ -28,12 +29,18 @@ thread_local! {
     pub static UUIDS: Cell<u32> = const { Cell::new(0) };
 }
 
+/// A migration's pass waits for the scheduler's answer at most this often.
+const MOST_QUESTIONS: usize = 2;
+
 static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics::register(&mut Registry::default()));
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Machine,
     Tombstone,
+    Migration,
+    Evacuation,
+    Following,
 }
 
 /// An object for one of the controllers.
@@ -54,13 +61,24 @@ pub struct Manager {
     scheduler_task: SchedulerTask,
     machines: MachineController,
     tombstones: TombstoneController,
+    migrations: MigrationController,
+    evacuations: EvacuationController,
+    following: FollowingController,
+    /// Most histories go without, so that they show what holds for a VM that cannot be followed.
+    follows: bool,
     /// As in the product's queue, only the earliest time of each request is kept.
     queue: BTreeMap<Request, Instant>,
     clock: Clock,
 }
 
 impl Manager {
-    pub fn start(management_cluster: &str, api: &Api, sites: &[Arc<Site>; HOSTS.len()], clock: &Clock) -> Self {
+    pub fn start(
+        management_cluster: &str,
+        api: &Api,
+        sites: &[Arc<Site>; HOSTS.len()],
+        clock: &Clock,
+        follows: bool,
+    ) -> Self {
         let (triggers, received) = Triggers::channel();
         let sender = triggers.clone();
         let cache = Arc::new(Cache::new(move |change| sender.send(Trigger::Object(change))));
@@ -76,6 +94,8 @@ impl Manager {
                 watch_filter: None,
                 own_namespace: "provider".into(),
                 management_cluster: management_cluster.into(),
+                own_vm: None,
+                resignation: None,
                 max_concurrent_reconciles: 1,
             },
             cache: cache.clone(),
@@ -100,6 +120,10 @@ impl Manager {
         let manager = Self {
             scheduler_task: SchedulerTask::new(services.clone(), scheduler.clone(), memory.clone(), placement),
             machines: MachineController::new(services.clone(), memory, scheduler.clone(), silences.clone()),
+            migrations: MigrationController::new(services.clone(), Arc::default(), scheduler.clone(), silences.clone()),
+            evacuations: EvacuationController::new(services.clone()),
+            following: FollowingController::new(services.clone(), scheduler.clone()),
+            follows,
             tombstones: TombstoneController::new(services, silences),
             triggers: received,
             story: Vec::new(),
@@ -132,17 +156,25 @@ impl Manager {
                 self.story.push(format!("{machine} asks for another host"));
             }
             self.scheduler.watch(&trigger);
-            for key in woken(&self.machines, &trigger) {
-                self.wake((Kind::Machine, key), now);
-            }
-            for key in woken(&self.tombstones, &trigger) {
-                self.wake((Kind::Tombstone, key), now);
+            for (kind, keys) in [
+                (Kind::Machine, woken(&self.machines, &trigger)),
+                (Kind::Tombstone, woken(&self.tombstones, &trigger)),
+                (Kind::Migration, woken(&self.migrations, &trigger)),
+                (Kind::Evacuation, woken(&self.evacuations, &trigger)),
+                (Kind::Following, woken(&self.following, &trigger)),
+            ] {
+                for key in keys {
+                    self.wake((kind, key), now);
+                }
             }
         }
         count
     }
 
     fn wake(&mut self, request: Request, due: Instant) {
+        if request.0 == Kind::Following && !self.follows {
+            return;
+        }
         let earliest = self.queue.entry(request).or_insert(due);
         *earliest = due.min(*earliest);
     }
@@ -152,7 +184,12 @@ impl Manager {
         let now = *self.clock.lock();
         self.scheduler.mark_everything();
         for key in self.cache.machines.keys() {
-            self.wake((Kind::Machine, key), now);
+            for kind in [Kind::Machine, Kind::Evacuation, Kind::Following] {
+                self.wake((kind, key.clone()), now);
+            }
+        }
+        for key in self.cache.migrations.keys() {
+            self.wake((Kind::Migration, key), now);
         }
         for key in self.cache.tombstones.keys() {
             self.wake((Kind::Tombstone, key), now);
@@ -178,6 +215,18 @@ impl Manager {
         let result = match kind {
             Kind::Machine => self.machines.reconcile(key).now_or_never(),
             Kind::Tombstone => self.tombstones.reconcile(key).now_or_never(),
+            Kind::Evacuation => self.evacuations.reconcile(key).now_or_never(),
+            Kind::Following => self.following.reconcile(key).now_or_never(),
+            Kind::Migration => {
+                let mut pass = pin!(self.migrations.reconcile(key));
+                (0..=MOST_QUESTIONS).find_map(|_| {
+                    let result = pass.as_mut().now_or_never();
+                    if result.is_none() {
+                        self.scheduler_task.pass();
+                    }
+                    result
+                })
+            }
         };
         let now = *self.clock.lock();
         if let Some(due) = result.expect("a pass waited for a host").unwrap_or(Some(now)) {
@@ -186,7 +235,7 @@ impl Manager {
     }
 
     pub fn queued_jobs(&self) -> usize {
-        self.sessions.jobs.lock().len()
+        self.sessions.jobs.lock().len() + self.sessions.migration_jobs.lock().len()
     }
 }
 
@@ -194,6 +243,7 @@ impl Drop for Manager {
     /// A job holds its session, which holds the jobs.
     fn drop(&mut self) {
         self.sessions.jobs.lock().clear();
+        self.sessions.migration_jobs.lock().clear();
     }
 }
 

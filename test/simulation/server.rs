@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
 use capi_libvirt::api::capi::IpAddressClaim;
-use capi_libvirt::api::{LibvirtTombstone, Object};
+use capi_libvirt::api::{
+    ARRIVED, Conditioned, LibvirtMigration, LibvirtTombstone, MIGRATING, MigrationRecord, Object, RECORD_ANNOTATION,
+};
 use capi_libvirt::model::Key;
 use capi_libvirt::testing::controllers::parts::{ApiServer, Verb, Write};
 use capi_libvirt::testing::hypervisor::fake::Fault;
@@ -70,7 +72,14 @@ fn describe(write: &Write) -> String {
             let binding = &patch["spec"]["binding"];
             format!("bind to {} as {}", binding["host"], binding["uuid"])
         }
-        Verb::Patch(patch) => format!("patch {patch}"),
+        // A record has the time of day in it, which differs from run to run.
+        Verb::Patch(patch) => match patch["metadata"]["annotations"][RECORD_ANNOTATION].as_str() {
+            Some(record) => {
+                let MigrationRecord { stage, cause, .. } = serde_json::from_str(record).unwrap();
+                format!("is {stage:?} {}", cause.unwrap_or_default())
+            }
+            None => format!("patch {patch}"),
+        },
         Verb::ReplaceStatus { status, .. } => {
             let conditions = status["conditions"].as_array().into_iter().flatten();
             let reasons: Vec<_> = conditions.filter_map(|condition| condition["reason"].as_str()).collect();
@@ -90,7 +99,12 @@ pub fn apply(api: &mut Api, write: Write) -> Result<String> {
             Ok(to_string(&api.store_machine(machine))?)
         }
         ("libvirtmachines", Verb::Patch(patch)) => {
-            let machine = merged(&current(&api.machines, &key, &patch["metadata"])?, patch);
+            let old = current(&api.machines, &key, &patch["metadata"])?;
+            let machine = merged(&old, patch);
+            let has_arrived = old.condition(MIGRATING).is_some_and(|condition| condition.reason == ARRIVED);
+            if old.spec.provider_id.is_some() && machine.spec.binding != old.spec.binding && !has_arrived {
+                return Err(refusal(422, "Invalid"));
+            }
             Ok(to_string(&api.store_machine(machine))?)
         }
         ("machines", Verb::Patch(patch)) => {
@@ -101,6 +115,7 @@ pub fn apply(api: &mut Api, write: Write) -> Result<String> {
             Ok(answer)
         }
         ("libvirttombstones", verb) => write_tombstone(api, Key::global(&write.name), verb),
+        ("libvirtmigrations", verb) => write_migration(api, Key::global(&write.name), verb),
         ("ipaddressclaims", verb) => write_claim(api, key, verb),
         _ => panic!("the model does not know {write:?}"),
     }
@@ -126,6 +141,24 @@ fn write_tombstone(api: &mut Api, key: Key, verb: &Verb) -> Result<String> {
     let answer = to_string(&tombstone)?;
     api.tombstones.insert(key, Arc::new(tombstone));
     Ok(answer)
+}
+
+fn write_migration(api: &mut Api, key: Key, verb: &Verb) -> Result<String> {
+    let migration: LibvirtMigration = match verb {
+        Verb::Create(_) if api.migrations.contains_key(&key) => return Err(refusal(409, "AlreadyExists")),
+        Verb::Create(object) => from_value(object.clone())?,
+        Verb::Patch(patch) => merged(&current(&api.migrations, &key, &patch["metadata"])?, patch),
+        Verb::ReplaceStatus { uid, status } => {
+            let mut migration = current(&api.migrations, &key, &json!({"uid": uid}))?;
+            migration.status = Some(from_value(status.clone())?);
+            migration
+        }
+        Verb::Delete { uid } => {
+            api.delete_migration(current(&api.migrations, &key, &json!({"uid": uid}))?);
+            return Ok(String::new());
+        }
+    };
+    Ok(to_string(&api.store_migration(migration))?)
 }
 
 fn write_claim(api: &mut Api, key: Key, verb: &Verb) -> Result<String> {

@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use capi_libvirt::model::*;
-use capi_libvirt::testing::controllers::parts::{HostSession, HostWork, Hosts, JobLabel, Trigger, Triggers};
+use capi_libvirt::testing::controllers::parts::{
+    HostSession, HostWork, Hosts, JobLabel, MigrationJob, Trigger, Triggers,
+};
 use capi_libvirt::testing::fleet::job::{JobError, JobResult};
 use capi_libvirt::testing::fleet::{Lane, Notice};
 use capi_libvirt::testing::hypervisor::fake::{FakeHost, GOLDEN, POOL};
@@ -58,6 +60,7 @@ pub struct QueuedJob {
 pub struct Sessions {
     pub each: [Arc<Session>; HOSTS.len()],
     pub jobs: Arc<Mutex<Vec<QueuedJob>>>,
+    pub migration_jobs: Mutex<Vec<MigrationJob>>,
 }
 
 impl Sessions {
@@ -73,13 +76,17 @@ impl Sessions {
                 clock: clock.clone(),
             })
         });
-        Self { each, jobs }
+        Self { each, jobs, migration_jobs: Mutex::default() }
     }
 }
 
 impl Hosts for Sessions {
     fn session(&self, host: &str) -> Option<Arc<dyn HostSession>> {
         Some(self.each[host_index(host)].clone())
+    }
+
+    fn spawn_on_pair(&self, job: MigrationJob) {
+        self.migration_jobs.lock().push(job);
     }
 }
 
@@ -95,6 +102,10 @@ pub struct Session {
 impl Session {
     fn notify(&self, notice: Notice) {
         self.triggers.send(Trigger::Snapshot(HOSTS[self.index].to_owned(), notice));
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.site.is_reachable() && self.link().inventory().is_some()
     }
 
     pub fn go_down(&self) {
@@ -138,7 +149,7 @@ impl Session {
 
     /// Afterwards the snapshot shows the work's effect, or that the connection broke.
     fn run_now(&self, work: HostWork) -> JobResult<Outcome> {
-        let result = if self.site.is_reachable() && self.link().inventory().is_some() {
+        let result = if self.is_connected() {
             work(&self.site.host)
         } else {
             Err(JobError::Failed { step: "reaching the host", error: HostError::Disconnected(String::new()) })

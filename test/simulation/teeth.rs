@@ -49,6 +49,19 @@ fn first_seed(safeguard: Safeguard) -> u64 {
         Safeguard::CopiedDataDiskIsSpared => 21,
         Safeguard::OverlayGoesWithDisk => 25,
         Safeguard::VolumeInUseIsKept => 13,
+        Safeguard::MigrationHoldsMachine => 94,
+        Safeguard::MigrationTakesRoom => 2,
+        Safeguard::TargetHasNoDomain => 18,
+        Safeguard::ImagesAreCompared => 6,
+        Safeguard::NoAutostartDuringMigration => 34,
+        Safeguard::ColdCopyIsOfStoppedVm => 122,
+        Safeguard::SourceEndsItsJobFirst => 94,
+        Safeguard::RunningSourceWins => 130,
+        Safeguard::DefinedTargetWins => 182,
+        Safeguard::SilentTargetKeepsSourcePaused => 154,
+        Safeguard::CleaningSparesRunningVm => 30,
+        Safeguard::CleaningSparesLastCopy => 18,
+        Safeguard::CleaningLooksTwice => 38,
     }
 }
 

@@ -1,6 +1,7 @@
 //! The watches that fill a manager's cache. Each kind has one of its own, which may lag behind the others.
 
 use capi_libvirt::api::capi::Cluster;
+use capi_libvirt::api::latest::LibvirtHost;
 use capi_libvirt::api::*;
 use capi_libvirt::model::Key;
 use capi_libvirt::testing::cache::{Cache, Cached, Store};
@@ -15,20 +16,24 @@ use super::api::{Api, CLUSTER, NAMESPACE, Objects};
 pub enum Watch {
     Machines,
     Owners,
-    Tombstones,
+    /// This follows the tombstones and the migrations.
+    Records,
     Claims,
     /// This follows the LibvirtHosts and the Cluster.
     Settings,
 }
 
 impl Watch {
-    pub const ALL: [Self; 5] = [Self::Machines, Self::Owners, Self::Tombstones, Self::Claims, Self::Settings];
+    pub const ALL: [Self; 5] = [Self::Machines, Self::Owners, Self::Records, Self::Claims, Self::Settings];
 
     pub fn catch_up(self, cache: &Cache, api: &Api) {
         match self {
             Self::Machines => deliver(&cache.machines, &api.machines),
             Self::Owners => deliver(&cache.capi_machines, &api.owners),
-            Self::Tombstones => deliver(&cache.tombstones, &api.tombstones),
+            Self::Records => {
+                deliver(&cache.tombstones, &api.tombstones);
+                deliver(&cache.migrations, &api.migrations);
+            }
             Self::Claims => {
                 deliver(&cache.claims, &api.claims);
                 deliver(&cache.addresses, &api.addresses);
@@ -70,12 +75,10 @@ fn deliver_hosts(cache: &Cache, api: &Api) {
         let mode = api.modes[index];
         let known = cache.hosts.get(&Key::global(name));
         if known.as_ref().is_none_or(|known| known.spec.mode() != mode) {
-            let spec =
-                LibvirtHostSpec { mode: Some(mode), shutdown_grace_seconds: Some(20), ..LibvirtHostSpec::default() };
-            let mut host = LibvirtHost::new(name, spec);
+            let spec = json!({"uri": format!("qemu+tcp://{name}/system"), "mode": mode, "shutdownGraceSeconds": 20});
+            let mut host = LibvirtHost::new(name, from_value(spec).unwrap());
             host.metadata.generation = Some(known.and_then(|known| known.metadata.generation).unwrap_or(0) + 1);
-            let host_uuid = Some(Uuid::from_u128(index as u128));
-            host.status = Some(LibvirtHostStatus { host_uuid, ..LibvirtHostStatus::default() });
+            host.status = from_value(json!({"hostUUID": Uuid::from_u128(index as u128)})).unwrap();
             cache.hosts.watched(host);
         }
     }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use capi_libvirt::model::*;
 use capi_libvirt::testing::controllers::parts::{Controller, MachineController, Write};
 use capi_libvirt::testing::hypervisor::Hypervisor;
-use capi_libvirt::testing::hypervisor::fake::{FakeHost, Fault};
+use capi_libvirt::testing::hypervisor::fake::{FakeHost, Fault, GOLDEN};
 use futures::FutureExt;
 use parking_lot::Mutex;
 use uuid::Uuid;
@@ -16,6 +16,7 @@ use uuid::Uuid;
 use super::HOSTS;
 use super::api::Api;
 use super::deeds::Deeds;
+use super::guests::Guests;
 use super::manager::{Manager, Request, UUIDS};
 use super::server::{self, Exchange};
 use super::sessions::{Clock, QueuedJob, Site};
@@ -54,6 +55,8 @@ pub struct World {
     /// Only some histories have one, so that the others still come to rest in the plain ways.
     pub has_administrator: bool,
     pub has_races: bool,
+    pub has_migrations: bool,
+    pub guests: Guests,
     /// This counts the managers' writes and jobs.
     pub actions: usize,
     pub story: Vec<String>,
@@ -82,9 +85,13 @@ impl World {
         let hosts = std::array::from_fn(new_host);
         hosts[0].0.lock().domains.insert(FOREIGN, foreign_domain());
         let clock = Arc::new(Mutex::new(Instant::now()));
+        let has_migrations = seed % 4 == 2;
+        if has_migrations && seed.is_multiple_of(3) {
+            hosts[2].0.lock().volumes.get_mut(GOLDEN).unwrap().1 = b"edited".to_vec();
+        }
         let planes = PLANES.map(|name| {
             let api = Api::default();
-            Plane { manager: Manager::start(name, &api, &hosts, &clock), api, late: Vec::new() }
+            Plane { manager: Manager::start(name, &api, &hosts, &clock, has_migrations), api, late: Vec::new() }
         });
         let mut random = fastrand::Rng::with_seed(seed);
         Self {
@@ -94,13 +101,15 @@ impl World {
             hosts,
             planes,
             home: 0,
-            has_impostors: seed % 10 == 4,
+            has_impostors: seed % 10 == 4 && !has_migrations,
             committed: BTreeSet::new(),
             undefined: BTreeSet::new(),
             volume_names: BTreeMap::new(),
             deeds: Deeds::default(),
             has_administrator: seed % 2 == 1,
             has_races: seed % 8 == 3,
+            has_migrations,
+            guests: Guests::default(),
             actions: 0,
             story: Vec::new(),
         }
@@ -110,7 +119,7 @@ impl World {
         self.story.push(line);
     }
 
-    fn one_in(&mut self, count: usize) -> bool {
+    pub fn one_in(&mut self, count: usize) -> bool {
         count > 0 && self.random.usize(..count) == 0
     }
 
@@ -142,7 +151,7 @@ impl World {
     }
 
     /// Prepares the mishaps of one job, and gives the number of the host's change at which its manager is deposed.
-    fn arm(&mut self, plane: usize, host: usize) -> Option<usize> {
+    pub fn arm(&mut self, plane: usize, host: usize) -> Option<usize> {
         let changes = self.hosts[host].0.lock().changes;
         if let Some(fault) = self.next_fault() {
             let after = self.random.usize(..4).pow(2) + self.random.usize(..2);
@@ -159,7 +168,7 @@ impl World {
     }
 
     /// A deposed manager ends, and another starts. Its last call may still be on its way.
-    fn disarm(&mut self, plane: usize, host: usize, deposed_at: Option<usize>) {
+    pub fn disarm(&mut self, plane: usize, host: usize, deposed_at: Option<usize>) {
         self.hosts[host].0.lock().fault = None;
         if let Some(deposed_at) = deposed_at {
             assert!(self.hosts[host].0.lock().changes <= deposed_at, "a deposed manager began a change");
@@ -170,10 +179,14 @@ impl World {
     pub fn restart(&mut self, index: usize) {
         self.tell(format!("plane {index}: a new manager"));
         let plane = &mut self.planes[index];
-        plane.manager = Manager::start(PLANES[index], &plane.api, &self.hosts, &self.clock);
+        plane.manager = Manager::start(PLANES[index], &plane.api, &self.hosts, &self.clock, self.has_migrations);
     }
 
     pub fn run_job(&mut self, plane: usize, position: usize) {
+        let on_one_host = self.planes[plane].manager.sessions.jobs.lock().len();
+        if let Some(position) = position.checked_sub(on_one_host) {
+            return self.run_migration_job(plane, position);
+        }
         let QueuedJob { host: index, label, run } = self.planes[plane].manager.sessions.jobs.lock().remove(position);
         let host = self.hosts[index].clone();
         let uuid = label.vm.uuid;
@@ -241,6 +254,7 @@ impl World {
     pub fn pass_time(&mut self, time: Duration) {
         for host in &self.hosts {
             host.land_late_calls();
+            host.complete_copies();
         }
         *self.clock.lock() += time;
     }
@@ -253,15 +267,8 @@ impl World {
         }
     }
 
-    /// Lets one plane's manager hear of everything, and make each pass and run each job that is then due.
-    /// It says whether the manager did anything, or has a trigger left.
-    pub fn round(&mut self, index: usize) -> bool {
-        let actions = self.actions;
-        let plane = &self.planes[index];
-        plane.manager.catch_up(&plane.api);
-        if plane.api.machines.is_empty() && plane.api.tombstones.is_empty() {
-            return false;
-        }
+    pub fn make_due_passes(&mut self, index: usize) {
+        self.planes[index].manager.catch_up(&self.planes[index].api);
         for host in 0..HOSTS.len() {
             self.survey(index, host);
         }
@@ -270,6 +277,18 @@ impl World {
             self.reconcile(index, &request);
         }
         self.check();
+    }
+
+    /// Lets one plane's manager hear of everything, and make each pass and run each job that is then due.
+    /// It says whether the manager did anything, or has a trigger left.
+    pub fn round(&mut self, index: usize) -> bool {
+        let actions = self.actions;
+        let plane = &self.planes[index];
+        if plane.api.machines.is_empty() && plane.api.tombstones.is_empty() && plane.api.migrations.is_empty() {
+            plane.manager.catch_up(&plane.api);
+            return false;
+        }
+        self.make_due_passes(index);
         self.run_queued_jobs(index);
         self.check();
         let triggers = self.planes[index].manager.route();

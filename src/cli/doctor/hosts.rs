@@ -5,9 +5,9 @@ use url::Url;
 
 use super::problem::Problem;
 use super::scope::Scope;
+use crate::api::latest::{HostMode, LibvirtHost};
 use crate::api::{
-    AUTOSTART_ENABLED, CLEARED, Condition, ConditionExt, Conditioned, HostMode, LibvirtHost, Object, PartState,
-    PartStatus, Reason, counted,
+    AUTOSTART_ENABLED, CLEARED, Condition, ConditionExt, Conditioned, Object, PartState, PartStatus, Reason, counted,
 };
 use crate::cli::host::{UUID_ADVICE, reserve};
 use crate::model::Bytes;
@@ -78,6 +78,12 @@ fn fix_for(reason: Reason, host: &LibvirtHost) -> String {
         Reason::HostUnreachable => format!(
             "check that {address} is up and that the manager's pod can reach it; there: systemctl restart libvirtd"
         ),
+        // It can run guests, so it is its cpuModel that is wrong.
+        Reason::VirtualizationUnavailable
+            if host.status.as_ref().is_some_and(|status| !status.architectures.is_empty()) =>
+        {
+            edit(host)
+        }
         Reason::VirtualizationUnavailable => format!(
             "enable KVM on {address} (virt-host-validate says how), or:\n\
              kubectl patch libvirthost {name} --type merge -p '{{\"spec\": {{\"virtualization\": \"Emulated\"}}}}'"

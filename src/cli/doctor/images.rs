@@ -2,7 +2,8 @@
 
 use super::problem::Problem;
 use super::scope::Scope;
-use crate::api::{ConditionExt, Conditioned, ImageState, LibvirtHost, LibvirtImage, LibvirtMachine, Object, Reason};
+use crate::api::latest::LibvirtHost;
+use crate::api::{ConditionExt, Conditioned, ImageState, LibvirtImage, LibvirtMachine, Object, Reason};
 use crate::cli::trial::Trial;
 use crate::model::VolumeRef;
 

@@ -6,9 +6,10 @@ use super::problem::{Problem, Severity};
 use super::scope::Scope;
 use super::waits::{fix_for_address, is_recent};
 use crate::api::capi::{Machine, PAUSED_ANNOTATION};
+use crate::api::latest::HostMode;
 use crate::api::{
-    BOOTSTRAPPED, Condition, ConditionExt, Conditioned, DELETION_BLOCKED, DRIFTED, HostMode, ImageState,
-    LibvirtMachine, Object, PAUSED, READY, Reason,
+    BOOTSTRAPPED, Condition, ConditionExt, Conditioned, DELETION_BLOCKED, DRIFTED, ImageState, LibvirtMachine,
+    MIGRATING, Object, PAUSED, READY, Reason,
 };
 use crate::model::Key;
 
@@ -112,6 +113,7 @@ fn problem_of(scope: &Scope<'_>, machine: &LibvirtMachine, condition: &Condition
         Reason::WaitingForClusterInfrastructure | Reason::Provisioning if is_new => return None,
         Reason::Deleting if is_new && machine.condition(DELETION_BLOCKED).is_none() => return None,
         Reason::DomainNotRunning | Reason::HostUnreachable if is_in_maintenance => return None,
+        Reason::DomainNotRunning if machine.condition(MIGRATING).is_some() => true,
         Reason::WaitingForClusterInfrastructure | Reason::Drifted => true,
         Reason::WaitingForBootstrapData => is_new || !owner.is_some_and(names_bootstrap_secret),
         Reason::WaitingForImage => scope.image_state_for(machine) != Some(ImageState::Failed),

@@ -5,6 +5,7 @@ mod hosts;
 mod images;
 mod install;
 mod machines;
+mod migrations;
 mod problem;
 mod scope;
 mod waits;
@@ -74,6 +75,7 @@ async fn check_objects(management: &Management, options: &Options, findings: &mu
     findings.add("hosts", hosts::check(&scope));
     findings.add("images", images::check(&scope));
     findings.add("clusters", clusters::check(&scope));
+    findings.add("migrations", migrations::check(&scope).await);
     findings.add("machines", machines::check(&scope));
     findings.add("endpoints", clusters::check_endpoints(&scope));
     Ok(())

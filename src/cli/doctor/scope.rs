@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::api::{ImageState, LibvirtCluster, LibvirtHost, LibvirtMachine, Object};
+use crate::api::latest::LibvirtHost;
+use crate::api::{ImageState, LibvirtCluster, LibvirtMachine, Object};
 use crate::cli::management::Management;
 use crate::cli::snapshot::Snapshot;
 use crate::model::Key;

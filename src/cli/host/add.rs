@@ -13,8 +13,9 @@ use uuid::Uuid;
 
 use super::condition::{Outcome, wait_for};
 use super::{credentials, discovery};
+use crate::api::latest::{LibvirtHost, LibvirtHostSpec};
 use crate::api::request::pruned;
-use crate::api::{Condition, ConditionExt, LibvirtHost, LibvirtHostSpec, Object, READY, Reason, SecretRef};
+use crate::api::{Condition, ConditionExt, Object, READY, Reason, SecretRef};
 use crate::cli::management::{Management, Target, connect_to_host, request};
 use crate::cli::output::{Report, parse_duration};
 use crate::hypervisor::Credentials;
@@ -68,13 +69,13 @@ pub(super) async fn run(options: &Options, target: &Target) -> Result<Report> {
         is_known = existing.is_some();
     }
 
-    let spec = LibvirtHostSpec {
+    let spec = crate::api::LibvirtHostSpec {
         uri: options.uri.clone(),
         credentials_ref: credentials.as_ref().map(|_| SecretRef { name: name.clone() }),
         zone: options.zone.clone(),
         ..discovery::discover(&*host, &options.offers, is_known)?
     };
-    let object = host_manifest(&name, spec);
+    let object = host_manifest(&name, spec.into());
     let secret = credentials.map(|credentials| secret_manifest(&target.provider_namespace, &name, credentials));
     let Some(management) = management else {
         return Report::of_objects(secret.into_iter().chain([object]).collect());

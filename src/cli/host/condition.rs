@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::api::{Condition, ConditionExt, Conditioned, LibvirtHost};
+use crate::api::latest::LibvirtHost;
+use crate::api::{Condition, ConditionExt, Conditioned};
 use crate::cli::management::Management;
 use crate::cli::output::Progress;
 use crate::model::Key;

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{offers, reserve};
-use crate::api::{DEFAULT, HostNetwork, HostPool, HostReserve, LibvirtHostSpec};
+use crate::api::LibvirtHostSpec;
+use crate::api::{DEFAULT, HostNetwork, HostPool, HostReserve};
 use crate::cli::output::print_stderr;
 use crate::hypervisor::{HostError, Hypervisor};
 use crate::model::{Bytes, HostFacts, Virtualization, shorten};

@@ -1,13 +1,15 @@
-//! `host`: adding a host, and setting its mode.
+//! `host`: adding a host, setting its mode, and rolling all hosts.
 
 mod add;
 mod condition;
 mod credentials;
 mod discovery;
+mod evacuate;
 mod mode;
 mod offers;
 pub(super) mod reserve;
 mod risk;
+mod roll;
 
 use anyhow::Result;
 
@@ -15,7 +17,7 @@ pub(super) use self::add::UUID_ADVICE;
 use self::mode::{Clearing, Named};
 use super::management::Target;
 use super::output::Report;
-use crate::api::HostMode;
+use crate::api::latest::HostMode;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -23,6 +25,8 @@ pub(crate) enum Command {
     Add(Box<add::Options>),
     /// Keep its machines, and place no new ones there
     Cordon(Named),
+    /// Migrate its machines live to other hosts
+    Evacuate(evacuate::Options),
     /// Have Cluster API replace its machines elsewhere
     Drain(Clearing),
     /// Shut its guests down, and hold off repair and remediation, until `host activate`
@@ -31,12 +35,16 @@ pub(crate) enum Command {
     Lost(Named),
     /// Put it back in service
     Activate(Named),
+    /// For each host in turn: evacuate it, run a command here, wait until it is Ready, and activate it
+    Roll(roll::Options),
 }
 
 pub(super) async fn run(command: Command, target: &Target) -> Result<Report> {
     match command {
         Command::Add(options) => add::run(&options, target).await,
         Command::Cordon(options) => mode::set(target, &options, HostMode::Cordoned).await,
+        Command::Evacuate(options) => evacuate::run(target, &options).await,
+        Command::Roll(options) => roll::run(target, &options).await,
         Command::Drain(options) => mode::clear(target, &options, HostMode::Draining).await,
         Command::Maintain(options) => mode::clear(target, &options, HostMode::Maintenance).await,
         Command::Lost(options) => mode::set(target, &options, HostMode::Lost).await,

@@ -9,7 +9,8 @@ use serde_json::json;
 
 use super::condition::{Outcome, wait_for};
 use super::risk::{self, Risk};
-use crate::api::{CLEARED, HostMode, LibvirtHost};
+use crate::api::CLEARED;
+use crate::api::latest::{HostMode, LibvirtHost};
 use crate::cli::management::{Management, Target, request};
 use crate::cli::output::{DOUBTFUL, Report, can_ask, confirm, parse_duration, print_stderr, styled};
 use crate::cli::snapshot::Snapshot;
@@ -87,7 +88,12 @@ async fn find_risks(management: &Management, options: &Clearing, mode: HostMode)
     }
 }
 
-async fn wait_until_clear(management: &Management, host: &str, mode: HostMode, timeout: Duration) -> Result<Report> {
+pub(super) async fn wait_until_clear(
+    management: &Management,
+    host: &str,
+    mode: HostMode,
+    timeout: Duration,
+) -> Result<Report> {
     let Outcome { is_met, message } = wait_for(management, host, CLEARED, timeout, |_| false).await?;
     let text = if is_met {
         format!("{host} is {mode:?}, and clear")
@@ -98,12 +104,12 @@ async fn wait_until_clear(management: &Management, host: &str, mode: HostMode, t
     Ok(Report { text, json, is_good: is_met })
 }
 
-async fn patch(management: &Management, host: &str, mode: HostMode) -> Result<Report> {
+pub(super) async fn patch(management: &Management, host: &str, mode: HostMode) -> Result<Report> {
     let hosts = Api::<LibvirtHost>::all(management.client.clone());
     let patch = Patch::Merge(json!({"spec": {"mode": mode}}));
     request("setting the mode", hosts.patch(host, &PatchParams::default(), &patch)).await?;
     let next = match mode {
-        HostMode::Draining | HostMode::Maintenance => {
+        HostMode::Evacuating | HostMode::Draining | HostMode::Maintenance => {
             format!("; before taking it down: kubectl wait --for=condition={CLEARED} libvirthost/{host} --timeout=1h")
         }
         HostMode::Lost => "; its machines can now be deleted, and their domains are removed if it returns".to_owned(),

@@ -1,6 +1,6 @@
 //! How much of a host's memory to keep from guests. Placement counts only what a guest itself sees.
 
-use crate::api::LibvirtHostSpec;
+use crate::api::latest::LibvirtHostSpec;
 use crate::model::Bytes;
 
 const STEP: Bytes = Bytes::mib(256);

@@ -6,7 +6,8 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::api::capi::Machine;
-use crate::api::{ConditionExt, Conditioned, HostMode, LibvirtMachine, Object};
+use crate::api::latest::HostMode;
+use crate::api::{ConditionExt, Conditioned, LibvirtMachine, Object};
 use crate::cli::snapshot::Snapshot;
 use crate::model::Key;
 

@@ -10,9 +10,10 @@ use super::endpoint::{self, EndpointState};
 use super::probe::{self, Probed};
 use super::summary;
 use crate::api::capi::{self, Cluster};
+use crate::api::latest::LibvirtHost;
 use crate::api::{
     Conditioned, ENDPOINT_REACHABLE, FailureDomain, Finding, Initialization, LibvirtCluster, LibvirtClusterStatus,
-    LibvirtHost, LibvirtMachine, Object, PAUSED, READY, Reason, counted,
+    LibvirtMachine, Object, PAUSED, READY, Reason, counted,
 };
 use crate::cache::{Change, IndexKey};
 use crate::controllers::api_server::is_stale;

@@ -1,13 +1,15 @@
-//! The `Cleared` condition: whether a host that is draining or in maintenance may be taken down.
+//! The `Cleared` condition: whether a host that is being emptied or is in maintenance may be taken down.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use uuid::Uuid;
 
-use crate::api::{CLEARED, Conditioned, Finding, HostMode, LibvirtHost, LibvirtMachine, Object, Reason, counted};
+use crate::api::latest::{self, HostMode, LibvirtHost};
+use crate::api::{CLEARED, Conditioned, Finding, LibvirtMachine, Object, Reason, counted};
 use crate::cache::IndexKey;
 use crate::controllers::drain::Drain;
+use crate::controllers::migration::evacuation_obstacle;
 use crate::controllers::owners::owners_of;
 use crate::controllers::published::Published;
 use crate::controllers::services::{Services, Settings};
@@ -33,6 +35,14 @@ impl Blockers {
         }
         lines.join("; ")
     }
+
+    fn describe_each(&self) -> String {
+        let line = |(cause, machines): (&String, &Vec<Key>)| {
+            let names: Vec<_> = machines.iter().map(Key::to_string).collect();
+            format!("{}: {cause}", names.join(", "))
+        };
+        self.0.iter().map(line).collect::<Vec<_>>().join("; ")
+    }
 }
 
 /// What the condition is derived from.
@@ -46,42 +56,56 @@ pub(super) struct Clearance<'a> {
 
 impl Clearance<'_> {
     /// Gives `None` in the other modes, so that no one waits on an old answer.
-    pub(super) fn finding(&self, machines: &[Arc<LibvirtMachine>]) -> Option<Finding> {
-        let is_draining = match self.host.spec.mode() {
-            HostMode::Draining => true,
-            HostMode::Maintenance => false,
-            _ => return None,
-        };
-        let blockers = self.blockers(machines, is_draining);
-        if !blockers.0.is_empty() {
-            let reason = if is_draining { Reason::Draining } else { Reason::ShuttingDown };
-            return Some(Finding::not_ready(reason, blockers.describe()));
+    pub(super) fn finding(&self, machines: &[Arc<LibvirtMachine>]) -> Option<latest::Finding> {
+        let mode = self.host.spec.mode();
+        if !matches!(mode, HostMode::Evacuating | HostMode::Draining | HostMode::Maintenance) {
+            return None;
         }
-        let Some(inventory) = self.inventory else { return Some(self.finding_on_silent_host(machines, is_draining)) };
+        let blockers = self.blockers(machines, mode);
+        Some(match mode {
+            _ if blockers.0.is_empty() => self.finding_without_blockers(machines, mode != HostMode::Maintenance).into(),
+            HostMode::Evacuating => latest::Finding::not_ready("Evacuating", blockers.describe_each()),
+            HostMode::Draining => Finding::not_ready(Reason::Draining, blockers.describe()).into(),
+            _ => Finding::not_ready(Reason::ShuttingDown, blockers.describe()).into(),
+        })
+    }
+
+    fn finding_without_blockers(&self, machines: &[Arc<LibvirtMachine>], is_emptied: bool) -> Finding {
+        let Some(inventory) = self.inventory else { return self.finding_on_silent_host(machines, is_emptied) };
         let message = match inventory.domains.values().filter(|domain| domain.state.power != Power::Off).count() {
             0 => String::new(),
             others => format!("{} not managed from here may still run", counted(others, "domain")),
         };
-        Some(Finding::holding(Reason::Cleared, message))
+        Finding::holding(Reason::Cleared, message)
     }
 
-    fn finding_on_silent_host(&self, machines: &[Arc<LibvirtMachine>], is_draining: bool) -> Finding {
+    fn finding_on_silent_host(&self, machines: &[Arc<LibvirtMachine>], is_emptied: bool) -> Finding {
         // A host that was cleared is expected to go down.
         let was_cleared = self.host.condition(CLEARED).is_some_and(|condition| condition.status == "True");
         let knows_all_machines = self.services.settings.namespace.is_none();
         if was_cleared || (machines.is_empty() && knows_all_machines) {
             Finding::holding(Reason::Cleared, "")
-        } else if is_draining {
+        } else if is_emptied {
             Finding::not_ready(Reason::HostUnreachable, "it may have machines of other namespaces")
         } else {
             Finding::not_ready(Reason::HostUnreachable, "its guests cannot be shut down")
         }
     }
 
-    fn blockers(&self, machines: &[Arc<LibvirtMachine>], is_draining: bool) -> Blockers {
+    fn blockers(&self, machines: &[Arc<LibvirtMachine>], mode: HostMode) -> Blockers {
+        let is_emptied = mode != HostMode::Maintenance;
         let mut blockers = Blockers::default();
+        let migrations = self.services.cache.migrations_on(&self.host.key().name);
+        let migrating: BTreeSet<_> = migrations.iter().map(|migration| migration.spec.machine()).collect();
+        for key in migrating.iter().filter(|key| machines.iter().all(|machine| machine.key() != **key)) {
+            blockers.add(key.clone(), "its migration has yet to clean up here");
+        }
         for machine in machines {
-            if is_draining {
+            if mode == HostMode::Evacuating {
+                blockers.add(machine.key(), evacuation_obstacle(self.services, machine));
+            } else if self.services.cache.migration_holding(&machine.key()).is_some() {
+                blockers.add(machine.key(), "it is being migrated");
+            } else if mode == HostMode::Draining {
                 blockers.add(machine.key(), self.drain_obstacle(machine));
             } else if let Some(inventory) = self.inventory
                 && let Some(obstacle) = self.parking_obstacle(machine, inventory)
@@ -92,8 +116,10 @@ impl Clearance<'_> {
         let Some(inventory) = self.inventory else { return blockers };
         // These machines have a domain here, though no binding that this manager sees says so.
         for (uuid, domain) in &inventory.domains {
-            let Some(owner) = &domain.owner else { continue };
-            if is_of_another_namespace(&self.services.settings, domain) && (is_draining || domain.takes_room()) {
+            let Some(owner) = domain.owner.as_ref().filter(|owner| !migrating.contains(&owner.machine)) else {
+                continue;
+            };
+            if is_of_another_namespace(&self.services.settings, domain) && (is_emptied || domain.takes_room()) {
                 blockers.add(owner.machine.clone(), "another manager reconciles it");
             } else if domain.takes_room() && self.is_placed_elsewhere(&owner.machine, *uuid, inventory) {
                 blockers.add(owner.machine.clone(), "it was migrated here by hand; migrate it back, or delete it");

@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::api::{CloneMode, Distribution, LibvirtHost, LibvirtImage, LibvirtMachine, Object};
+use kube::ResourceExt;
+
+use crate::api::latest::LibvirtHost;
+use crate::api::{CloneMode, Distribution, LibvirtImage, LibvirtMachine, MigrationStage, Object};
 use crate::controllers::image_source;
 use crate::controllers::services::Services;
 use crate::fleet::HostConfig;
@@ -27,6 +30,15 @@ pub(super) fn derive(
             images.insert(resolved.image.volume_ref());
         }
         if !is_built && !machine.is_deleting() {
+            awaited.insert(resolved.image.volume_ref());
+        }
+    }
+    for migration in services.cache.migrations_on(&host.name_any()) {
+        let record = migration.record();
+        let Some(route) = record.route.as_ref().filter(|route| route.uses_image) else { continue };
+        let Some(resolved) = route.to.resolved.as_ref().filter(|_| route.to.host == host.name_any()) else { continue };
+        images.insert(resolved.image.volume_ref());
+        if record.stage == MigrationStage::Preparing {
             awaited.insert(resolved.image.volume_ref());
         }
     }

@@ -13,7 +13,8 @@ use super::orphans::OrphanWatch;
 use super::silence::{Silences, has_ever_answered};
 use super::{config, status};
 use crate::api::capi::DELETE_FOR_MOVE_ANNOTATION;
-use crate::api::{CLEARED, LibvirtHost, LibvirtMachine, Object};
+use crate::api::latest::LibvirtHost;
+use crate::api::{CLEARED, LibvirtMachine, Object};
 use crate::cache::{Change, Delta, IndexKey};
 use crate::controllers::controller::{Controller, Reconciled, Wakeups};
 use crate::controllers::drain::Drain;
@@ -116,6 +117,14 @@ impl HostController {
             Change::LibvirtTombstone(delta) => {
                 wakeups.summary(delta.versions().map(|tombstone| Key::global(&tombstone.spec.host)));
             }
+            Change::LibvirtMigration(delta) => {
+                for migration in delta.versions() {
+                    // A download for it begins with the host's pass, so that does not wait.
+                    let route = migration.record().route.filter(|_| delta.differs(|each| each.annotations()));
+                    wakeups.now(route.into_iter().flat_map(|route| [route.from.host, route.to.host]).map(Key::global));
+                    wakeups.summary(migration.status.as_ref().and_then(|status| status.from.clone()).map(Key::global));
+                }
+            }
             Change::Secret(delta) if delta.differs(|secret| &secret.data) => {
                 let uses_it = IndexKey::Secret(delta.key().name);
                 // Any host may download an image.
@@ -150,10 +159,13 @@ impl HostController {
     }
 
     fn is_needed(&self, host: &LibvirtHost, link: &Link, machines: &[Arc<LibvirtMachine>]) -> bool {
-        // A tombstone needs the connection too, but must not hold a host that will never answer.
+        // A clean-up needs the connection too, but must not hold a host that will never answer.
         let has_tombstone = !self.services.cache.tombstones.find(&IndexKey::Host(host.name_any())).is_empty();
-        let serves_tombstone = has_tombstone && !matches!(link, Link::Down { .. });
-        !machines.is_empty() || serves_tombstone || self.may_serve_other_namespaces(host, link)
+        let migrations = self.services.cache.migrations_on(&host.name_any());
+        let serves_clean_up = (has_tombstone || !migrations.is_empty()) && !matches!(link, Link::Down { .. });
+        // Only this host can say whether it has the VM of such a migration.
+        let may_have_vm = migrations.iter().any(|migration| migration.record().stage.holds_machine());
+        !machines.is_empty() || serves_clean_up || may_have_vm || self.may_serve_other_namespaces(host, link)
     }
 
     /// A manager of one namespace knows the machines of the others only by their domains.

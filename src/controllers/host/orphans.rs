@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use uuid::Uuid;
 
 use crate::api::capi::DELETE_FOR_MOVE_ANNOTATION;
-use crate::api::{LibvirtHostStatus, MOST_ORPHANS, Object, Orphan};
+use crate::api::latest::LibvirtHostStatus;
+use crate::api::{MOST_ORPHANS, Object, Orphan};
 use crate::cache::{Cache, IndexKey};
 use crate::controllers::services::Services;
 use crate::model::{Inventory, Owner, Power, file_name, volume_owner};

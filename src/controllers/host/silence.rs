@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use kube::ResourceExt;
 use parking_lot::Mutex;
 
-use crate::api::{HostMode, LibvirtHost};
+use crate::api::latest::{HostMode, LibvirtHost};
 use crate::controllers::services::Services;
 use crate::controllers::trigger::{Trigger, Triggers};
 use crate::lifecycle::OtherHost;

@@ -5,13 +5,16 @@
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
+use crate::api::latest::{
+    HOST_PASSTHROUGH, HostCpuStatus, LibvirtHost, LibvirtHostSpec, LibvirtHostStatus, MOST_CPU_MODELS,
+};
 use crate::api::{
-    AUTOSTART_ENABLED, Amounts, Conditioned, Finding, HostNetwork, HostPool, LibvirtHost, LibvirtHostSpec,
-    LibvirtHostStatus, Object, PartState, PartStatus, Reason, Room, counted,
+    AUTOSTART_ENABLED, Amounts, Conditioned, Finding, HostNetwork, HostPool, Object, PartState, PartStatus, Reason,
+    Room, counted,
 };
 use crate::cache::Cache;
 use crate::controllers::writer::with_ready;
-use crate::model::{Bytes, Inventory, LOG_POOL, Link, LogAccess, Sharing, Virtualization};
+use crate::model::{Bytes, Domain, HostCpu, Inventory, LOG_POOL, Link, LogAccess, Sharing, Virtualization};
 use crate::placement::{
     Amount, HostSummary, HostView, LEAST_FREE_SPACE, NetworkState, Obstacle, Part, PoolState, Resource,
 };
@@ -73,6 +76,7 @@ fn publish(status: &mut LibvirtHostStatus, view: &HostView, summary: &HostSummar
     status.host_uuid = if view.duplicate_of.is_none() { Some(summary.uuid) } else { None };
     status.libvirt_version = Some(inventory.facts.version_text());
     status.architectures.clone_from(&summary.architectures);
+    status.cpu = summary.cpu.as_ref().map(|cpu| cpu_status(spec, cpu, inventory));
     status.capacity = capacity(spec, summary, inventory.facts.huge_pages);
     status.allocatable.clear();
     status.allocated.clear();
@@ -82,6 +86,19 @@ fn publish(status: &mut LibvirtHostStatus, view: &HostView, summary: &HostSummar
     }
     status.storage_pools = spec.pools().iter().map(|pool| pool_status(summary, inventory, pool)).collect();
     status.networks = spec.networks().iter().map(|network| network_status(summary, network)).collect();
+}
+
+fn cpu_status(spec: &LibvirtHostSpec, cpu: &HostCpu, inventory: &Inventory) -> HostCpuStatus {
+    let usual = spec.cpu_model_for(cpu.architecture);
+    let machines = inventory.domains.iter().filter(|(_, domain)| domain.owner.is_some() && domain.unreadable.is_none());
+    let others = machines.filter(|(_, domain)| domain.cpu_model.as_deref() != usual);
+    let name = |domain: &Domain| domain.cpu_model.as_deref().unwrap_or(HOST_PASSTHROUGH).to_owned();
+    HostCpuStatus {
+        model: cpu.model.clone(),
+        fingerprint: cpu.fingerprint.clone(),
+        usable_models: cpu.usable_models.iter().take(MOST_CPU_MODELS).cloned().collect(),
+        other_guests: others.map(|(uuid, domain)| (uuid.to_string(), name(domain))).collect(),
+    }
 }
 
 fn insert(amounts: &mut Amounts, resource: &Resource, amount: u64) {
@@ -167,6 +184,12 @@ fn readiness(view: &HostView, summary: &HostSummary, inventory: &Inventory) -> O
             }
             Virtualization::Emulated => "libvirt finds no QEMU system emulator on the host",
         };
+        return Some(Finding::not_ready(Reason::VirtualizationUnavailable, message));
+    }
+    if let Some(model) = spec.named_cpu_model()
+        && !summary.architectures.iter().any(|architecture| summary.offers_cpu_model(model, *architecture))
+    {
+        let message = format!("spec.cpuModel: its CPU cannot give {model}; status.cpu.usableModels lists what it can");
         return Some(Finding::not_ready(Reason::VirtualizationUnavailable, message));
     }
 

@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::Secret;
 use tokio::sync::Semaphore;
 
 use super::addresses;
+use crate::api::latest::LibvirtHost;
 use crate::api::{
     BoundDisk, BoundInterface, CloneMode, Finding, LibvirtMachine, LibvirtMachineSpec, Reason, Resolved, Tpm,
 };
@@ -75,16 +76,7 @@ fn assemble(
     let host = cache.hosts.get(&Key::global(&binding.host));
     let disk = |disk: &BoundDisk| DiskPlan { name: disk.name.clone(), pool: disk.pool.clone(), size: disk.size };
     Ok(Blueprint {
-        hardware: Hardware {
-            virtualization: host.and_then(|host| host.spec.virtualization).unwrap_or_default(),
-            architecture: resolved.image.architecture,
-            firmware: resolved.image.firmware,
-            cpu: resolved.cpu,
-            memory: resolved.memory,
-            tpm: spec.tpm == Some(Tpm::Enabled),
-            nics: resolved.interfaces.iter().map(|interface| nic(vm, interface)).collect(),
-            pci_addresses: resolved.pci_addresses().cloned().collect(),
-        },
+        hardware: hardware(host.as_deref(), vm, resolved, spec.tpm == Some(Tpm::Enabled)),
         image: resolved.image.volume_ref(),
         full_clone: spec.root_disk.clone == Some(CloneMode::Full),
         root_disk: disk(&resolved.root_disk),
@@ -92,6 +84,26 @@ fn assemble(
         payload,
         log_access: services.hosts.link(&binding.host).log_access(),
     })
+}
+
+/// Gives the hardware that a binding to `host` describes.
+pub(in crate::controllers) fn hardware(
+    host: Option<&LibvirtHost>,
+    vm: &VmId,
+    resolved: &Resolved,
+    tpm: bool,
+) -> Hardware {
+    Hardware {
+        virtualization: host.and_then(|host| host.spec.virtualization).unwrap_or_default(),
+        architecture: resolved.image.architecture,
+        firmware: resolved.image.firmware,
+        cpu: resolved.cpu,
+        cpu_model: host.and_then(|host| host.spec.named_cpu_model()).map(str::to_owned),
+        memory: resolved.memory,
+        tpm,
+        nics: resolved.interfaces.iter().map(|interface| nic(vm, interface)).collect(),
+        pci_addresses: resolved.pci_addresses().cloned().collect(),
+    }
 }
 
 fn nic(vm: &VmId, interface: &BoundInterface) -> Nic {

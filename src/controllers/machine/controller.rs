@@ -8,8 +8,9 @@ use kube::ResourceExt;
 
 use super::jobs::JobRunner;
 use super::memory::MachineMemory;
-use super::{addresses, steps, watch};
-use crate::api::{LibvirtHost, LibvirtMachine};
+use super::{addresses, migrations, steps, watch};
+use crate::api::LibvirtMachine;
+use crate::api::latest::{HostMode, LibvirtHost};
 use crate::controllers::api_server::is_stale;
 use crate::controllers::controller::{Controller, Reconciled, Wakeups};
 use crate::controllers::host::Silences;
@@ -47,10 +48,14 @@ impl Controller for MachineController {
         let host = cache.host_of(&machine);
         let policy = host.as_deref().map(|host| self.policy_of(host)).unwrap_or_default();
         let owners = owners_of(cache, &machine);
+        let migrations = migrations::observe(services, &machine);
+        // A cold migration stops the guest as Maintenance does, and its Node gets the same time to return.
+        let is_moved_cold = migrations.holder.as_ref().is_some_and(|migration| migration.is_cold);
+        let mode = if is_moved_cold { HostMode::Maintenance } else { policy.mode };
         // A job's result is recorded after its effect is in the snapshot, so the two are read under one lock.
         let (link, progress) = self.memory.update_or_create(&key, |progress| {
             let link = host.as_ref().map(|host| services.hosts.link(&host.name_any()));
-            progress.observe(&machine, link.as_ref().and_then(Link::inventory), policy.mode, now);
+            progress.observe(&machine, link.as_ref().and_then(Link::inventory), mode, now);
             self.time_provisioning(progress, &machine, &owners, now);
             (link, progress.clone())
         });
@@ -61,7 +66,8 @@ impl Controller for MachineController {
             policy,
             verdict: verdict.as_ref(),
             link: link.as_ref(),
-            elsewhere: &self.look_elsewhere(&machine, link.as_ref()),
+            elsewhere: &self.look_elsewhere(&machine, link.as_ref()).without_obsolete(&migrations.obsolete_on),
+            migrations: &migrations,
             claims: &addresses::observe(cache, &machine),
             image_is_offered: host.as_deref().is_some_and(|host| self.image_is_offered(&machine, host)),
             image_is_on_another_host: self.download_fails_only_here(&machine, link.as_ref()),

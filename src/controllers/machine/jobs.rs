@@ -7,10 +7,10 @@ use kube::ResourceExt;
 use tokio::sync::Semaphore;
 use uuid::Uuid;
 
-use super::blueprint;
 use super::memory::MachineMemory;
 use super::notes::notes_on;
 use super::work::{Work, done, host_for, lane_for, outcome_of, work_for};
+use super::{blueprint, migrations};
 use crate::controllers::hosts::{HostSession, HostWork, JobLabel};
 use crate::controllers::owners::owners_of;
 use crate::controllers::services::Services;
@@ -129,7 +129,10 @@ impl QueuedJob {
         let Some(machine) = cache.machines.get(&self.job.vm.machine) else { return false };
         let mode = cache.host_of(&machine).map(|host| host.spec.mode()).unwrap_or_default();
         let has_tombstone = cache.tombstone_of(&machine).is_some();
-        self.job.is_wanted(&machine, &owners_of(cache, &machine), mode, has_tombstone) && (services.is_leader)()
+        let is_held = migrations::observe(services, &machine).holder.is_some() && !self.job.task.is_look();
+        !is_held
+            && self.job.is_wanted(&machine, &owners_of(cache, &machine), mode, has_tombstone)
+            && (services.is_leader)()
     }
 
     /// The job has left its queue.

@@ -5,10 +5,12 @@ mod blueprint;
 mod controller;
 mod jobs;
 mod memory;
+mod migrations;
 mod notes;
 mod steps;
 mod watch;
 mod work;
 
+pub(super) use blueprint::hardware;
 pub use controller::MachineController;
 pub use memory::MachineMemory;

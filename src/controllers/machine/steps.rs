@@ -10,11 +10,11 @@ use serde_json::{Value, json};
 use super::addresses;
 use super::jobs::JobRunner;
 use super::memory::MachineMemory;
-use crate::api::capi::{SKIP_FOR_MAINTENANCE, SKIP_REMEDIATION_ANNOTATION};
+use crate::api::capi::{BLOCK_FOR_MIGRATION, BLOCK_MOVE_ANNOTATION, SKIP_FOR_MAINTENANCE, SKIP_REMEDIATION_ANNOTATION};
 use crate::api::request::pruned;
 use crate::api::{
-    ADOPTED_ANNOTATION, Binding, LibvirtMachine, LibvirtTombstone, LibvirtTombstoneSpec, MIGRATED_ANNOTATION, Migrated,
-    Object,
+    ADOPTED_ANNOTATION, Binding, LibvirtMachine, LibvirtTombstone, LibvirtTombstoneSpec, MIGRATED_ANNOTATION,
+    MIGRATION_ANNOTATION, Migrated, Object,
 };
 use crate::cache::Cache;
 use crate::controllers::events::Note;
@@ -57,6 +57,10 @@ pub(super) async fn take(
             let patch = annotation_patch(MIGRATED_ANNOTATION, migrated.map(Migrated::as_str));
             api.patch(machine, patch).await.context("recording a migration")
         }
+        Step::HandOver(migration) => {
+            api.patch(machine, hand_over_patch(machine, migration.as_deref())).await.context("annotating the machine")
+        }
+        Step::Rebind(binding) => rebind(services, machine, binding).await.context("writing spec.binding"),
         Step::SkipRemediation(is_wanted) => {
             let owner = seen.owners.machine.as_deref().context("the machine has no owner")?;
             let value = if *is_wanted { Some(SKIP_FOR_MAINTENANCE) } else { None };
@@ -79,6 +83,27 @@ pub(super) async fn take(
 /// A `value` of `None` removes the annotation.
 fn annotation_patch(name: &str, value: Option<&str>) -> Value {
     json!({"metadata": {"annotations": {name: value}}})
+}
+
+fn hand_over_patch(machine: &LibvirtMachine, migration: Option<&str>) -> Value {
+    let mut patch = annotation_patch(MIGRATION_ANNOTATION, migration);
+    if machine.annotations().get(BLOCK_MOVE_ANNOTATION).is_none_or(|value| value == BLOCK_FOR_MIGRATION) {
+        patch["metadata"]["annotations"][BLOCK_MOVE_ANNOTATION] = json!(migration.map(|_| BLOCK_FOR_MIGRATION));
+    }
+    patch
+}
+
+async fn rebind(services: &Services, machine: &LibvirtMachine, binding: &Binding) -> Result<()> {
+    let mut patch = annotation_patch(MIGRATED_ANNOTATION, None);
+    patch["spec"] = json!({"binding": pruned(binding)});
+    // A merge patch keeps a list that it leaves out, and an empty one is pruned.
+    if binding.resolved.as_ref().is_some_and(|resolved| resolved.devices.is_empty()) {
+        patch["spec"]["binding"]["resolved"]["devices"] = Value::Null;
+    }
+    services.api.patch(machine, patch).await?;
+    let message = format!("moved from {} to {}", machine.host().unwrap_or_default(), binding.host);
+    services.events.tell(machine, Note::normal("Migrated", message));
+    Ok(())
 }
 
 async fn bind(services: &Services, machine: &LibvirtMachine, binding: &Binding) -> Result<()> {

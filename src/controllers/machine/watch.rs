@@ -41,6 +41,9 @@ fn watch_object(services: &Services, memory: &MachineMemory, change: &Change, wa
     match change {
         Change::LibvirtMachine(delta) => look_at_once_if_annotated(services, memory, delta),
         Change::LibvirtTombstone(delta) => wakeups.now(delta.versions().map(|tombstone| tombstone.spec.vm().machine)),
+        Change::LibvirtMigration(delta) if delta.differs(|migration| migration.annotations()) => {
+            wakeups.now(delta.versions().map(|migration| migration.spec.machine()));
+        }
         Change::LibvirtImage(delta) if delta.differs_beyond_status() => {
             let mut building = cache.machines.all();
             building.retain(|machine| machine.spec.provider_id.is_none() && machine.spec.binding.is_some());
@@ -73,6 +76,8 @@ fn machines_concerned(services: &Services, host: &str, notice: Notice) -> Vec<Ke
             let mut machines = machines_with_domains_on(services, host, |_| true);
             machines.retain(|machine| machine.host() != Some(host));
             machines.extend(cache.machines_on(host));
+            machines
+                .extend(cache.migrations_on(host).iter().filter_map(|each| cache.machines.get(&each.spec.machine())));
             machines
         }
         Notice::Images => {

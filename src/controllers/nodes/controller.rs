@@ -13,7 +13,8 @@ use serde_json::json;
 use tokio::time::timeout;
 use uuid::Uuid;
 
-use super::{kubeconfig, trouble};
+use super::kubeconfig::{self, Access};
+use super::trouble;
 use crate::api::request::with_deadline;
 use crate::api::{Conditioned, LibvirtMachine, Object};
 use crate::cache::Change;
@@ -49,13 +50,6 @@ struct Watched {
     has_node: bool,
 }
 
-/// Whether a workload cluster can be asked.
-enum Access {
-    NoKubeconfig,
-    Refused(String),
-    Granted(Client),
-}
-
 /// Looks at workload clusters' Nodes. Its keys name Clusters.
 pub(crate) struct NodesController {
     services: Arc<Services>,
@@ -86,7 +80,11 @@ impl Controller for NodesController {
         workload.settled.retain(|uuid| watched.get(uuid).is_some_and(|each| each.has_node));
         watched.retain(|uuid, _| !workload.settled.contains(uuid));
 
-        let access = if watched.is_empty() { Access::NoKubeconfig } else { self.access(&cluster).await? };
+        let access = if watched.is_empty() {
+            Access::NoKubeconfig
+        } else {
+            kubeconfig::access(&self.services, &cluster).await?
+        };
         let troubles = match &access {
             Access::Granted(client) => look_in_time(&self.services, client, &watched).await,
             // Nothing can be learned, and a machine that has its Node does not need it.
@@ -144,17 +142,6 @@ impl NodesController {
             }
         }
         watched
-    }
-
-    async fn access(&self, cluster: &Key) -> Result<Access> {
-        let secret = self.services.api.secret(cluster.sibling(&format!("{}-kubeconfig", cluster.name))).await?;
-        let Some(text) = secret.and_then(|secret| secret.data?.remove("value")) else {
-            return Ok(Access::NoKubeconfig);
-        };
-        Ok(match kubeconfig::client(&text.0).await {
-            Ok(client) => Access::Granted(client),
-            Err(cause) => Access::Refused(cause),
-        })
     }
 }
 

@@ -7,11 +7,31 @@ use kube::config::Kubeconfig;
 use tokio::time::timeout;
 
 use crate::api::request::{Server, vet_server};
+use crate::controllers::services::Services;
+use crate::model::Key;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// Whether a workload cluster can be asked.
+pub(super) enum Access {
+    NoKubeconfig,
+    Refused(String),
+    Granted(Client),
+}
+
+pub(super) async fn access(services: &Services, cluster: &Key) -> anyhow::Result<Access> {
+    let secret = services.api.secret(cluster.sibling(&format!("{}-kubeconfig", cluster.name))).await?;
+    let Some(text) = secret.and_then(|secret| secret.data?.remove("value")) else {
+        return Ok(Access::NoKubeconfig);
+    };
+    Ok(match client(&text.0).await {
+        Ok(client) => Access::Granted(client),
+        Err(cause) => Access::Refused(cause),
+    })
+}
+
 /// Gives a client, or says why the kubeconfig is refused.
-pub(super) async fn client(text: &[u8]) -> Result<Client, String> {
+async fn client(text: &[u8]) -> Result<Client, String> {
     let unusable = |error: anyhow::Error| format!("{error:#}");
     let mut server = Server::tenants(vetted(text)?).await.map_err(unusable)?;
     // Each connection is vetted too, so a name that is slow to resolve gains nothing.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use kube::ResourceExt;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, oneshot};
 
@@ -21,6 +22,7 @@ pub(super) enum Dirty {
     Namespace(String),
     Host(String),
     Machine(Key),
+    Migration(String),
 }
 
 /// The scheduler's results, as of its last pass.
@@ -76,9 +78,15 @@ impl SchedulerHandle {
         match change {
             Change::LibvirtQuota(delta) if delta.differs(|quota| &quota.spec) => self.mark(Dirty::Catalog),
             Change::Namespace(delta) => self.mark(Dirty::Namespace(delta.key().name)),
+            Change::LibvirtMigration(delta) if delta.differs(|migration| migration.annotations()) => {
+                self.mark(Dirty::Migration(delta.key().name));
+            }
             _ => {}
         }
         for machine in machines_affected_by(&self.cache, change) {
+            for migration in self.cache.migrations_of(&machine) {
+                self.mark(Dirty::Migration(migration.name_any()));
+            }
             self.mark(Dirty::Machine(machine));
         }
     }
@@ -95,6 +103,7 @@ impl SchedulerHandle {
         dirty.extend(self.cache.namespaces.keys().into_iter().map(|key| Dirty::Namespace(key.name)));
         dirty.extend(self.cache.hosts.keys().into_iter().map(|key| Dirty::Host(key.name)));
         dirty.extend(self.cache.machines.keys().into_iter().map(Dirty::Machine));
+        dirty.extend(self.cache.migrations.keys().into_iter().map(|key| Dirty::Migration(key.name)));
     }
 
     /// Runs `question` on the scheduler, once that has caught up with every change marked so far.

@@ -8,11 +8,12 @@ use tokio::time::timeout_at;
 
 use super::facts::facts_of;
 use super::handle::{Dirty, SchedulerHandle};
+use crate::api::MigrationStage;
 use crate::controllers::machine::MachineMemory;
 use crate::controllers::services::Services;
 use crate::controllers::trigger::Trigger;
 use crate::model::{Key, Link};
-use crate::placement::{Catalog, Changes, Scheduler};
+use crate::placement::{Catalog, Changes, Peer, Scheduler};
 
 /// At start-up the first host to answer would get every waiting machine, so the others have this long.
 const START_UP_GRACE: Duration = Duration::from_secs(2);
@@ -107,7 +108,32 @@ impl SchedulerTask {
                 let facts = machine.map(|machine| facts_of(services, &machine, self.machines.avoided_hosts(&key)));
                 self.scheduler.set_machine(&key, facts, now);
             }
+            Dirty::Migration(name) => self.read_migration(&name),
         }
+    }
+
+    fn read_migration(&mut self, name: &str) {
+        let cache = &self.services.cache;
+        let Some(migration) = cache.migrations.get(&Key::global(name)) else {
+            return self.scheduler.set_migration(name, None, None);
+        };
+        let record = migration.record();
+        // Its controller may have reserved room that it is about to write.
+        if record.stage == MigrationStage::Pending {
+            return;
+        }
+        let machine = cache.machines.get(&migration.spec.machine());
+        let bound_host = machine.as_ref().and_then(|machine| machine.host());
+        let (binding, peer) = match (record.obsolete(), record.open_route()) {
+            (Some(obsolete), _) => (Some(obsolete), None),
+            (None, Some(route)) if bound_host == Some(&route.to.host) => (Some(&route.from), None),
+            (None, Some(route)) => {
+                let owner = machine.as_ref().and_then(|machine| cache.owner_of(machine));
+                (Some(&route.to), owner.and_then(|owner| Peer::of(&owner)))
+            }
+            (None, None) => (None, None),
+        };
+        self.scheduler.set_migration(name, binding.cloned(), peer);
     }
 
     fn publish(&self, changes: Changes) {

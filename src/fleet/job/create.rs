@@ -147,7 +147,7 @@ impl VmOps<'_> {
     }
 
     /// Adopts a leftover that is sound, rather than deleting it: a delete that lands late could hit a disk in use.
-    fn ensure_volume(
+    pub(super) fn ensure_volume(
         &self,
         step: &'static str,
         volume: &VolumeRef,
@@ -167,7 +167,7 @@ impl VmOps<'_> {
     }
 
     /// Makes a volume that holds exactly `content`, and returns its path.
-    fn write_file(&self, step: &'static str, volume: &VolumeRef, content: &[u8]) -> JobResult<String> {
+    pub(super) fn write_file(&self, step: &'static str, volume: &VolumeRef, content: &[u8]) -> JobResult<String> {
         // An upload cannot shorten a file, so an earlier attempt's longer one has to go.
         let length = content.len() as u64;
         let is_short_enough = |_: &Volume| self.host.volume_length(volume).is_ok_and(|found| found <= length);

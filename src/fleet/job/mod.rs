@@ -4,6 +4,7 @@ mod console;
 mod create;
 mod error;
 mod guest;
+pub mod migrate;
 mod ops;
 mod power;
 mod remove;

@@ -119,7 +119,7 @@ impl VmOps<'_> {
         }
     }
 
-    fn set_autostart(&self, domain: &Domain, wanted: bool) -> JobResult {
+    pub(super) fn set_autostart(&self, domain: &Domain, wanted: bool) -> JobResult {
         if domain.state.autostart == wanted {
             return Ok(());
         }

@@ -11,7 +11,7 @@ use crate::model::{Domain, LogAccess, Power, StopCause, VolumeRef, VolumeRole};
 use crate::safeguard::Safeguard;
 
 /// A seed holds one Secret of 1 MiB at most.
-const MAX_SEED: u64 = 4 << 20;
+pub(super) const MAX_SEED: u64 = 4 << 20;
 
 /// An eraser takes a file's content, and returns the offset and the bytes that erase the bootstrap data in it.
 pub type Eraser = fn(&[u8]) -> Option<(u64, Vec<u8>)>;

@@ -20,6 +20,7 @@ fn blueprint(full_clone: bool) -> Blueprint {
             firmware: Firmware::Bios,
             cpu: 1,
             memory: Bytes::gib(1),
+            cpu_model: None,
             tpm: false,
             nics: Vec::new(),
             pci_addresses: Vec::new(),

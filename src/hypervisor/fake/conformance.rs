@@ -63,7 +63,17 @@ fn check_domains(host: &dyn Hypervisor, virtualization: Virtualization) {
     let spec = DomainSpec {
         id: VmId { uuid, machine: machine.clone() },
         management_cluster: "here".into(),
-        hardware: Hardware { virtualization, architecture, firmware, cpu: 1, memory, tpm, nics, pci_addresses },
+        hardware: Hardware {
+            virtualization,
+            architecture,
+            firmware,
+            cpu: 1,
+            cpu_model: None,
+            memory,
+            tpm,
+            nics,
+            pci_addresses,
+        },
         disks: vec![Disk { serial: None, chain: vec![file("overlay")], is_open_ended: false }],
         seed_path: file("file").path,
         ignition_path: None,
@@ -83,7 +93,7 @@ fn check_domains(host: &dyn Hypervisor, virtualization: Virtualization) {
 
     host.define(&spec).unwrap();
     expect(Power::Off, false, true);
-    [Resume, Destroy, ShutDown].into_iter().for_each(|each| assert_refused(command(each)));
+    [Resume, Destroy, ShutDown, AbortMigration].into_iter().for_each(|each| assert_refused(command(each)));
     command(StartPaused).unwrap();
     assert_refused(command(StartPaused));
     // A define that lands late disturbs nothing.
@@ -95,6 +105,8 @@ fn check_domains(host: &dyn Hypervisor, virtualization: Virtualization) {
     );
     command(Resume).unwrap();
     assert_refused(command(Resume));
+    assert_eq!(host.outgoing(uuid), Ok(None));
+    assert_refused(command(AbortMigration));
     // A guest need not listen.
     command(ShutDown).unwrap();
     expect(Power::Running, true, true);
@@ -120,6 +132,9 @@ fn check_domains(host: &dyn Hypervisor, virtualization: Virtualization) {
 
     command(Undefine).unwrap();
     expect(Power::Paused, false, false);
+    command(Persist).unwrap();
+    expect(Power::Paused, false, true);
+    command(Undefine).unwrap();
     [Undefine, SetAutostart(true)].into_iter().for_each(|each| assert_refused(command(each)));
     command(Destroy).unwrap();
     assert_eq!(domain(), None);

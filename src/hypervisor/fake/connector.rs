@@ -7,7 +7,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::host::FakeHost;
 use crate::hypervisor::forward::forward_calls;
-use crate::hypervisor::{Connector, Endpoint, EventSink, HostError, HostEvent, HostResult, Hypervisor};
+use crate::hypervisor::{Connector, Endpoint, EventSink, HostError, HostEvent, HostResult, Hypervisor, LiveMigration};
 use crate::model::LinkProblem;
 
 /// This connects every endpoint to one fake host. Its clones share the host, the connections and the faults.
@@ -116,6 +116,16 @@ impl Connector for FakeConnector {
         let connection = Arc::new(Connection { connector: self.clone(), events });
         state.connections.push(Arc::downgrade(&connection));
         Ok(connection)
+    }
+
+    fn migrate(
+        &self,
+        _: &Endpoint,
+        _: &Endpoint,
+        _: &LiveMigration<'_>,
+        _: &mut dyn FnMut() -> bool,
+    ) -> HostResult<()> {
+        Err(HostError::Refused("every endpoint leads to the same host".into()))
     }
 }
 

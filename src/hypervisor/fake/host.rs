@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Cursor, Read, Write};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use uuid::Uuid;
 
 use crate::hypervisor::{
-    AddressSource, Detail, DomainCommand, HostError, HostResult, Hypervisor, SeenAddress, Volume, VolumeSpec,
+    AddressSource, DepartingDisk, Departure, Detail, DomainCommand, HostError, HostResult, Hypervisor, Outgoing,
+    Relocation, SeenAddress, Volume, VolumeSpec,
 };
 use crate::model::*;
 
@@ -39,9 +41,11 @@ pub struct State {
     pub logs: Option<Volumes>,
     /// Domains whose guest has run.
     pub booted: BTreeSet<Uuid>,
+    /// Domains that the host is copying to another.
+    pub outgoing: BTreeSet<Uuid>,
     pub pool_inactive: bool,
     pub pool_used: Bytes,
-    /// For thousands of machines: uploads are not kept, and every guest has booted and has an address.
+    /// For thousands of machines: uploads are kept only in disks, and every guest has booted and has an address.
     pub is_hollow: bool,
     pub changes: usize,
     /// Strikes the change with this number.
@@ -79,7 +83,13 @@ impl State {
 impl FakeHost {
     pub fn with_golden_image() -> Self {
         let file = DiskFile { path: path_of(GOLDEN), format: DiskFormat::Qcow2 };
-        let golden = Volume { file, capacity: Bytes::gib(1), backing: Vec::new(), is_open_ended: false };
+        let golden = Volume {
+            file,
+            capacity: Bytes::gib(1),
+            backing: Vec::new(),
+            is_open_ended: false,
+            modified: String::new(),
+        };
         Self(Mutex::new(State {
             volumes: [(GOLDEN.to_owned(), (golden, b"golden".to_vec()))].into(),
             ..State::default()
@@ -92,8 +102,9 @@ impl FakeHost {
     }
 
     pub fn reboot(&self) {
-        let State { domains, booted, late, .. } = &mut *self.0.lock();
+        let State { domains, booted, late, outgoing, .. } = &mut *self.0.lock();
         late.clear();
+        outgoing.clear();
         domains.retain(|_, domain| domain.state.persistent);
         for (uuid, domain) in domains {
             domain.state.power = if domain.state.autostart { Power::Running } else { Power::Off };
@@ -125,6 +136,7 @@ impl FakeHost {
 impl Hypervisor for FakeHost {
     fn facts(&self) -> HostResult<HostFacts> {
         let guests = [(Virtualization::Kvm, Architecture::Amd64)].into();
+        let cpu = HostCpu { fingerprint: "fake".into(), ..HostCpu::default() };
         let State { uuid, memory, .. } = *self.0.lock();
         Ok(HostFacts {
             uuid,
@@ -133,6 +145,8 @@ impl Hypervisor for FakeHost {
             memory,
             huge_pages: Bytes(0),
             guests,
+            cpus: [(Virtualization::Kvm, cpu.into())].into(),
+            machine_types: Default::default(),
             qemu_is_root: false,
             log_access: LogAccess::Full,
         })
@@ -202,11 +216,50 @@ impl Hypervisor for FakeHost {
                 (DomainCommand::Undefine, _) if domain.state.persistent => {
                     (domain.state.persistent, domain.state.autostart) = (false, false);
                 }
+                (DomainCommand::Persist, Power::Running | Power::Paused) => domain.state.persistent = true,
+                (DomainCommand::AbortMigration, _) if host.outgoing.remove(&uuid) => {}
                 _ => return refused("not valid in this state"),
             }
             host.domains.retain(|_, domain| domain.state.persistent || domain.state.power != Power::Off);
             Ok(())
         })
+    }
+
+    fn departure(&self, uuid: Uuid) -> HostResult<Departure> {
+        let state = self.0.lock();
+        let Some(domain) = state.read_domain(uuid) else { return refused("no such domain") };
+        let mut disks = Vec::new();
+        for path in domain.files.iter().filter(|path| file_name(path) != GOLDEN) {
+            let is_overlay = path.ends_with("root.qcow2") && domain.files.contains(&path_of(GOLDEN));
+            let backing = Vec::from_iter(is_overlay.then(|| path_of(GOLDEN)));
+            disks.push(DepartingDisk { device: path.clone(), path: path.clone(), backing, size: Bytes::gib(2) });
+        }
+        Ok(Departure { uuid, domain, disks, ..Departure::default() })
+    }
+
+    fn define_relocated(&self, departure: &Departure, relocation: &Relocation) -> HostResult<()> {
+        let off = DomainState { power: Power::Off, autostart: false, persistent: true };
+        let (uuid, domain) = (departure.uuid, super::migration::relocated(departure, relocation, off));
+        self.change(move |host| {
+            host.domains.entry(uuid).or_insert(domain);
+            Ok(())
+        })
+    }
+
+    fn outgoing(&self, uuid: Uuid) -> HostResult<Option<Outgoing>> {
+        Ok(self.0.lock().outgoing.contains(&uuid).then(Outgoing::default))
+    }
+
+    fn last_downtime(&self, _: Uuid) -> HostResult<Option<Duration>> {
+        Ok(None)
+    }
+
+    fn read_variables(&self, _: &str) -> HostResult<Vec<u8>> {
+        refused("the fake host has no UEFI")
+    }
+
+    fn replace_variables(&self, _: &str, _: Option<&[u8]>) -> HostResult<()> {
+        refused("the fake host has no UEFI")
     }
 
     fn addresses(&self, uuid: Uuid, _: AddressSource) -> HostResult<Vec<SeenAddress>> {
@@ -280,7 +333,13 @@ impl Hypervisor for FakeHost {
                 VolumeSpec::CopyOf { size, .. } => (DiskFormat::Qcow2, *size, None),
             };
             let file = DiskFile { path: format!("/{}/{}", volume.pool, volume.name), format };
-            let created = Volume { file, capacity, backing: backing.into_iter().collect(), is_open_ended: false };
+            let created = Volume {
+                file,
+                capacity,
+                backing: backing.into_iter().collect(),
+                is_open_ended: false,
+                modified: String::new(),
+            };
             volumes.insert(volume.name.clone(), (created, if is_console { BOOTED.to_vec() } else { Vec::new() }));
             Ok(())
         })
@@ -290,7 +349,7 @@ impl Hypervisor for FakeHost {
         let (volume, mut bytes) = (volume.clone(), Vec::new());
         data.read_to_end(&mut bytes).or_else(|error| refused(&error.to_string()))?;
         self.change(move |host| {
-            let is_hollow = host.is_hollow;
+            let is_hollow = host.is_hollow && !volume.name.ends_with(".qcow2");
             let Some((volume, content)) = host.pool(&volume.pool)?.get_mut(&volume.name) else {
                 return refused("no such volume");
             };

@@ -5,9 +5,11 @@
 pub mod conformance;
 mod connector;
 mod host;
+mod migration;
 
 pub use connector::{CallFault, FakeConnector};
 pub use host::*;
+pub use migration::Cut;
 
 #[cfg(test)]
 mod tests {

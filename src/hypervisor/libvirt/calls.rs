@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
+use std::sync::Arc;
+use std::time::Duration;
 
 use uuid::Uuid;
 use virt::connect::Connect;
@@ -14,14 +16,16 @@ use virt::sys;
 
 use super::client::{Client, found, without_nul};
 use super::domains::DomainReader;
-use super::ffi;
+use super::{departure, ffi, migrate_ffi, variables};
 use crate::hypervisor::error::{HostError, HostResult};
+use crate::hypervisor::migration::{Departure, Outgoing, Relocation};
 use crate::hypervisor::traits::Hypervisor;
 use crate::hypervisor::types::{AddressSource, Detail, DomainCommand, SeenAddress, Volume, VolumeSpec};
 use crate::hypervisor::xml::read::{self, parse};
 use crate::hypervisor::xml::{self, metadata};
 use crate::model::{
-    Bytes, DiskFile, Domain, DomainSpec, DomainState, HostFacts, Network, Owner, Pool, Power, Shape, VolumeRef,
+    Architecture, Bytes, DiskFile, Domain, DomainSpec, DomainState, HostCpu, HostFacts, Network, Owner, Pool, Power,
+    Shape, Virtualization, VolumeRef,
 };
 
 /// A chunk fits a socket's buffer, so the daemon stores one while the next is downloaded and hashed.
@@ -35,17 +39,29 @@ const UNDEFINE_EVERYTHING: u32 = sys::VIR_DOMAIN_UNDEFINE_MANAGED_SAVE
 
 impl Hypervisor for Client {
     fn facts(&self) -> HostResult<HostFacts> {
-        let capabilities = self.call(Connect::get_capabilities)?;
+        let xml = self.call(Connect::get_capabilities)?;
         let node = self.call(Connect::get_node_info)?;
         let libvirt_version = self.call(Connect::get_lib_version)?;
-        let capabilities: read::Capabilities = parse(&capabilities)?;
+        let capabilities: read::Capabilities = parse(&xml)?;
+        let guests = capabilities.guests();
+        let mut cpus = BTreeMap::new();
+        // Where several architectures are emulated, the first one counts.
+        for &(virtualization, architecture) in &guests {
+            if !cpus.contains_key(&virtualization)
+                && let Some(cpu) = HostError::or_default(host_cpu(self, &xml, virtualization, architecture).map(Some))?
+            {
+                cpus.insert(virtualization, Arc::new(cpu));
+            }
+        }
         Ok(HostFacts {
             uuid: capabilities.host_uuid(),
             libvirt_version,
             cpu: node.cpus.into(),
             memory: Bytes::kib(node.memory),
             huge_pages: capabilities.huge_pages(),
-            guests: capabilities.guests(),
+            guests,
+            cpus,
+            machine_types: Arc::new(capabilities.machine_types()),
             qemu_is_root: capabilities.qemu_is_root(),
             log_access: capabilities.log_access(),
         })
@@ -109,7 +125,35 @@ impl Hypervisor for Client {
             DomainCommand::WriteMetadata(owner) => self.call(|_| write_metadata(&domain, owner)),
             DomainCommand::Destroy => self.call(|_| domain.destroy()),
             DomainCommand::Undefine => self.call(|_| domain.undefine_flags(UNDEFINE_EVERYTHING)),
+            DomainCommand::Persist => departure::persist(self, &domain),
+            DomainCommand::AbortMigration => self.call(|_| migrate_ffi::abort_job(&domain)),
         }
+    }
+
+    fn departure(&self, uuid: Uuid) -> HostResult<Departure> {
+        departure::read(self, uuid)
+    }
+
+    fn define_relocated(&self, departure: &Departure, relocation: &Relocation) -> HostResult<()> {
+        let xml = xml::relocated(&departure.next_definition, relocation, xml::Start::Anew)?;
+        let xml = without_nul(&xml)?;
+        self.call(|connect| VirtDomain::define_xml(connect, xml).map(drop))
+    }
+
+    fn outgoing(&self, uuid: Uuid) -> HostResult<Option<Outgoing>> {
+        departure::outgoing(self, uuid)
+    }
+
+    fn last_downtime(&self, uuid: Uuid) -> HostResult<Option<Duration>> {
+        departure::last_downtime(self, uuid)
+    }
+
+    fn read_variables(&self, path: &str) -> HostResult<Vec<u8>> {
+        variables::read(self, path)
+    }
+
+    fn replace_variables(&self, path: &str, content: Option<&[u8]>) -> HostResult<()> {
+        variables::replace(self, path, content)
     }
 
     fn addresses(&self, uuid: Uuid, source: AddressSource) -> HostResult<Vec<SeenAddress>> {
@@ -199,6 +243,7 @@ impl Hypervisor for Client {
         let Some(xml) = self.describe(self.lookup_volume(volume)?)? else { return Ok(None) };
         let chain = self.follow_chain(xml.backing_store.map(DiskFile::from))?;
         Ok(Some(Volume {
+            modified: xml.target.timestamps.mtime.clone(),
             file: xml.target.into(),
             capacity: Bytes(xml.capacity.value),
             backing: chain.files,
@@ -273,6 +318,19 @@ impl Hypervisor for Client {
         let Some(volume) = self.lookup_volume(volume)? else { return Ok(()) };
         self.call(|_| found(volume.delete(0), ErrorNumber::NoStorageVolume).map(drop))
     }
+}
+
+fn host_cpu(
+    client: &Client,
+    capabilities: &str,
+    virtualization: Virtualization,
+    architecture: Architecture,
+) -> HostResult<HostCpu> {
+    let (arch, machine) = xml::platform(architecture);
+    let kind = xml::domain_type(virtualization);
+    let found =
+        client.call(|connect| connect.get_domain_capabilities(None, Some(arch), Some(machine), Some(kind), 0))?;
+    xml::cpu::parse(capabilities, &found, architecture)
 }
 
 fn resize(client: &Client, domain: &VirtDomain, shape: Shape) -> HostResult<()> {

@@ -22,7 +22,7 @@ const MAX_BACKING_CHAIN: usize = 200;
 pub(super) struct Client {
     // The connection is dropped first, so that its goodbye can still pass through the tunnel.
     connection: ffi::Connection,
-    _tunnel: Tunnel,
+    tunnel: Tunnel,
 }
 
 /// A file and its backing files, as far as active pools know them.
@@ -48,7 +48,11 @@ pub(super) fn found<T>(result: Result<T, Error>, absent: ErrorNumber) -> Result<
 
 impl Client {
     pub(super) fn new(connection: ffi::Connection, tunnel: Tunnel) -> Self {
-        Self { connection, _tunnel: tunnel }
+        Self { connection, tunnel }
+    }
+
+    pub(super) fn last_words_of_ssh(&self) -> Option<String> {
+        self.tunnel.last_words_of_ssh()
     }
 
     /// Returns whether the connection is still open, without asking the host.

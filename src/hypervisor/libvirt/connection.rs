@@ -36,16 +36,11 @@ impl Connection {
         events: Option<EventSink>,
         closer: &CancellationToken,
     ) -> Result<Self, LinkProblem> {
-        let _reservation = Reservation::take()?;
-        ffi::start_event_loop();
-        let opening = Opening::begin(endpoint, closer)?;
-        let socket = opening.socket().to_owned();
-        let encoded_socket = utf8_percent_encode(&socket, NON_ALPHANUMERIC);
-        let uri = format!("qemu+unix://{}?socket={encoded_socket}", endpoint.url().path());
-        match open_and_subscribe(&uri, events) {
-            Ok(connection) => Ok(Self(Client::new(connection, opening.succeed()))),
-            Err(error) => Err(opening.fail().unwrap_or_else(|| explain(&error, &socket))),
-        }
+        open_client(endpoint, &[], closer.child_token(), |connection| {
+            connection.connect.set_keep_alive(KEEPALIVE_INTERVAL, KEEPALIVE_COUNT)?;
+            events.map_or(Ok(()), |events| connection.subscribe(events))
+        })
+        .map(Self)
     }
 
     /// Paces an upload. The pool calls this method, since it hides the [`Client`]'s of the same name.
@@ -70,13 +65,36 @@ impl Pooled for Connection {
     }
 }
 
-fn open_and_subscribe(uri: &str, events: Option<EventSink>) -> Result<ffi::Connection, Error> {
-    let mut connection = ffi::Connection::new(Connect::open(Some(uri))?);
-    connection.connect.set_keep_alive(KEEPALIVE_INTERVAL, KEEPALIVE_COUNT)?;
-    if let Some(events) = events {
-        connection.subscribe(events)?;
+/// Opens a connection with no keepalive. Its end cancels `tie`, and so ends every other that was opened with it.
+pub(super) fn open_tied(
+    endpoint: &Endpoint,
+    ssh_options: &[String],
+    tie: &CancellationToken,
+) -> Result<Client, LinkProblem> {
+    open_client(endpoint, ssh_options, tie.clone(), |_| Ok(()))
+}
+
+fn open_client(
+    endpoint: &Endpoint,
+    ssh_options: &[String],
+    closer: CancellationToken,
+    set_up: impl FnOnce(&mut ffi::Connection) -> Result<(), Error>,
+) -> Result<Client, LinkProblem> {
+    let _reservation = Reservation::take()?;
+    ffi::start_event_loop();
+    let opening = Opening::begin(endpoint, ssh_options, closer)?;
+    let socket = opening.socket().to_owned();
+    let encoded_socket = utf8_percent_encode(&socket, NON_ALPHANUMERIC);
+    let uri = format!("qemu+unix://{}?socket={encoded_socket}", endpoint.url().path());
+    let open = || {
+        let mut connection = ffi::Connection::new(Connect::open(Some(&uri))?);
+        set_up(&mut connection)?;
+        Ok(connection)
+    };
+    match open() {
+        Ok(connection) => Ok(Client::new(connection, opening.succeed())),
+        Err(error) => Err(opening.fail().unwrap_or_else(|| explain(&error, &socket))),
     }
-    Ok(connection)
 }
 
 /// Sorts a failure to open by libvirt's error code.

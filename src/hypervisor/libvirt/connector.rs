@@ -5,8 +5,10 @@ use std::sync::Arc;
 use super::connection::Connection;
 use super::connection_pool::ConnectionPool;
 use crate::hypervisor::endpoint::Endpoint;
+use crate::hypervisor::error::HostResult;
 use crate::hypervisor::event::EventSink;
 use crate::hypervisor::forward::forward_calls;
+use crate::hypervisor::migration::LiveMigration;
 use crate::hypervisor::traits::{Connector, Hypervisor};
 use crate::model::LinkProblem;
 
@@ -18,6 +20,16 @@ impl Connector for Libvirt {
         let endpoint = endpoint.clone();
         let pool = ConnectionPool::open(events, move |events, closer| Connection::open(&endpoint, events, closer))?;
         Ok(Arc::new(pool))
+    }
+
+    fn migrate(
+        &self,
+        source: &Endpoint,
+        target: &Endpoint,
+        migration: &LiveMigration<'_>,
+        may_go_on: &mut dyn FnMut() -> bool,
+    ) -> HostResult<()> {
+        super::migrate::run(source, target, migration, may_go_on)
     }
 }
 

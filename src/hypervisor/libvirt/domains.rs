@@ -133,6 +133,10 @@ impl<'a> DomainReader<'a> {
         domain.defined_size = Shape { vcpus: defined.cpu, memory: defined.memory };
         domain.cpu = current.cpu;
         domain.memory = current.memory;
+        if current.owner.is_some() {
+            domain.cpu_model = current.cpu_model;
+            domain.machine_type = current.machine_type;
+        }
         domain.owner = current.owner;
         domain.console_log = current.console_log;
         domain.pci_addresses = current.pci_addresses;

@@ -40,7 +40,7 @@ pub(super) fn start_event_loop() {
     });
 }
 
-fn checked(result: c_int) -> Result<c_int, Error> {
+pub(super) fn checked(result: c_int) -> Result<c_int, Error> {
     if result < 0 { Err(Error::last_error()) } else { Ok(result) }
 }
 

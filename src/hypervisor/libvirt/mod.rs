@@ -8,6 +8,7 @@ mod client;
 mod connection;
 mod connection_pool;
 mod connector;
+mod departure;
 mod descriptors;
 mod dial;
 mod domains;
@@ -16,11 +17,16 @@ mod ffi;
 #[allow(unsafe_code)]
 mod gnutls;
 mod listener;
+mod migrate;
+#[allow(unsafe_code)]
+mod migrate_ffi;
 mod pacing;
 mod power;
 mod problem;
+mod relay_ports;
 mod ssh;
 mod tls;
 mod tunnel;
+mod variables;
 
 pub use connector::Libvirt;

@@ -3,10 +3,10 @@
 //! libvirt's own transports will not do. `ssh` cannot be given a known_hosts file, and `libssh` in
 //! libvirt 9.0 stalls on replies that come in pieces, after which a keepalive can crash the process.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{File, Permissions};
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Command};
 
@@ -17,11 +17,13 @@ use crate::hypervisor::credentials::SshCredentials;
 use crate::hypervisor::endpoint::Endpoint;
 use crate::model::{LinkProblem, LinkProblemKind};
 
-const STDERR_FILE: &str = "stderr";
+/// Only so much of the end of what ssh has printed is read.
+const LAST_OUTPUT: u64 = 4096;
 
 /// An `ssh` process, which is killed when this is dropped.
 pub(super) struct Ssh {
     process: Child,
+    stderr: File,
     /// This private folder holds the key until ssh has logged in.
     folder: Option<TempDir>,
 }
@@ -31,26 +33,29 @@ impl Ssh {
     pub(super) fn start(
         endpoint: &Endpoint,
         secret: &SshCredentials,
+        options: &[String],
     ) -> Result<(Self, tokio::net::UnixStream), LinkProblem> {
         // The error's own words would hold the folder's random name.
         let folder = write_files(secret).map_err(|error| {
             problem::cannot(&format!("write to its temporary folder {}", std::env::temp_dir().display()), error.kind())
         })?;
-        Self::spawn(endpoint, folder).map_err(|error| problem::cannot("run ssh", error))
+        Self::spawn(endpoint, options, folder).map_err(|error| problem::cannot("run ssh", error))
     }
 
-    fn spawn(endpoint: &Endpoint, folder: TempDir) -> io::Result<(Self, tokio::net::UnixStream)> {
+    fn spawn(endpoint: &Endpoint, options: &[String], folder: TempDir) -> io::Result<(Self, tokio::net::UnixStream)> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         let ours = tokio::net::UnixStream::from_std(ours)?;
         let theirs = OwnedFd::from(theirs);
+        let stderr = tempfile::tempfile_in(folder.path())?;
         let process = Command::new("ssh")
+            .args(options)
             .args(endpoint.ssh_arguments(folder.path()))
             .stdin(theirs.try_clone()?)
             .stdout(theirs)
-            .stderr(File::create(folder.path().join(STDERR_FILE))?)
+            .stderr(stderr.try_clone()?)
             .spawn()?;
-        Ok((Self { process, folder: Some(folder) }, ours))
+        Ok((Self { process, stderr, folder: Some(folder) }, ours))
     }
 
     pub(super) fn remove_files(&mut self) {
@@ -60,8 +65,19 @@ impl Ssh {
     /// Returns what ssh has complained of while it logged in, if anything.
     pub(super) fn login_problem(&self) -> Option<LinkProblem> {
         let folder = self.folder.as_ref()?.path();
-        let stderr = fs::read(folder.join(STDERR_FILE)).ok()?;
-        explain(&String::from_utf8_lossy(&stderr), &folder.to_string_lossy())
+        explain(&self.output().ok()?, &folder.to_string_lossy())
+    }
+
+    /// Returns the last line that ssh has printed, if there is one.
+    pub(super) fn last_words(&self) -> Option<String> {
+        Some(self.output().ok()?.lines().next_back()?.trim().to_owned())
+    }
+
+    fn output(&self) -> io::Result<String> {
+        let start = self.stderr.metadata()?.len().saturating_sub(LAST_OUTPUT);
+        let mut bytes = vec![0; LAST_OUTPUT as usize];
+        let length = self.stderr.read_at(&mut bytes, start)?;
+        Ok(String::from_utf8_lossy(&bytes[..length]).into_owned())
     }
 }
 
@@ -72,9 +88,12 @@ impl Drop for Ssh {
     }
 }
 
+pub(super) fn private_folder() -> io::Result<TempDir> {
+    tempfile::Builder::new().prefix("capi-libvirt-").permissions(Permissions::from_mode(0o700)).tempdir()
+}
+
 fn write_files(secret: &SshCredentials) -> io::Result<TempDir> {
-    let private = Permissions::from_mode(0o700);
-    let folder = tempfile::Builder::new().prefix("capi-libvirt-").permissions(private).tempdir()?;
+    let folder = private_folder()?;
     secret.write_files(folder.path())?;
     Ok(folder)
 }

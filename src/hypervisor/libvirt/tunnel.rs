@@ -51,6 +51,12 @@ pub(super) struct Tunnel {
     ssh: Option<Ssh>,
 }
 
+impl Tunnel {
+    pub(super) fn last_words_of_ssh(&self) -> Option<String> {
+        self.ssh.as_ref()?.last_words()
+    }
+}
+
 impl Drop for Tunnel {
     fn drop(&mut self) {
         let closer = self.closer.clone();
@@ -71,19 +77,25 @@ pub(super) struct Opening {
 }
 
 impl Opening {
-    /// Begins to open a tunnel, and does not block. Cancelling `parent` closes the tunnel at once, now or later.
-    pub(super) fn begin(endpoint: &Endpoint, parent: &CancellationToken) -> Result<Self, LinkProblem> {
+    /// Begins to open a tunnel, and does not block.
+    ///
+    /// Cancelling `closer` closes the tunnel at once, now or later. The tunnel cancels it too, before libvirt's client
+    /// can learn that the daemon's side has closed.
+    pub(super) fn begin(
+        endpoint: &Endpoint,
+        ssh_options: &[String],
+        closer: CancellationToken,
+    ) -> Result<Self, LinkProblem> {
         let runtime = relay_runtime().map_err(|error| problem::cannot("start a thread", error))?;
         let _context = runtime.enter();
         let listener = Listener::open().map_err(|error| problem::cannot("open a socket", error))?;
         let socket = listener.address().to_owned();
-        let (daemon, ssh) = start_transport(endpoint.clone())?;
+        let (daemon, ssh) = start_transport(endpoint.clone(), ssh_options)?;
 
-        let closer = parent.child_token();
         let (opened, has_opened) = oneshot::channel();
         let (report, outcome) = mpsc::channel();
         let last_heard = Arc::new(Mutex::new(Instant::now()));
-        let relay = relay(listener, daemon, last_heard.clone());
+        let relay = relay(listener, daemon, last_heard.clone(), closer.clone());
         let closed = closer.clone().cancelled_owned();
         runtime.spawn(async move {
             let result = tokio::select! {
@@ -152,7 +164,7 @@ fn pending_stream<S: Stream + 'static>(
 }
 
 /// Prepares the stream to the daemon, and starts ssh if the endpoint needs it.
-fn start_transport(endpoint: Endpoint) -> Result<(PendingStream, Option<Ssh>), LinkProblem> {
+fn start_transport(endpoint: Endpoint, ssh_options: &[String]) -> Result<(PendingStream, Option<Ssh>), LinkProblem> {
     let mut ssh = None;
     let daemon = match endpoint.transport().clone() {
         Transport::Unix => pending_stream(async move { dial::local(&endpoint).await }),
@@ -165,7 +177,7 @@ fn start_transport(endpoint: Endpoint) -> Result<(PendingStream, Option<Ssh>), L
             })
         }
         Transport::Ssh(secret) => {
-            let (process, stream) = Ssh::start(&endpoint, &secret)?;
+            let (process, stream) = Ssh::start(&endpoint, &secret, ssh_options)?;
             ssh = Some(process);
             pending_stream(async move { Ok(stream) })
         }
@@ -174,28 +186,36 @@ fn start_transport(endpoint: Endpoint) -> Result<(PendingStream, Option<Ssh>), L
 }
 
 /// Copies between libvirt's client and the daemon, and succeeds when either side closes.
-async fn relay(listener: Listener, daemon: PendingStream, last_heard: Arc<Mutex<Instant>>) -> Result<(), LinkProblem> {
+async fn relay(
+    listener: Listener,
+    daemon: PendingStream,
+    last_heard: Arc<Mutex<Instant>>,
+    closer: CancellationToken,
+) -> Result<(), LinkProblem> {
     let mut client = listener.accept_own_process().await.map_err(|error| problem::cannot("open a socket", error))?;
     let daemon = daemon.await?;
     let (from_daemon, to_daemon) = tokio::io::split(daemon);
     let (from_client, to_client) = client.split();
     let _ = tokio::select! {
-        ended = copy(from_client, to_daemon, UPLOAD_BUFFER, || ()) => ended,
-        ended = copy(from_daemon, to_client, DOWNLOAD_BUFFER, || *last_heard.lock() = Instant::now()) => ended,
+        ended = copy(from_client, to_daemon, UPLOAD_BUFFER, &closer, || ()) => ended,
+        ended = copy(from_daemon, to_client, DOWNLOAD_BUFFER, &closer, || *last_heard.lock() = Instant::now()) => ended,
     };
+    closer.cancel();
     Ok(())
 }
 
+/// Nothing that is read after `closer` has been cancelled is passed on.
 async fn copy(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
     buffer_size: usize,
+    closer: &CancellationToken,
     on_data: impl Fn(),
 ) -> io::Result<()> {
     let mut buffer = vec![0; buffer_size];
     loop {
         let length = from.read(&mut buffer).await?;
-        if length == 0 {
+        if length == 0 || closer.is_cancelled() {
             return Ok(());
         }
         on_data();

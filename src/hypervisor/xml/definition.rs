@@ -12,6 +12,8 @@ use crate::model::{Bytes, Owner};
 pub(crate) struct Definition {
     pub owner: Option<Owner>,
     pub cpu: u64,
+    pub cpu_model: Option<String>,
+    pub machine_type: Option<String>,
     pub memory: Bytes,
     pub disks: Vec<DefinedDisk>,
     /// QEMU hands these files to the firmware.
@@ -45,16 +47,22 @@ pub(crate) struct Port {
     pub id: String,
 }
 
-fn children<'a, 'input>(parent: Node<'a, 'input>, name: &'static str) -> impl Iterator<Item = Node<'a, 'input>> {
+pub(super) fn children<'a, 'input>(
+    parent: Node<'a, 'input>,
+    name: &'static str,
+) -> impl Iterator<Item = Node<'a, 'input>> {
     parent.children().filter(move |node| node.has_tag_name(name))
 }
 
-fn child<'a, 'input>(parent: Node<'a, 'input>, name: &'static str) -> Option<Node<'a, 'input>> {
+pub(super) fn child<'a, 'input>(parent: Node<'a, 'input>, name: &'static str) -> Option<Node<'a, 'input>> {
     children(parent, name).next()
 }
 
 /// Returns the domain's devices of one kind.
-fn devices<'a, 'input>(domain: Node<'a, 'input>, kind: &'static str) -> impl Iterator<Item = Node<'a, 'input>> {
+pub(super) fn devices<'a, 'input>(
+    domain: Node<'a, 'input>,
+    kind: &'static str,
+) -> impl Iterator<Item = Node<'a, 'input>> {
     children(domain, "devices").flat_map(move |devices| children(devices, kind))
 }
 
@@ -66,6 +74,8 @@ impl Definition {
         Ok(Self {
             owner: owner(domain),
             cpu: vcpus(domain).unwrap_or_default(),
+            cpu_model: cpu_model(domain),
+            machine_type: machine_type(domain),
             memory: memory(domain).unwrap_or_default(),
             disks: devices(domain, "disk").flat_map(disks).collect(),
             firmware_files: firmware_files(domain),
@@ -87,13 +97,22 @@ fn vcpus(domain: Node<'_, '_>) -> Option<u64> {
     number(vcpu.attribute("current").or(vcpu.text())?)
 }
 
+fn cpu_model(domain: Node<'_, '_>) -> Option<String> {
+    let cpu = child(domain, "cpu").filter(|cpu| cpu.attribute("mode") == Some("custom"))?;
+    child(cpu, "model")?.text().map(str::to_owned)
+}
+
+fn machine_type(domain: Node<'_, '_>) -> Option<String> {
+    child(child(domain, "os")?, "type")?.attribute("machine").map(str::to_owned)
+}
+
 /// libvirt always prints KiB, and includes memory that was plugged in.
 fn memory(domain: Node<'_, '_>) -> Option<Bytes> {
     let text = child(domain, "memory")?.text()?;
     number(text).map(Bytes::kib)
 }
 
-fn firmware_files(domain: Node<'_, '_>) -> Vec<String> {
+pub(super) fn firmware_files(domain: Node<'_, '_>) -> Vec<String> {
     let entries = children(domain, "sysinfo").flat_map(|sysinfo| children(sysinfo, "entry"));
     entries.filter_map(|entry| entry.attribute("file")).map(str::to_owned).collect()
 }

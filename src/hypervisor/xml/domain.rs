@@ -4,6 +4,7 @@ use super::element::Element;
 use super::metadata;
 use crate::model::{
     Architecture, Attachment, Bytes, Disk, DiskFile, DiskFormat, DomainSpec, Firmware, Hardware, Nic, Virtualization,
+    default_cpu_model,
 };
 
 /// Fedora CoreOS and Flatcar look for their configuration under these keys.
@@ -16,7 +17,7 @@ pub fn domain(spec: &DomainSpec) -> String {
     let hardware = &spec.hardware;
     let mmio_window = mmio_window(hardware);
     Element::new("domain")
-        .attr("type", if hardware.virtualization == Virtualization::Kvm { "kvm" } else { "qemu" })
+        .attr("type", domain_type(hardware.virtualization))
         .attr_if(mmio_window.is_some(), "xmlns:qemu", "http://libvirt.org/schemas/domain/qemu/1.0")
         .child(Element::text("name", spec.id.domain_name()))
         .child(Element::text("uuid", spec.id.uuid))
@@ -51,11 +52,20 @@ fn ignition(path: &str) -> Element {
     Element::new("sysinfo").attr("type", "fwcfg").children(entries)
 }
 
-fn os(hardware: &Hardware) -> Element {
-    let (arch, machine) = match hardware.architecture {
+pub(crate) fn domain_type(virtualization: Virtualization) -> &'static str {
+    if virtualization == Virtualization::Kvm { "kvm" } else { "qemu" }
+}
+
+/// Returns libvirt's name for the architecture, and the machine type that we use with it.
+pub(crate) fn platform(architecture: Architecture) -> (&'static str, &'static str) {
+    match architecture {
         Architecture::Amd64 => ("x86_64", "q35"),
         Architecture::Arm64 => ("aarch64", "virt"),
-    };
+    }
+}
+
+fn os(hardware: &Hardware) -> Element {
+    let (arch, machine) = platform(hardware.architecture);
     let os = Element::new("os").child(Element::text("type", "hvm").attr("arch", arch).attr("machine", machine));
     match hardware.firmware {
         // With `useserial`, the console's log says when there is nothing to boot.
@@ -82,14 +92,13 @@ fn features(hardware: &Hardware) -> Element {
         .child_if(hardware.firmware == Firmware::UefiSecureBoot, Element::new("smm").attr("state", "on"))
 }
 
-fn cpu(hardware: &Hardware) -> Element {
-    let model =
-        |name| Element::new("cpu").attr("mode", "custom").attr("check", "none").child(Element::text("model", name));
-    let cpu = match (hardware.virtualization, hardware.architecture) {
-        (Virtualization::Kvm, _) => Element::new("cpu").attr("mode", "host-passthrough"),
-        // The oldest x86-64-v2 model: Enterprise Linux 9 panics on less, and newer ones emulate slower.
-        (Virtualization::Emulated, Architecture::Amd64) => model("Nehalem"),
-        (Virtualization::Emulated, Architecture::Arm64) => model("cortex-a72"),
+pub(super) fn cpu(hardware: &Hardware) -> Element {
+    let custom = |model| Element::new("cpu").attr("mode", "custom").child(model);
+    let cpu = match (&hardware.cpu_model, default_cpu_model(hardware.virtualization, hardware.architecture)) {
+        // libvirt's own check before the start knows the host less well than QEMU, which has called the model usable.
+        (Some(name), _) => custom(Element::text("model", name).attr("fallback", "forbid")).attr("check", "none"),
+        (None, Some(name)) => custom(Element::text("model", name)).attr("check", "none"),
+        (None, None) => Element::new("cpu").attr("mode", "host-passthrough"),
     };
     cpu.child(topology(hardware.cpu))
 }
@@ -161,7 +170,7 @@ fn disk(index: usize, disk: &Disk, access: Access) -> Element {
 }
 
 /// Nests each backing file in the one before it.
-fn backing_chain(files: &[DiskFile], is_open_ended: bool) -> Option<Element> {
+pub(super) fn backing_chain(files: &[DiskFile], is_open_ended: bool) -> Option<Element> {
     // An empty element ends the chain. Without one, libvirt follows it further.
     let mut chain = if is_open_ended { None } else { Some(Element::new("backingStore")) };
     for file in files.iter().rev() {
@@ -177,15 +186,10 @@ fn backing_chain(files: &[DiskFile], is_open_ended: bool) -> Option<Element> {
 
 /// The MTU is set only inside the guest: libvirt would give it to the tap, and a bridge takes its smallest port's.
 fn interface(nic: &Nic, virtualization: Virtualization) -> Element {
-    let (kind, name) = match &nic.attachment {
-        Attachment::Bridge(name) => ("bridge", name),
-        Attachment::Network(name) => ("network", name),
-    };
     Element::new("interface")
-        .attr("type", kind)
+        .attr("type", interface_type(nic))
         .child(Element::new("mac").attr("address", &nic.mac))
-        .child(Element::new("source").attr(kind, name))
-        .optional_child(nic.vlan.map(|id| Element::new("vlan").child(Element::new("tag").attr("id", id))))
+        .children(attachment(nic))
         .child(Element::new("model").attr("type", "virtio"))
         // A host without KVM rarely has vhost-net either.
         .child_if(virtualization == Virtualization::Emulated, Element::new("driver").attr("name", "qemu"))
@@ -193,8 +197,23 @@ fn interface(nic: &Nic, virtualization: Virtualization) -> Element {
         .child(Element::new("rom").attr("enabled", "no"))
 }
 
+pub(super) fn interface_type(nic: &Nic) -> &'static str {
+    match nic.attachment {
+        Attachment::Bridge(_) => "bridge",
+        Attachment::Network(_) => "network",
+    }
+}
+
+/// Gives the elements that say what an interface is plugged into.
+pub(super) fn attachment(nic: &Nic) -> Vec<Element> {
+    let (Attachment::Bridge(name) | Attachment::Network(name)) = &nic.attachment;
+    let mut elements = vec![Element::new("source").attr(interface_type(nic), name)];
+    elements.extend(nic.vlan.map(|id| Element::new("vlan").child(Element::new("tag").attr("id", id))));
+    elements
+}
+
 /// Passes through the PCI device at an address such as `0000:65:00.1`.
-fn host_device(pci_address: &str) -> Element {
+pub(super) fn host_device(pci_address: &str) -> Element {
     let mut address = Element::new("address");
     for (name, digits) in ["domain", "bus", "slot", "function"].into_iter().zip(pci_address.split([':', '.'])) {
         address = address.attr(name, format!("0x{digits}"));

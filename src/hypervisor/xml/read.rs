@@ -100,6 +100,15 @@ struct GuestArch {
     name: String,
     #[serde(default)]
     domain: Vec<Typed>,
+    #[serde(default)]
+    machine: Vec<Text>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Text {
+    #[serde(rename = "$text")]
+    value: String,
 }
 
 impl Capabilities {
@@ -129,6 +138,12 @@ impl Capabilities {
             }
             _ => LogAccess::Full,
         }
+    }
+
+    /// Returns the versions of the two machine types that we use.
+    pub(crate) fn machine_types(&self) -> BTreeSet<String> {
+        let all = self.guest.iter().flat_map(|guest| &guest.arch.machine).map(|machine| &machine.value);
+        all.filter(|name| name.contains("q35") || name.starts_with("virt")).cloned().collect()
     }
 
     /// Returns the kinds of guest that the host can run, among those that we know.
@@ -169,6 +184,13 @@ pub(crate) struct VolumeXml {
 pub struct FileXml {
     path: String,
     format: Typed,
+    pub timestamps: Timestamps,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Timestamps {
+    pub mtime: String,
 }
 
 impl From<FileXml> for DiskFile {

@@ -24,7 +24,7 @@ fn describe(whereabouts: Whereabouts<'_>) -> String {
             format!("the VM is active both here and on LibvirtHost {}; stop the one that is out of date", other.host)
         }
         Whereabouts::Moved(other) => format!(
-            "the VM was migrated or copied to LibvirtHost {}, so it is not started here; migrate it back, or delete the Machine to have it replaced",
+            "the VM was migrated or copied to LibvirtHost {}, so it is not started here; it is followed once it runs there and its domain here is undefined or was migrated; otherwise migrate it back, or delete the Machine to have it replaced",
             other.host
         ),
         Whereabouts::Unknown => whereabouts::advice_on_unknown(),

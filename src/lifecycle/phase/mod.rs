@@ -8,6 +8,7 @@ mod broken;
 mod building;
 mod deleting;
 mod launching;
+mod migrating;
 mod parking;
 mod running;
 mod stopped;
@@ -17,11 +18,13 @@ mod unreachable;
 
 use broken::Defect;
 
+use super::migration::Migration;
 use super::observed::{Host, Observed};
 use super::plan::{Awaited, Plan, Step};
 use super::whereabouts::{Whereabouts, whereabouts};
 use super::{relocation, remediation};
-use crate::api::{Binding, Finding, HostMode, Object, Resolved, Verdict};
+use crate::api::latest::HostMode;
+use crate::api::{Binding, Finding, MIGRATION_ANNOTATION, MigrationStage, Object, Resolved, Verdict};
 use crate::model::{Domain, Ownership, Power};
 use crate::safeguard::Safeguard;
 
@@ -52,6 +55,10 @@ pub(super) enum Phase<'a> {
     Abandoned,
 
     // In the phases below its bootstrap data is spent, so none of them creates anything.
+    /// A LibvirtMigration holds it. That goes on through a pause or a deletion, until the VM is on one host again.
+    Migrating(&'a Migration),
+    /// Its migrations have nothing more to do, and the annotations for them are still there.
+    Migrated,
     /// Its host is in Maintenance, and its Machine's health checks must be held off before anything is stopped.
     Shielding,
     /// Its host is in Maintenance, so it is shut down.
@@ -75,6 +82,14 @@ pub(super) enum Phase<'a> {
 
 pub(super) fn classify<'a>(seen: &Observed<'a>) -> Phase<'a> {
     let machine = seen.machine;
+    if let Some(migration) = &seen.migrations.holder
+        && (migration.stage != MigrationStage::Copying || Safeguard::MigrationHoldsMachine.is_on())
+    {
+        return Phase::Migrating(migration);
+    }
+    if machine.is_annotated(MIGRATION_ANNOTATION) && !seen.migrations.is_at_work && seen.migrations.holder.is_none() {
+        return Phase::Migrated;
+    }
     match (machine.is_deleting(), machine.has_finalizer()) {
         (false, false) => Phase::New,
         (true, false) => Phase::Released,
@@ -93,7 +108,7 @@ fn classify_before_first_start<'a>(seen: &Observed<'a>) -> Phase<'a> {
         return Phase::WaitingForOwners(waiting);
     }
     let Some(binding) = &seen.machine.spec.binding else { return Phase::Unplaced };
-    let is_unwelcome = seen.policy.is_lost || matches!(seen.policy.mode, HostMode::Draining | HostMode::Maintenance);
+    let is_unwelcome = seen.policy.is_lost || seen.policy.mode.turns_machines_away();
     match (seen.verdict, &binding.resolved) {
         (_, Some(_)) if is_unwelcome => Phase::Evicted,
         (Some(Verdict::Revoked(uuid)), _) if *uuid == binding.uuid => Phase::Evicted,
@@ -161,7 +176,7 @@ impl Phase<'_> {
     pub(super) fn plan(self, seen: &Observed<'_>) -> Plan {
         let is_in_service = seen.machine.spec.provider_id.is_some()
             && seen.policy.mode != HostMode::Maintenance
-            && !matches!(self, Self::New | Self::Paused | Self::Deleting | Self::Released);
+            && !matches!(self, Self::New | Self::Paused | Self::Deleting | Self::Released | Self::Migrating(_));
         let plan = match self {
             Self::New => Plan::take(Step::AddFinalizer),
             Self::WaitingForOwners(finding) => Plan::wait_for(Awaited::Owners).report(finding),
@@ -174,6 +189,8 @@ impl Phase<'_> {
             Self::Released => Plan::wait_for(Awaited::Edit),
             Self::Evicted => relocation::give_up_binding(seen),
             Self::Abandoned => Plan::take(Step::Unbind),
+            Self::Migrating(migration) => migrating::plan(seen, migration),
+            Self::Migrated => Plan::take(Step::HandOver(None)),
             Self::Shielding => Plan::take(Step::SkipRemediation(true)),
             Self::Parking(domain) => parking::plan(seen, domain),
             Self::Unparking(domain) => unparking::plan(seen, domain),

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use crate::api::HostMode;
+use crate::api::latest::HostMode;
 
 /// When the guest was asked to shut down.
 #[derive(Clone, Copy, Debug)]

@@ -46,11 +46,15 @@ impl Lab {
 
     /// An image of one sector, with `code` in the place of a boot loader.
     pub fn add_boot_sector_image(&self, host: &Host, name: &str, code: &[u8]) {
-        let mut disk = vec![0; 1 << 20];
-        disk[..code.len()].copy_from_slice(code);
-        disk[510..512].copy_from_slice(&[0x55, 0xaa]);
-        fs::write(host.path("pool").join(name), disk).unwrap();
-        host.virsh("pool-refresh default");
+        self.stage_boot_sector(std::slice::from_ref(host), name, code);
+    }
+
+    /// As [`Self::add_boot_sector_image`], on each of `hosts`.
+    pub fn stage_boot_sector(&self, hosts: &[Host], name: &str, code: &[u8]) {
+        for host in hosts {
+            fs::write(host.path("pool").join(name), boot_sector_disk(code)).unwrap();
+            host.virsh("pool-refresh default");
+        }
         self.create(IMAGE, name, json!({"spec": {"source": {"volume": {"name": name}}}}));
     }
 
@@ -70,6 +74,13 @@ impl Lab {
     }
 }
 
+pub fn boot_sector_disk(code: &[u8]) -> Vec<u8> {
+    let mut disk = vec![0; 1 << 20];
+    disk[..code.len()].copy_from_slice(code);
+    disk[510..512].copy_from_slice(&[0x55, 0xaa]);
+    disk
+}
+
 pub fn credential(name: &str) -> String {
     fs::read_to_string(lab_path("credentials").join(name)).unwrap()
 }
@@ -78,9 +89,9 @@ pub fn tls_credentials() -> Value {
     json!({"tls.crt": credential("tls.crt"), "tls.key": credential("tls.key"), "ca.crt": credential("ca.crt")})
 }
 
-/// One that every host has from the start.
+/// One that every host has from the start, or that every host of a migration is given.
 pub fn is_the_labs_volume(name: &str) -> bool {
-    name == "empty.qcow2" || name == "golden.qcow2" || name.starts_with(NEIGHBOUR)
+    ["empty.qcow2", "golden.qcow2", "stamping"].contains(&name) || name.starts_with(NEIGHBOUR)
 }
 
 fn file_names(folder: &Path) -> Vec<String> {

@@ -25,6 +25,7 @@ pub const HOST: Kind = Kind(OURS, "LibvirtHost", Scope::Cluster);
 pub const IMAGE: Kind = Kind(OURS, "LibvirtImage", Scope::Cluster);
 pub const TYPE: Kind = Kind(OURS, "LibvirtInstanceType", Scope::Cluster);
 pub const TOMBSTONE: Kind = Kind(OURS, "LibvirtTombstone", Scope::Cluster);
+pub const MIGRATION: Kind = Kind(OURS, "LibvirtMigration", Scope::Cluster);
 pub const QUOTA: Kind = Kind(OURS, "LibvirtQuota", Scope::Scenario);
 pub const CLUSTER: Kind = Kind(OURS, "LibvirtCluster", Scope::Scenario);
 pub const MACHINE: Kind = Kind(OURS, "LibvirtMachine", Scope::Scenario);
@@ -202,7 +203,21 @@ impl Lab {
     /// By force, since the scenario may have failed anywhere.
     pub(super) fn remove_all_objects(&self) {
         let owners = [CAPI_CLUSTER, CONTROL_PLANE, DEPLOYMENT, MACHINE_SET, CAPI_MACHINE];
-        let owned = [MACHINE, CLUSTER, TEMPLATE, QUOTA, CLAIM, HOST, IMAGE, TYPE, TOMBSTONE, NODE, CREDENTIALS, LEASE];
+        let owned = [
+            MIGRATION,
+            MACHINE,
+            CLUSTER,
+            TEMPLATE,
+            QUOTA,
+            CLAIM,
+            HOST,
+            IMAGE,
+            TYPE,
+            TOMBSTONE,
+            NODE,
+            CREDENTIALS,
+            LEASE,
+        ];
         self.delete(CONFIG_MAP, "kubeadm-config");
         for _ in 0..100 {
             let left: Vec<_> = owners

@@ -1,5 +1,6 @@
 //! Sits between the manager and a real libvirtd, to count its calls and to strike at an exact one.
 
+use std::collections::BTreeSet;
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -11,21 +12,29 @@ use parking_lot::Mutex;
 use super::*;
 
 /// Numbers from libvirt's remote protocol.
-const CHANGES: [(u32, &str); 10] = [
+const CHANGES: [(u32, &str); 17] = [
     (11, "define"),
     (12, "destroy"),
     (28, "resume"),
     (29, "autostart"),
     (93, "create volume"),
     (94, "delete volume"),
+    (164, "abort"),
     (196, "start"),
     (208, "upload"),
     (231, "undefine"),
+    (258, "shut down"),
     (264, "set metadata"),
+    (302, "begin migration"),
+    (303, "prepare migration"),
+    (305, "perform migration"),
+    (306, "finish migration"),
+    (307, "confirm migration"),
 ];
 pub const LOOK_UP_DOMAIN: u32 = 24;
 pub const READ_VOLUME_LENGTH: u32 = 378;
 const LIST_DOMAINS: u32 = 273;
+const PROBE: &[u8] = b"capi-probe-";
 const REMOTE_PROGRAM: u32 = 0x2000_8086;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,6 +45,8 @@ pub enum Strike {
     KillAfter(u32),
     /// Cuts the manager off until [`Proxy::reopen`], and keeps the call for [`Proxy::land_held_call`].
     Hold,
+    /// Ends every connection to the host of that name until [`Proxy::reopen`]. The call lands, and gets no answer.
+    Sever(&'static str),
 }
 
 #[derive(Default)]
@@ -46,7 +57,10 @@ struct State {
     armed: Option<(usize, Strike)>,
     struck: Option<&'static str>,
     held: Option<(UnixStream, Vec<u8>)>,
-    is_closed: bool,
+    /// The hosts that take no connection.
+    closed: BTreeSet<String>,
+    /// The manager's end of each connection, with its host.
+    clients: Vec<(String, UnixStream)>,
 }
 
 pub struct Proxy {
@@ -60,15 +74,13 @@ fn change_name(procedure: u32) -> Option<&'static str> {
 
 impl Proxy {
     pub fn before(host: &Host) -> Self {
-        let (path, target, state) = (host.path("proxy"), host.socket(), Arc::<Mutex<State>>::default());
-        let (listener, shared) = (UnixListener::bind(&path).unwrap(), state.clone());
-        thread::spawn(move || {
-            for client in listener.incoming().flatten().filter(|_| !shared.lock().is_closed) {
-                let (Ok(server), state) = (UnixStream::connect(&target), shared.clone()) else { continue };
-                thread::spawn(move || relay(client, server, &state));
-            }
-        });
-        Self { uri: format!("qemu+unix:///system?socket={}", path.display()), state }
+        let state = Arc::default();
+        Self { uri: listen(host, &state), state }
+    }
+
+    /// Gives a URI for another host, whose calls are counted together with the first one's.
+    pub fn also_before(&self, host: &Host) -> String {
+        listen(host, &self.state)
     }
 
     pub fn arm(&self, changes_to_pass: usize, strike: Strike) {
@@ -82,7 +94,7 @@ impl Proxy {
     }
 
     pub fn reopen(&self) {
-        self.state.lock().is_closed = false;
+        self.state.lock().closed.clear();
     }
 
     pub fn land_held_call(&self) {
@@ -106,7 +118,22 @@ impl Proxy {
     }
 }
 
-fn relay(mut client: UnixStream, mut server: UnixStream, state: &Mutex<State>) -> io::Result<()> {
+fn listen(host: &Host, state: &Arc<Mutex<State>>) -> String {
+    let (name, path, target) = (host.name.clone(), host.path("proxy"), host.socket());
+    let (listener, shared) = (UnixListener::bind(&path).unwrap(), state.clone());
+    thread::spawn(move || {
+        for client in listener.incoming().flatten().filter(|_| !shared.lock().closed.contains(&name)) {
+            let (Ok(server), state, name) = (UnixStream::connect(&target), shared.clone(), name.clone()) else {
+                continue;
+            };
+            state.lock().clients.push((name.clone(), client.try_clone().unwrap()));
+            thread::spawn(move || relay(&name, client, server, &state));
+        }
+    });
+    format!("qemu+unix:///system?socket={}", path.display())
+}
+
+fn relay(host: &str, mut client: UnixStream, mut server: UnixStream, state: &Mutex<State>) -> io::Result<()> {
     let (mut answers, mut to_client) = (server.try_clone()?, client.try_clone()?);
     thread::spawn(move || {
         let mut buffer = [0; 65536];
@@ -117,7 +144,9 @@ fn relay(mut client: UnixStream, mut server: UnixStream, state: &Mutex<State>) -
     });
     while let Ok(message) = read_message(&mut client) {
         let word = |index: usize| u32::from_be_bytes(message[index * 4..][..4].try_into().unwrap());
-        let (procedure, is_call) = (word(3), word(1) == REMOTE_PROGRAM && word(4) == 0);
+        // The check for shared pools comes whenever a host connects, and is no step of any machine's.
+        let is_probe = message.windows(PROBE.len()).any(|window| window == PROBE);
+        let (procedure, is_call) = (word(3), word(1) == REMOTE_PROGRAM && word(4) == 0 && !is_probe);
         let mut state = state.lock();
         state.calls.extend(is_call.then_some(procedure));
         // Only a resync's first list has no flags.
@@ -129,8 +158,15 @@ fn relay(mut client: UnixStream, mut server: UnixStream, state: &Mutex<State>) -
                 (state.armed, state.struck) = (None, change_name(procedure));
                 match strike {
                     Strike::Hold => {
-                        (state.held, state.is_closed) = (Some((server, message)), true);
+                        state.held = Some((server, message));
+                        state.closed.insert(host.to_owned());
                         return client.shutdown(Shutdown::Both);
+                    }
+                    Strike::Sever(severed) => {
+                        state.closed.insert(severed.to_owned());
+                        for (_, client) in state.clients.extract_if(.., |(host, _)| host == severed) {
+                            let _ = client.shutdown(Shutdown::Both);
+                        }
                     }
                     Strike::KillBefore(pid) | Strike::KillAfter(pid) => signal(pid, "KILL"),
                 }

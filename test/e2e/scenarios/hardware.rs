@@ -108,6 +108,7 @@ fn every_kind_of_definition_is_valid_by_libvirts_schema() {
                     firmware,
                     cpu: 2,
                     memory: Bytes::gib(1),
+                    cpu_model: None,
                     tpm: true,
                     nics,
                     pci_addresses,

@@ -17,13 +17,33 @@ fn migrate(machine: &Value, source: &Host, target: &Host, flags: &str) {
 }
 
 #[test]
-fn a_domain_that_was_migrated_to_another_host_never_runs_twice_and_is_removed_from_both() {
+fn a_domain_that_was_migrated_to_a_host_of_its_zone_is_followed_there() {
+    let lab = Lab::with_cluster();
+    let hosts = lab.add_migration_hosts(["a", "b"], plaintext);
+    let guests = ["left", "undefined"].map(|name| lab.add_guest(name, &hosts[0], 1, json!({})));
+    for (guest, flags) in guests.iter().zip(["", "--undefinesource"]) {
+        migrate(&guest.machine, &hosts[0], &hosts[1], flags);
+    }
+    let phases = || lab.list(MIGRATION).iter().map(|each| text(&each["status"]["phase"])).collect::<Vec<_>>();
+    wait_until_eq(phases, ["Succeeded"; 2]);
+    for guest in &guests {
+        assert_eq!(guest.assert_intact(&lab, &hosts).name, "b");
+    }
+    lab.migrate("left", json!({"host": "a"}));
+    assert_eq!(guests[0].assert_intact(&lab, &hosts).name, "a");
+}
+
+#[test]
+fn a_domain_that_was_migrated_into_a_pool_that_is_not_offered_never_runs_twice_and_is_removed_from_both() {
     let lab = Lab::with_cluster();
     lab.add_ip_pool("nodes", "198.51.100.210-198.51.100.219", 24, None);
     let a = lab.add_host("a", 4, json!({}));
     let machines = ["left", "undefined"].map(|name| provision_with_address(&lab, name));
     let witness = uuid_of(&lab.provision("witness", json!({})));
-    let b = lab.add_host("b", 4, json!({}));
+    let b = lab.boot_host("b");
+    b.add_pool("ssd", "10G");
+    lab.register("b", &b, 4, json!({"storagePools": [{"name": "default", "pool": "ssd"}]}));
+    lab.wait_ready(HOST, "b");
     migrate(&machines[0], &a, &b, "");
     migrate(&machines[1], &a, &b, "--undefinesource");
     for name in ["left", "undefined"] {
@@ -47,6 +67,9 @@ fn a_domain_that_was_migrated_to_another_host_never_runs_twice_and_is_removed_fr
     lab.wait_reason(MACHINE, "undefined", "Deleting", "may run there");
     assert_eq!(lab.list(CLAIM).len(), 2);
 
+    // Files are removed only from the pools that a host offers.
+    lab.begin_deleting("left");
+    lab.patch(HOST, "b", json!({"spec": {"storagePools": null}}));
     b.lab("thaw");
     for name in ["undefined", "left", "witness"] {
         lab.delete_machine(name);

@@ -44,7 +44,7 @@ fn greeting_disk() -> Vec<u8> {
 }
 
 struct StockHost {
-    /// The security module, which is also its name.
+    /// The security module, which is also its name. A second host has `-twin` after it.
     module: &'static str,
 }
 
@@ -57,6 +57,13 @@ impl StockHost {
 
     fn file(&self, name: &str) -> String {
         lab_path("stock").join(self.module).join(name).display().to_string()
+    }
+
+    fn register(&self, lab: &Lab, name: &str) {
+        let address = fs::read_to_string(self.file("address")).unwrap();
+        let keys = format!("--ssh-key {} --known-hosts {}", self.file("ssh-privatekey"), self.file("known_hosts"));
+        let add = format!("host add qemu+ssh://{ACCOUNT}@{}/system --name {name} {keys} --emulated", address.trim());
+        println!("{}", lab.cli(&format!("{add} --timeout 300s")).exits(0));
     }
 
     /// As its administrator.
@@ -112,7 +119,7 @@ impl StockHost {
     /// Has the guest's QEMU open a file that only the security module keeps from it.
     fn assert_confined(&self, uuid: &str) {
         let label = self.sh("tr -d '\\0' </proc/$(pgrep --uid libvirt-qemu qemu-system)/attr/current");
-        if self.module == "apparmor" {
+        if self.module.starts_with("apparmor") {
             assert_eq!(label, format!("libvirt-{uuid} (enforce)"));
         } else {
             assert!(label.starts_with("system_u:system_r:svirt_") && label.contains(":s0:c"), "{label}");
@@ -173,10 +180,7 @@ fn live_a_machines_life(module: &'static str) {
     let lab = Lab::with_cluster();
     lab.delete(IMAGE, "empty");
 
-    let address = fs::read_to_string(host.file("address")).unwrap();
-    let keys = format!("--ssh-key {} --known-hosts {}", host.file("ssh-privatekey"), host.file("known_hosts"));
-    let add = format!("host add qemu+ssh://{ACCOUNT}@{}/system --name a {keys} --emulated", address.trim());
-    println!("{}", lab.cli(&format!("{add} --timeout 300s")).exits(0));
+    host.register(&lab, "a");
 
     let web = WebServer::start();
     fs::write(web.sh("realpath disk.raw"), greeting_disk()).unwrap();
@@ -232,7 +236,44 @@ fn live_a_machines_life(module: &'static str) {
     assert_eq!((sorted(lost), sorted(gained)), (vec![], vec![]), "settings were changed");
 }
 
+fn migrate_there_and_back() {
+    let hosts = std::thread::scope(|scope| {
+        let booting = ["apparmor", "apparmor-twin"].map(|name| scope.spawn(move || StockHost::boot(name)));
+        booting.map(|thread| thread.join().unwrap())
+    });
+    let (lab, web) = (Lab::with_cluster(), WebServer::start());
+    hosts[0].register(&lab, "a");
+    fs::write(web.sh("realpath disk.raw"), greeting_disk()).unwrap();
+    lab.create(IMAGE, "greeter", json!({"spec": {"source": web.source("disk.raw")}}));
+    let data_disks = json!([{"name": "data", "size": "1Gi"}]);
+    lab.add_machine("m", json!({"image": "greeter", "rootDisk": {"size": "1Gi"}, "dataDisks": data_disks}));
+    let uuid = uuid_of(&wait_for_greetings(&lab, "m", 1));
+    let on_disk = |host: &StockHost, command: &str| {
+        let io = format!("qemu-io -d /machine/peripheral/virtio-disk1/virtio-backend \"{command}\"");
+        host.sh(&format!("virsh qemu-monitor-command --hmp {uuid} '{io}'"))
+    };
+    on_disk(&hosts[0], "write -P 0xab 0 1M");
+    hosts[1].register(&lab, "b");
+
+    for (source, target) in [(&hosts[0], &hosts[1]), (&hosts[1], &hosts[0])] {
+        println!("{}", lab.cli("migrate m --wait --timeout 600s").exits(0));
+        assert_eq!(target.sh("virsh list --uuid --autostart --state-running"), uuid);
+        on_disk(target, "flush");
+        target.sh("qemu-io -r -U -c 'read -P 0xab 0 1M' /var/lib/libvirt/images/*-data-data.qcow2");
+        let leftovers = format!("virsh list --all --uuid; find /var/lib/libvirt /var/log/libvirt -name 'capi-{uuid}*'");
+        assert_eq!(source.sh(&leftovers), "");
+    }
+    assert_eq!(lab.cli("console m").out.matches(GREETING).count(), 1, "the guest has booted again");
+    assert_eq!(hosts.each_ref().map(StockHost::denials), [const { Vec::<String>::new() }; 2]);
+    hosts[0].assert_confined(&uuid);
+}
+
 mod long {
+    #[test]
+    fn a_machine_migrates_between_two_hosts_under_apparmor() {
+        super::migrate_there_and_back();
+    }
+
     #[test]
     fn a_machine_lives_its_life_under_apparmor() {
         super::live_a_machines_life("apparmor");

@@ -6,13 +6,14 @@ use std::path::Path;
 use crate::harness::*;
 
 #[test]
-fn the_objects_domains_and_volumes_of_every_release_are_adopted_and_can_be_removed() {
+fn the_objects_domains_and_volumes_of_every_release_are_adopted_and_can_be_moved_and_removed() {
     for release in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/test/e2e/samples")).unwrap() {
         adopt(&release.unwrap().path());
     }
 }
 
 /// A sample has the machine `kept`, and the tombstone of the machine `buried`, both of the namespace `stored`.
+/// It may have a migration of `kept` to a host that is no longer registered.
 fn adopt(sample: &Path) {
     let read = |name: &str| fs::read_to_string(sample.join(name)).unwrap();
     let mut lab = Lab::without_manager();
@@ -38,7 +39,11 @@ fn adopt(sample: &Path) {
         host.define("define", &xml.replace(&in_xml(&xml, "managementCluster=\"", 36), &own_cluster));
         host.virsh(&format!("start {0}; autostart {0}", in_xml(&xml, "<uuid>", 36)));
     }
-    let objects = read("objects.yaml").replace("qemu+tcp://198.51.100.10/system", &host.uri("tcp"));
+    let mut objects = read("objects.yaml").replace("qemu+tcp://198.51.100.10/system", &host.uri("tcp"));
+    let has_migration = sample.join("migration.yaml").exists();
+    if has_migration {
+        objects += &format!("---\n{}", read("migration.yaml"));
+    }
     lab.apply(
         &objects.replace(&in_xml(&objects, "hostUUID: ", 36), &in_xml(&host.virsh("capabilities"), "<uuid>", 36)),
     );
@@ -47,12 +52,22 @@ fn adopt(sample: &Path) {
     let before = domain();
 
     lab.start_manager(&[]);
+    if has_migration {
+        let failed = lab.wait_reason(MIGRATION, "interrupted", "Failed", "the manager restarted in the middle of it");
+        assert_eq!((&failed["status"]["from"], &failed["status"]["to"]), (&json!("a"), &json!("gone")));
+    }
     let adopted = lab.wait_ready(MACHINE, "kept");
     assert_eq!((&adopted["spec"], ready_message(&adopted)), (&kept["spec"], String::new()));
     wait_until_eq(|| lab.list(TOMBSTONE).len(), 0);
     assert_eq!((host.domains(), domain()), (vec![uuid_of(&kept)], before));
     assert_eq!(host.volumes(), sorted(volumes.lines().filter(|name| name.contains(&uuid_of(&kept)))));
     assert_eq!(lab.wait_ready(HOST, "a")["status"]["orphans"], Value::Null);
-    lab.delete_machine("kept");
+
+    let target = lab.boot_host("b");
+    lab.register("b", &target, 8, json!({"uri": target.uri("tcp")}));
+    lab.migrate("kept", json!({}));
     host.assert_clean();
+    assert_eq!(target.running(), [uuid_of(&kept)]);
+    lab.delete_machine("kept");
+    target.assert_clean();
 }

@@ -39,6 +39,15 @@ ln -s /etc/libvirt/storage/default.xml etc/libvirt/storage/autostart/
 cp "$LAB_DIR/pki/ca.crt" etc/libvirt/pki/
 issue_certificate etc/libvirt/pki/server "$name" serverAuth "IP:$address,DNS:$name"
 
+# For migrations over TLS, under the names that QEMU looks for.
+mkdir -p etc/pki/qemu
+cp "$LAB_DIR/pki/ca.crt" etc/pki/qemu/ca-cert.pem
+cp etc/libvirt/pki/server.crt etc/pki/qemu/server-cert.pem
+cp etc/libvirt/pki/server.key etc/pki/qemu/server-key.pem
+cp "$LAB_DIR/credentials/tls.crt" etc/pki/qemu/client-cert.pem
+cp "$LAB_DIR/credentials/tls.key" etc/pki/qemu/client-key.pem
+chmod 644 etc/pki/qemu/*
+
 cp "$LAB_DIR/pki/authorized_keys" etc/ssh/
 # The RSA key is short, since a longer one is slow to make and the scenarios make hundreds of hosts.
 for key in ed25519:256 ecdsa:256 rsa:1024; do

@@ -24,6 +24,7 @@ cp --remove-destination etc/{passwd,group,shadow,hosts,machine-id} /etc/
 
 bind() { mount --bind --mkdir "$@"; }
 bind etc/libvirt /etc/libvirt
+bind etc/pki/qemu /etc/pki/qemu
 bind etc/ssh /etc/ssh
 bind lib /var/lib/libvirt
 bind pool /var/lib/libvirt/images

@@ -1,28 +1,28 @@
 #!/usr/bin/env bash
-# stock.sh VERB MODULE [COMMAND...]: a stock host in a lab.
+# stock.sh VERB NAME [COMMAND...]: a stock host in a lab.
 source "$(dirname "$0")/../common.sh"
 require_lab
 source "$LAB_SOURCE/stock/machine.sh" "${2-}"
-dir=$LAB_DIR/stock/$module
+dir=$LAB_DIR/stock/$name
 
 start() {
   is_cached "$prepared" || die "there is no stock host $module: run 'lab stock build $module' outside the lab"
-  [[ ! -e $dir ]] || die "the stock host $module is running already"
+  [[ ! -e $dir ]] || die "the stock host $name is running already"
   mkdir -p "$dir"
   echo "$address" >"$dir/address"
-  cp "$installed/known_hosts" "$dir"
+  sed "s/^[^ ]*/$address/" "$installed/known_hosts" >"$dir/known_hosts"
   cp "$installed/capi.key" "$dir/ssh-privatekey"
   qemu-img create -q -f qcow2 -F qcow2 -b "$prepared/disk.qcow2" "$dir/disk.qcow2"
-  ip tuntap add "$module" mode tap
-  ip link set "$module" master lab0 up
-  daemon "stock-$module" "${qemu[@]}" -drive "file=$dir/disk.qcow2,if=virtio,cache=unsafe"
+  ip tuntap add "$name" mode tap
+  ip link set "$name" master lab0 up
+  daemon "stock-$name" "${qemu[@]}" -drive "file=$dir/disk.qcow2,if=virtio,cache=unsafe"
   wait_for_ssh
 }
 
 remove() {
   [[ -e $dir ]] || return 0
-  if [[ -e /proc/$(<"$LAB_DIR/pids/stock-$module") ]]; then end_daemon "stock-$module"; fi
-  ip link delete "$module"
+  if [[ -e /proc/$(<"$LAB_DIR/pids/stock-$name") ]]; then end_daemon "stock-$name"; fi
+  ip link delete "$name"
   rm -r "$dir"
 }
 

@@ -1,0 +1,65 @@
+//! What the scheduler is asked for a migration.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use kube::ResourceExt;
+
+use super::pass::Pass;
+use crate::api::capi::Machine;
+use crate::api::{Binding, LibvirtMachine, LibvirtMigration, MigrationStage, Object};
+use crate::cache::IndexKey;
+use crate::controllers::owners::owners_of;
+use crate::controllers::services::Services;
+use crate::model::{Domain, file_name};
+use crate::placement::{Demand, MoveRequest, NoTarget, Target};
+
+pub(super) fn demand_of(services: &Services, machine: &LibvirtMachine) -> Demand {
+    let owners = owners_of(&services.cache, machine);
+    let owner = owners.machine.as_ref().map_or_else(Machine::default, |owner| owner.machine.clone());
+    let cluster = owners.infrastructure.as_ref().map(|cluster| &cluster.spec);
+    Demand::of(&machine.spec, &owner, cluster, services.cache.tenant(&machine.key().namespace))
+}
+
+/// Asks for a target, and has the room there kept. `domain` is the machine's, on the host of `from`.
+pub(super) async fn reserve(
+    pass: &Pass<'_>,
+    machine: &LibvirtMachine,
+    from: &Binding,
+    domain: &Domain,
+    host: Option<String>,
+) -> Result<Result<Target, NoTarget>> {
+    let cache = &pass.services.cache;
+    let name = pass.migration.name_any();
+    let image = from.resolved.as_ref().map(|resolved| &*resolved.image.volume);
+    let mut request = MoveRequest {
+        demand: demand_of(pass.services, machine),
+        from: from.clone(),
+        method: pass.migration.spec.method(),
+        host,
+        cpu_model: domain.cpu_model.clone(),
+        machine_type: domain.machine_type.clone(),
+        stands_alone: domain.files.iter().all(|path| Some(file_name(path)) != image),
+        avoided: BTreeSet::new(),
+        busy: BTreeSet::new(),
+        unclean: BTreeSet::new(),
+    };
+    for earlier in cache.migrations.find(&IndexKey::Machine(machine.key())) {
+        let record = earlier.record();
+        request.unclean.extend(record.obsolete().map(|binding| binding.host.clone()));
+        if record.stage == MigrationStage::Failed {
+            request.avoided.extend(record.route.map(|route| route.to.host));
+        }
+    }
+    // One that has begun has its place already.
+    if pass.record.stage == MigrationStage::Pending {
+        request.busy.extend(cache.hosts.keys().into_iter().map(|key| key.name).filter(|host| is_busy(pass, host)));
+    }
+    pass.shared.scheduler.ask(move |scheduler| scheduler.reserve_target(&name, &request)).await
+}
+
+pub(super) fn is_busy(pass: &Pass<'_>, host: &str) -> bool {
+    let is_copying = |each: &LibvirtMigration| each.record().stage.holds_machine() && !each.is_following();
+    let copying = pass.services.cache.migrations_on(host).iter().filter(|each| is_copying(each)).count();
+    pass.host(host).is_some_and(|host| copying >= host.spec.most_migrations())
+}

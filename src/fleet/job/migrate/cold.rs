@@ -1,0 +1,211 @@
+//! Copying a VM whose guest is shut off. Its files pass through this process, on the libvirt connections.
+
+use std::io::{self, Read};
+
+use super::ops::{MigrationOps, Report};
+use super::prepare::Prepared;
+use crate::fleet::job::error::{JobError, JobResult, refused, unless_refused};
+use crate::hypervisor::DomainCommand;
+use crate::model::{DiskFile, Power, VolumeRef};
+use crate::safeguard::Safeguard;
+
+const STEP: &str = "copying a disk";
+/// A piece that is all zeros is not written, so that a thin file stays thin.
+const PIECE: u64 = 1 << 20;
+const READ_AHEAD: u64 = 8 * PIECE;
+
+impl MigrationOps<'_> {
+    /// Copies the disks, and starts the domain paused on the target, which shows that it can run there.
+    pub fn copy_cold(&self, prepared: &Prepared) -> JobResult {
+        let departure = &prepared.departure;
+        self.ensure_source_is_unchanged(prepared)?;
+        let mut disks = Vec::new();
+        for (disk, copy) in &prepared.copies {
+            let original = self.source_volume(STEP, &disk.path)?;
+            let length = self.source.read(STEP, |host| host.volume_length(&original))?;
+            let backing = prepared.relocation.disks.get(&disk.path).and_then(|new| new.chain.get(1));
+            disks.push(DiskCopy { original, copy, length, backing });
+        }
+        let total = disks.iter().map(|disk| disk.length).sum();
+        let mut done = 0;
+        for disk in &disks {
+            self.copy_disk(disk, &|offset| (self.report)(Report::of(done + offset, total)))?;
+            done += disk.length;
+        }
+        self.ensure_source_is_unchanged(prepared)?;
+
+        self.target.change("defining the domain on the target", |host| {
+            host.define_relocated(departure, &prepared.relocation)
+        })?;
+        // The machine's own controller starts a parked domain, once the binding names this host.
+        self.target.write_metadata(&departure.domain, |owner| owner.parked = true)?;
+        if let Some(uefi) = &departure.uefi {
+            const VARIABLES: &str = "copying the UEFI variables";
+            let content = self.source.read(VARIABLES, |host| host.read_variables(&uefi.variables))?;
+            self.target.change(VARIABLES, |host| host.replace_variables(&uefi.variables, Some(&content)))?;
+        }
+        self.target.command("starting the domain on the target", &DomainCommand::StartPaused)?;
+        self.check_firmware(prepared)
+    }
+
+    /// Anyone who starts the guest meanwhile makes the copy worthless.
+    fn ensure_source_is_unchanged(&self, prepared: &Prepared) -> JobResult {
+        let domain = self.source.existing_domain()?;
+        if (domain.state.power != Power::Off || !domain.is_parked()) && Safeguard::ColdCopyIsOfStoppedVm.is_on() {
+            return refused(STEP, "the VM was started on the source meanwhile");
+        }
+        // A disk or a snapshot that came during the drain would be left behind.
+        if domain.files.iter().any(|path| !prepared.departure.domain.files.contains(path)) {
+            return refused(STEP, "its disks have changed since the migration began");
+        }
+        Ok(())
+    }
+
+    /// libvirt chooses the firmware anew, and another one could not read the guest's variables.
+    fn check_firmware(&self, prepared: &Prepared) -> JobResult {
+        const CHECKING: &str = "checking the target's firmware";
+        let Some(wanted) = &prepared.departure.uefi else { return Ok(()) };
+        let started = self.target.read(CHECKING, |host| host.departure(prepared.departure.uuid))?;
+        if started.uefi.as_ref() == Some(wanted) {
+            return Ok(());
+        }
+        self.target.command("stopping the domain on the target", &DomainCommand::Destroy)?;
+        refused(CHECKING, format!("it is not {}, which the guest's UEFI variables are for", wanted.code))
+    }
+
+    fn copy_disk(&self, disk: &DiskCopy<'_>, report: &dyn Fn(u64)) -> JobResult {
+        let mut reader = PieceReader { ops: self, disk, report, buffer: Vec::new(), start: 0, offset: 0, error: None };
+        let mut head = reader.piece()?.to_vec();
+        if let Some(backing) = disk.backing {
+            set_backing_file(&mut head, &backing.path).or_else(|cause| refused(STEP, cause))?;
+        }
+        reader.offset = head.len() as u64;
+        while reader.offset < disk.length {
+            if reader.is_at_hole()? {
+                reader.offset += PIECE;
+                continue;
+            }
+            let offset = reader.offset;
+            let written = self.target.change(STEP, |host| host.write_volume(disk.copy, offset, &mut reader));
+            reader.error.take().map_or(written, Err)?;
+            // libvirt reports success for a short upload too.
+            if self.target.read(STEP, |host| host.volume_length(disk.copy))? != reader.offset {
+                return refused(STEP, "it was cut short; the target's pool may be full");
+            }
+        }
+        // The header goes last, since half of a qcow2 file can stop its pool at a refresh.
+        self.target.change(STEP, |host| host.write_volume(disk.copy, 0, &mut &head[..]))?;
+        if self.target.read(STEP, |host| host.read_volume(disk.copy, 0, PIECE))? != head {
+            return refused(STEP, "its header was not written; the target's pool may be full");
+        }
+        unless_refused(self.target.read(STEP, |host| host.refresh_pool(&disk.copy.pool)))?;
+        Ok(())
+    }
+}
+
+struct DiskCopy<'a> {
+    original: VolumeRef,
+    copy: &'a VolumeRef,
+    length: u64,
+    /// The file under it on the target.
+    backing: Option<&'a DiskFile>,
+}
+
+/// Reads a disk on the source. As a [`Read`], it ends at the next hole.
+struct PieceReader<'a> {
+    ops: &'a MigrationOps<'a>,
+    disk: &'a DiskCopy<'a>,
+    report: &'a dyn Fn(u64),
+    /// This holds the file from `start` on.
+    buffer: Vec<u8>,
+    start: u64,
+    offset: u64,
+    /// [`Read`] cannot return this.
+    error: Option<JobError>,
+}
+
+impl PieceReader<'_> {
+    /// Returns the rest of the piece that `offset` is in.
+    fn piece(&mut self) -> JobResult<&[u8]> {
+        if self.offset >= self.disk.length {
+            return Ok(&[]);
+        }
+        if self.offset >= self.start + self.buffer.len() as u64 {
+            let source = &self.ops.source;
+            if !(source.permit)() {
+                return Err(JobError::Withdrawn);
+            }
+            (self.report)(self.offset);
+            self.start = self.offset;
+            self.buffer = source.read(STEP, |host| host.read_volume(&self.disk.original, self.start, READ_AHEAD))?;
+            if self.buffer.len() as u64 != READ_AHEAD.min(self.disk.length - self.start) {
+                return refused(STEP, "the source's file has changed its length");
+            }
+        }
+        let from = (self.offset - self.start) as usize;
+        let to = (from + 1).next_multiple_of(PIECE as usize).min(self.buffer.len());
+        Ok(&self.buffer[from..to])
+    }
+
+    /// The last piece is never a hole, so that the copy gets its full length.
+    fn is_at_hole(&mut self) -> JobResult<bool> {
+        let is_inner_piece = self.offset.is_multiple_of(PIECE) && self.offset + PIECE < self.disk.length;
+        Ok(is_inner_piece && self.piece()?.iter().all(|byte| *byte == 0))
+    }
+
+    fn read_until_hole(&mut self, buffer: &mut [u8]) -> JobResult<usize> {
+        if self.is_at_hole()? {
+            return Ok(0);
+        }
+        let piece = self.piece()?;
+        let count = piece.len().min(buffer.len());
+        buffer[..count].copy_from_slice(&piece[..count]);
+        self.offset += count as u64;
+        Ok(count)
+    }
+}
+
+impl Read for PieceReader<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.read_until_hole(buffer).map_err(|error| {
+            self.error = Some(error);
+            io::ErrorKind::Other.into()
+        })
+    }
+}
+
+/// Writes `path` into a qcow2 header. That has the offset of the name at byte 8, and its length at byte 16.
+fn set_backing_file(head: &mut [u8], path: &str) -> Result<(), &'static str> {
+    const LONGEST_NAME: usize = 1023;
+    const UNUSABLE: &str = "the root disk's header has no place for the path of its image";
+    let number =
+        |range| head.get(range).map(|bytes: &[u8]| bytes.iter().fold(0, |sum, byte| sum << 8 | usize::from(*byte)));
+    let (Some(offset @ 1..), Some(cluster_bits @ 9..=21)) = (number(8..16), number(20..24)) else {
+        return Err(UNUSABLE);
+    };
+    let end = offset.saturating_add(path.len());
+    // The rest of the first cluster is unused, and the next one is not.
+    if path.len() > LONGEST_NAME || end > head.len().min(1 << cluster_bits) {
+        return Err(UNUSABLE);
+    }
+    head[offset..end].copy_from_slice(path.as_bytes());
+    head[16..20].copy_from_slice(&(path.len() as u32).to_be_bytes());
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_header_takes_a_new_backing_file_only_within_its_first_cluster() {
+        let mut head = vec![0; 2048];
+        head[8..16].copy_from_slice(&500_u64.to_be_bytes());
+        head[23] = 9;
+        assert!(set_backing_file(&mut head.clone(), &"x".repeat(13)).is_err());
+        set_backing_file(&mut head, "/b/image").unwrap();
+        assert_eq!((&head[16..20], &head[500..508]), (&[0, 0, 0, 8][..], &b"/b/image"[..]));
+        assert!(set_backing_file(&mut [0; 64], "/b").is_err());
+        assert!(set_backing_file(&mut [], "/b").is_err());
+    }
+}

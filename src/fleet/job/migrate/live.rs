@@ -1,0 +1,59 @@
+//! Copying a VM while its guest runs.
+
+use std::time::Instant;
+
+use super::convergence::{Convergence, report_on};
+use super::ops::MigrationOps;
+use super::prepare::Prepared;
+use crate::fleet::job::error::{JobError, JobResult, refused};
+use crate::hypervisor::{Channel, HostError, LiveMigration};
+use crate::model::Bytes;
+use crate::safeguard::Safeguard;
+
+const STEP: &str = "migrating the VM";
+
+impl MigrationOps<'_> {
+    /// However this ends, it takes [`Self::settle`] to say where the VM is.
+    pub fn copy_live(&self, prepared: &Prepared, channel: Channel, bandwidth: Option<Bytes>) -> JobResult {
+        let departure = self.current_departure(prepared)?;
+        // Otherwise a reboot of the source would start the copy that is left there.
+        if Safeguard::NoAutostartDuringMigration.is_on() {
+            self.source.set_autostart(&departure.domain, false)?;
+        }
+        let migration = LiveMigration {
+            departure: &departure,
+            relocation: &prepared.relocation,
+            devices: prepared.copies.iter().map(|(disk, _)| disk.device.clone()).collect(),
+            is_incremental: prepared.has_image,
+            channel,
+            bandwidth,
+        };
+        let mut convergence = Convergence::new(Instant::now());
+        let mut objection = Ok(());
+        let mut may_go_on = || {
+            if objection.is_ok() {
+                objection = self.watch(&migration, &mut convergence);
+            }
+            objection.is_ok()
+        };
+        let result = self.source.change(STEP, |_| (self.migrate)(&migration, &mut may_go_on));
+        // A call that was cut says only that its connection closed.
+        result.or_else(|error| objection.and(Err(error)))
+    }
+
+    /// Fails if the migration is to be cut off.
+    fn watch(&self, migration: &LiveMigration<'_>, convergence: &mut Convergence) -> JobResult {
+        if !(self.source.permit)() {
+            return Err(JobError::Withdrawn);
+        }
+        // The question is refused in the moment that the guest leaves.
+        let figures = self.source.read(STEP, |host| HostError::or_default(host.outgoing(migration.departure.uuid)))?;
+        let figures = figures.unwrap_or_default();
+        match convergence.judge(&figures, Instant::now()) {
+            Ok(true) => (self.report)(report_on(&figures, migration.departure.domain.memory)),
+            Ok(false) => {}
+            Err(cause) => return refused(STEP, cause),
+        }
+        Ok(())
+    }
+}
