@@ -60,7 +60,7 @@ fn a_machine_with_a_device_moves_only_cold_and_gets_the_targets_device() {
     world.host("a", with_device("0000:65:00.0"), with_cpu("a", 8, "EPYC"));
     let cold = request(&mut world, wants(json!({"instanceType": "gpu"})), Cold);
     world.host("b", over_ssh(json!({})), with_cpu("b", 8, "EPYC"));
-    assert!(target(&world, &cold).contains("1 short of device l4"));
+    assert!(target(&world, &cold).contains("1 without device l4"));
     world.host("b", with_device("0000:41:00.0"), with_cpu("b", 8, "EPYC"));
     let devices = world.scheduler.find_target(&cold).unwrap().binding.resolved.unwrap().devices;
     assert_eq!(devices[0].pci_addresses, ["0000:41:00.0"]);
