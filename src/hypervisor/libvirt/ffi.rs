@@ -184,6 +184,11 @@ impl Drop for Connection {
         let _ = self.connect.close();
         // These are remote calls, and whoever drops a connection must not wait on a sick host.
         let _ = thread::Builder::new().name("libvirt-close".into()).spawn(move || {
+            // libvirtd can crash if it takes back a callback while their client is going, as it does after a hang. So
+            // these calls are made only once the tunnel has closed, when they free our side and reach no daemon.
+            while !callbacks.is_empty() && connect.is_alive().unwrap_or(false) {
+                thread::sleep(Duration::from_millis(50));
+            }
             // SAFETY: `connect` holds a reference, and each id came from the matching register call on it.
             unsafe {
                 for (deregister, id) in callbacks {

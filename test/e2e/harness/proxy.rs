@@ -32,6 +32,8 @@ const CHANGES: [(u32, &str); 17] = [
     (307, "confirm migration"),
 ];
 pub const LOOK_UP_DOMAIN: u32 = 24;
+pub const REGISTER_FOR_EVENTS: u32 = 316;
+pub const DEREGISTER_FOR_EVENTS: u32 = 317;
 pub const READ_VOLUME_LENGTH: u32 = 378;
 const LIST_DOMAINS: u32 = 273;
 const PROBE: &[u8] = b"capi-probe-";

@@ -4,6 +4,7 @@ use std::sync::{Arc, mpsc};
 
 use capi_libvirt::testing::hypervisor::{AddressSource, Connector, Endpoint, HostEvent, Libvirt};
 
+use crate::harness::proxy::{DEREGISTER_FOR_EVENTS, Proxy, REGISTER_FOR_EVENTS};
 use crate::harness::*;
 
 #[test]
@@ -41,6 +42,17 @@ fn events_addresses_and_closing_work_on_connections_that_come_and_go() {
     assert!(connection.addresses(uuid, AddressSource::Agent).is_err());
     host.lab("restart-libvirtd");
     expect(HostEvent::Closed);
+}
+
+#[test]
+fn a_connection_that_closes_takes_back_no_callback_since_that_can_crash_the_daemon() {
+    let lab = Lab::without_manager();
+    let proxy = Proxy::before(&lab.boot_host("a"));
+    let connection = Libvirt.connect(&Endpoint::new(&proxy.uri, None).unwrap(), Some(Arc::new(drop))).unwrap();
+    let is_closing = || sh(&format!("cat /proc/{}/task/*/comm || true", std::process::id())).contains("libvirt-close");
+    drop(connection);
+    wait_until_eq(is_closing, false);
+    assert_eq!((proxy.count(REGISTER_FOR_EVENTS), proxy.count(DEREGISTER_FOR_EVENTS)), (3, 0));
 }
 
 mod long {

@@ -13,11 +13,17 @@ struct Pair {
 impl Pair {
     fn start() -> Self {
         let lab = Lab::with_cluster();
-        let hosts = lab.add_migration_hosts(["a", "b"], plaintext);
+        let hosts = ["a", "b"].map(|name| lab.boot_host(name));
+        lab.stage_boot_sector(&hosts, "stamping", &STAMPING);
+        // From the first, since a host whose URI is edited keeps its old connection for a moment.
         let proxy = Proxy::before(&hosts[0]);
-        lab.edit_host("a", json!({"uri": proxy.uri}));
+        let register = |host: &Host, uri: &str| {
+            lab.register(&host.name, host, 1, merged(plaintext(host), json!({"uri": uri})));
+            lab.wait_ready(HOST, &host.name);
+        };
+        register(&hosts[0], &proxy.uri);
         let guest = lab.add_guest("m", &hosts[0], 1, json!({}));
-        lab.edit_host("b", json!({"uri": proxy.also_before(&hosts[1]), "mode": "Active"}));
+        register(&hosts[1], &proxy.also_before(&hosts[1]));
         Self { lab, hosts, proxy, guest }
     }
 
