@@ -37,8 +37,11 @@ impl Controller for FollowingController {
                 }
                 wakeups.now(away());
             }
-            Trigger::Object(change) if !away().is_empty() => {
+            Trigger::Object(change) => {
                 let away = away();
+                if away.is_empty() {
+                    return;
+                }
                 wakeups.now(machines_affected_by(cache, change).into_iter().filter(|key| away.contains(key)));
             }
             _ => {}

@@ -1,7 +1,5 @@
 //! A live migration between two fake hosts, in libvirt's steps, and cut off after any of them.
 
-use std::collections::BTreeSet;
-
 use uuid::Uuid;
 
 use super::host::{FakeHost, State};
@@ -84,14 +82,12 @@ impl FakeHost {
     }
 
     /// Lets the copies that nobody has stopped come to their end, which pauses their guests.
-    pub fn complete_copies(&self) -> BTreeSet<Uuid> {
+    pub fn complete_copies(&self) {
         let mut host = self.0.lock();
-        let completed = std::mem::take(&mut host.outgoing);
-        for uuid in &completed {
-            if host.domains.get(uuid).is_some_and(|domain| domain.state.power == Power::Running) {
-                set_power(&mut host, *uuid, Power::Paused, Some(StopCause::Migrating));
+        for uuid in std::mem::take(&mut host.outgoing) {
+            if host.domains.get(&uuid).is_some_and(|domain| domain.state.power == Power::Running) {
+                set_power(&mut host, uuid, Power::Paused, Some(StopCause::Migrating));
             }
         }
-        completed
     }
 }

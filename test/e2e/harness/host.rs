@@ -63,12 +63,16 @@ impl Lab {
         self.add_boot_sector_image(host, "silent", &[0xfa, 0xf4, 0xeb, 0xfd]);
     }
 
+    /// The fields by which the host is reached over SSH.
+    pub fn by_ssh(&self, host: &Host) -> Value {
+        self.create(CREDENTIALS, &host.name, json!({"stringData": host.ssh_credentials()}));
+        json!({"uri": host.uri("ssh"), "credentialsRef": {"name": host.name}})
+    }
+
     /// As the README does it.
     pub fn add_ssh_host(&self, name: &str, spec: Value) -> Host {
         let host = self.boot_host(name);
-        self.create(CREDENTIALS, name, json!({"stringData": host.ssh_credentials()}));
-        let connection = json!({"uri": host.uri("ssh"), "credentialsRef": {"name": name}});
-        self.register(name, &host, 4, merged(connection, spec));
+        self.register(name, &host, 4, merged(self.by_ssh(&host), spec));
         self.wait_ready(HOST, name);
         host
     }

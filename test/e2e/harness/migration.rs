@@ -34,12 +34,6 @@ impl Lab {
         hosts
     }
 
-    /// The fields by which the host is reached over SSH.
-    pub fn by_ssh(&self, host: &Host) -> Value {
-        self.create(CREDENTIALS, &host.name, json!({"stringData": host.ssh_credentials()}));
-        json!({"uri": host.uri("ssh"), "credentialsRef": {"name": host.name}})
-    }
-
     #[track_caller]
     pub fn edit_host(&self, name: &str, spec: Value) {
         self.patch(HOST, name, json!({"spec": spec}));
