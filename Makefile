@@ -6,7 +6,7 @@ KUSTOMIZE ?= kubectl kustomize
 
 LAB := test/e2e/lab/lab
 RUN_SCENARIOS := test/e2e/lab/scenarios.sh
-LONG_PARTS := simulation container installs stock cluster-api-1.13 soak others
+LONG_PARTS := simulation container installs operator stock cluster-api-1.13 soak others
 RELEASE := $(DIST)/infrastructure-libvirt/$(VERSION)
 SCRIPTS = .ci/run $(LAB) $(shell find test/e2e/lab templates -name '*.sh')
 
@@ -38,6 +38,10 @@ long-installs: scenarios
 	cargo test --locked --test e2e --no-run
 	$(RUN_SCENARIOS) long::binaries_that_cargo_installed --nocapture
 
+long-operator: scenarios
+	$(LAB) operator build
+	$(RUN_SCENARIOS) operator::long:: --nocapture
+
 long-stock: scenarios
 	$(LAB) stock build apparmor
 	$(LAB) stock build selinux
@@ -51,7 +55,8 @@ long-soak: scenarios
 
 long-others: scenarios
 	$(RUN_SCENARIOS) long:: --nocapture \
-		--skip long::the_container_image --skip long::binaries_that_cargo_installed --skip stock::long:: --skip soak::long::
+		--skip long::the_container_image --skip long::binaries_that_cargo_installed --skip stock::long:: --skip soak::long:: \
+		--skip operator::long::
 
 long-%:
 	@echo "'$*' is not one of the parts: $(LONG_PARTS)" >&2; exit 2
@@ -86,10 +91,8 @@ release: ## Write a clusterctl repository to dist/; IMAGE=name sets the manager'
 	mkdir -p "$(RELEASE)"
 	$(KUSTOMIZE) config/default | sed 's|image: example.com/capi-libvirt:.*|image: $(IMAGE)|' \
 		> "$(RELEASE)/infrastructure-components.yaml"
-	cp metadata.yaml config/instance-types.yaml templates/*.yaml "$(RELEASE)"
-	render() { $(KUSTOMIZE) --load-restrictor LoadRestrictionsNone "$$2" > "$(RELEASE)/$$1-$$(basename "$$2").yaml"; }; \
-	for flavor in templates/*/kustomization.yaml; do render cluster-template "$$(dirname "$$flavor")"; done; \
-	for class in templates/classes/*; do render clusterclass "$$class"; done
+	cp metadata.yaml config/instance-types.yaml "$(RELEASE)"
+	templates/render.sh "$(RELEASE)" $(KUSTOMIZE)
 
 tools: ## Install the lab's pinned tools and the libraries that the build needs
 	@$(LAB) tools

@@ -3,6 +3,8 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - ../cluster-template.yaml
+components:
+  - ../options
 patches:
   - target: {kind: LibvirtCluster}
     patch: |
@@ -11,6 +13,6 @@ patches:
         value: ${CONTROL_PLANE_ENDPOINT_PORT:=6443}
   - target: {kind: KubeadmControlPlane}
     patch: |
-      - {op: remove, path: /spec/kubeadmConfigSpec/files}
-      - {op: remove, path: /spec/kubeadmConfigSpec/preKubeadmCommands}
+      - {op: remove, path: /spec/kubeadmConfigSpec/files/0}
+      - {op: remove, path: /spec/kubeadmConfigSpec/preKubeadmCommands/0}
       - {op: remove, path: /spec/kubeadmConfigSpec/postKubeadmCommands/0}

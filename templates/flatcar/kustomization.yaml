@@ -4,6 +4,8 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - ../cluster-template.yaml
+components:
+  - ../options
 configMapGenerator:
   - name: script
     files: [script=fill-in.sh]
@@ -13,6 +15,7 @@ patches:
   - target: {kind: KubeadmControlPlane}
     patch: |
       - {op: add, path: /spec/kubeadmConfigSpec/format, value: ignition}
+      - {op: replace, path: /spec/kubeadmConfigSpec/mounts, value: option-etcd-mount-for-ignition}
       - op: add
         path: /spec/kubeadmConfigSpec/ignition
         value:
@@ -60,8 +63,8 @@ patches:
   - target: {kind: KubeadmConfigTemplate}
     patch: |
       - {op: add, path: /spec/template/spec/format, value: ignition}
-      - {op: add, path: /spec/template/spec/files, value: [{path: /the/file}]}
-      - {op: add, path: /spec/template/spec/preKubeadmCommands, value: [the commands]}
+      - {op: add, path: /spec/template/spec/files/0, value: {path: /the/file}}
+      - {op: add, path: /spec/template/spec/preKubeadmCommands/0, value: the commands}
 replacements:
   - source: {kind: ConfigMap, fieldPath: data.script}
     targets:

@@ -3,6 +3,8 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - ../cluster-template.yaml
+components:
+  - ../options
 patches:
   - target: {kind: LibvirtCluster}
     patch: |

@@ -31,3 +31,16 @@ patches:
             - {name: controlPlaneInstanceType, value: "${LIBVIRT_CONTROL_PLANE_INSTANCE_TYPE:=kvm.small}"}
             - {name: workerInstanceType, value: "${LIBVIRT_WORKER_INSTANCE_TYPE:=kvm.small}"}
             - {name: network, value: "${LIBVIRT_NETWORK:=default}"}
+            - option-class-ssh-keys
+            - option-class-ssh-user
+            - option-class-ntp-servers
+            - option-class-control-plane-disk-size
+            - option-class-worker-disk-size
+            - option-class-etcd-disk-size
+            - option-class-ip-pool
+            - option-class-nameservers
+            - option-class-proxy
+            - option-class-no-proxy
+            - option-class-trusted-cas
+            - option-class-registry-mirror
+            - option-class-cni-url

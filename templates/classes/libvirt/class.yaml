@@ -45,24 +45,80 @@ spec:
           items: {type: string}
           default: []
           description: The zones in which the endpoint's address can live. Empty means all.
-  # With no Go template, so that `capi-libvirt plan` can follow them.
+    # Each of the following changes nothing while it is left out.
+    - name: sshKeys
+      required: false
+      schema:
+        openAPIV3Schema: {type: array, items: {type: string}, description: The public keys that may log in to every node.}
+    - name: sshUser
+      required: false
+      schema:
+        openAPIV3Schema:
+          type: string
+          pattern: ^[a-z_][-a-z0-9_]*$
+          description: The account for sshKeys, which may use sudo. Without this, it is capi.
+    - name: controlPlaneDiskSize
+      required: false
+      schema:
+        openAPIV3Schema: {type: string, description: "The size of a control-plane machine's root disk, such as 40Gi."}
+    - name: workerDiskSize
+      required: false
+      schema:
+        openAPIV3Schema: {type: string, description: "The size of a worker's root disk, such as 100Gi."}
+    - name: etcdDiskSize
+      required: false
+      schema:
+        openAPIV3Schema: {type: string, description: "Gives etcd a disk of its own, of this size, such as 10Gi."}
+    - name: nodeIPPool
+      required: false
+      schema:
+        openAPIV3Schema: {type: string, description: The InClusterIPPool that gives the nodes static addresses.}
+    - name: nameservers
+      required: false
+      schema:
+        openAPIV3Schema: {type: array, items: {type: string}, description: The nodes' DNS servers.}
+    - name: ntpServers
+      required: false
+      schema:
+        openAPIV3Schema: {type: array, items: {type: string}, description: The nodes' time servers.}
+    - name: proxy
+      required: false
+      schema:
+        openAPIV3Schema: {type: string, description: The URL of the proxy through which nodes fetch images and packages.}
+    - name: noProxy
+      required: false
+      schema:
+        openAPIV3Schema: {type: string, description: "The names and addresses that need no proxy, with commas between."}
+    - name: trustedCAs
+      required: false
+      schema:
+        openAPIV3Schema: {type: string, format: byte, description: "More CAs for the nodes to trust, as PEM in base64."}
+    - name: registryMirror
+      required: false
+      schema:
+        openAPIV3Schema: {type: string, description: The URL of a registry that is asked first for every image.}
+    - name: cniURL
+      required: false
+      schema:
+        openAPIV3Schema: {type: string, description: The URL of a CNI's manifest. The first node applies it.}
+  # `capi-libvirt plan` follows the patches of our own kinds, so those have no Go template beyond a plain `if`.
   patches:
     - name: machines
       definitions:
-        - selector:
+        - selector: &machines
             apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
             kind: LibvirtMachineTemplate
             matchResources: {controlPlane: true, machineDeploymentClass: {names: [worker]}}
           jsonPatches:
             - {op: replace, path: /spec/template/spec/image, valueFrom: {variable: image}}
             - {op: add, path: /spec/template/spec/interfaces/0/network, valueFrom: {variable: network}}
-        - selector:
+        - selector: &control-plane-machines
             apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
             kind: LibvirtMachineTemplate
             matchResources: {controlPlane: true}
           jsonPatches:
             - {op: replace, path: /spec/template/spec/instanceType, valueFrom: {variable: controlPlaneInstanceType}}
-        - selector:
+        - selector: &worker-machines
             apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
             kind: LibvirtMachineTemplate
             matchResources: {machineDeploymentClass: {names: [worker]}}
@@ -76,3 +132,118 @@ spec:
             matchResources: {infrastructureCluster: true}
           jsonPatches:
             - {op: add, path: /spec/template/spec/controlPlaneZones, valueFrom: {variable: controlPlaneZones}}
+    - name: control-plane-disk
+      enabledIf: "{{ if .controlPlaneDiskSize }}true{{ end }}"
+      definitions:
+        - selector: *control-plane-machines
+          jsonPatches:
+            - {op: add, path: /spec/template/spec/rootDisk, value: {size: 1Gi}}
+            - {op: add, path: /spec/template/spec/rootDisk/size, valueFrom: {variable: controlPlaneDiskSize}}
+    - name: worker-disk
+      enabledIf: "{{ if .workerDiskSize }}true{{ end }}"
+      definitions:
+        - selector: *worker-machines
+          jsonPatches:
+            - {op: add, path: /spec/template/spec/rootDisk, value: {size: 1Gi}}
+            - {op: add, path: /spec/template/spec/rootDisk/size, valueFrom: {variable: workerDiskSize}}
+    - name: static-addresses
+      enabledIf: "{{ if .nodeIPPool }}true{{ end }}"
+      definitions:
+        - selector: *machines
+          jsonPatches:
+            - op: add
+              path: /spec/template/spec/interfaces/0/addressesFromPools
+              value: [{apiGroup: ipam.cluster.x-k8s.io, kind: InClusterIPPool}]
+            - {op: add, path: /spec/template/spec/interfaces/0/addressesFromPools/0/name, valueFrom: {variable: nodeIPPool}}
+    - name: nameservers
+      enabledIf: "{{ if .nameservers }}true{{ end }}"
+      definitions:
+        - selector: *machines
+          jsonPatches:
+            - {op: add, path: /spec/template/spec/interfaces/0/nameservers, valueFrom: {variable: nameservers}}
+    - name: ssh
+      enabledIf: "{{ if .sshKeys }}true{{ end }}"
+      definitions:
+        - selector: &control-plane
+            apiVersion: controlplane.cluster.x-k8s.io/v1beta2
+            kind: KubeadmControlPlaneTemplate
+            matchResources: {controlPlane: true}
+          jsonPatches:
+            - op: add
+              path: /spec/template/spec/kubeadmConfigSpec/users
+              valueFrom: &users
+                template: |
+                  - name: {{ default "capi" .sshUser | toJson }}
+                    sudo: ALL=(ALL) NOPASSWD:ALL
+                    shell: /bin/bash
+                    sshAuthorizedKeys: {{ toJson .sshKeys }}
+        - selector: &workers
+            apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
+            kind: KubeadmConfigTemplate
+            matchResources: {machineDeploymentClass: {names: [worker]}}
+          jsonPatches:
+            - {op: add, path: /spec/template/spec/users, valueFrom: *users}
+    - name: ntp
+      enabledIf: "{{ if .ntpServers }}true{{ end }}"
+      definitions:
+        - selector: *control-plane
+          jsonPatches:
+            - op: add
+              path: /spec/template/spec/kubeadmConfigSpec/ntp
+              valueFrom: &ntp {template: "{enabled: true, servers: {{ toJson .ntpServers }} }"}
+        - selector: *workers
+          jsonPatches:
+            - {op: add, path: /spec/template/spec/ntp, valueFrom: *ntp}
+    - name: node-settings
+      enabledIf: "{{ if or .proxy .trustedCAs .registryMirror }}true{{ end }}"
+      definitions:
+        - selector: *control-plane
+          jsonPatches:
+            - op: add
+              path: /spec/template/spec/kubeadmConfigSpec/files/-
+              valueFrom: &settings
+                template: |
+                  path: /etc/kubernetes/node-settings
+                  permissions: "0600"
+                  content: {{ printf "proxy=%s\nno_proxy=%s\nmirror=%s\ncas=%s\n"
+                    (default "" .proxy) (default "localhost" .noProxy) (default "" .registryMirror) (default "" .trustedCAs)
+                    | toJson }}
+            - op: add
+              path: /spec/template/spec/kubeadmConfigSpec/files/-
+              value: {path: /etc/kubernetes/set-up-node.sh, permissions: "0600", content: the script}
+            - op: add
+              path: /spec/template/spec/kubeadmConfigSpec/preKubeadmCommands/-
+              value: sh /etc/kubernetes/set-up-node.sh || exit
+        - selector: *workers
+          jsonPatches:
+            - {op: add, path: /spec/template/spec/files, value: [{path: /etc/kubernetes/set-up-node.sh, permissions: "0600", content: the script}]}
+            - {op: add, path: /spec/template/spec/files/0, valueFrom: *settings}
+            - {op: add, path: /spec/template/spec/preKubeadmCommands, value: [sh /etc/kubernetes/set-up-node.sh || exit]}
+    - name: etcd-disk
+      enabledIf: "{{ if .etcdDiskSize }}true{{ end }}"
+      definitions:
+        - selector: *control-plane-machines
+          jsonPatches:
+            - {op: add, path: /spec/template/spec/dataDisks, value: [{name: etcd}]}
+            - {op: add, path: /spec/template/spec/dataDisks/0/size, valueFrom: {variable: etcdDiskSize}}
+        - selector: *control-plane
+          jsonPatches:
+            - op: add
+              path: /spec/template/spec/kubeadmConfigSpec/diskSetup
+              value: {filesystems: [{device: /dev/disk/by-id/virtio-etcd, filesystem: ext4, label: etcd, overwrite: false}]}
+            - {op: add, path: /spec/template/spec/kubeadmConfigSpec/mounts, value: [[LABEL=etcd, /var/lib/etcd]]}
+            - op: add
+              path: /spec/template/spec/kubeadmConfigSpec/preKubeadmCommands/-
+              value: rmdir /var/lib/etcd/lost+found || exit
+    - name: cni
+      enabledIf: "{{ if .cniURL }}true{{ end }}"
+      definitions:
+        - selector: *control-plane
+          jsonPatches:
+            - op: add
+              path: /spec/template/spec/kubeadmConfigSpec/files/-
+              valueFrom: {template: '{path: /etc/kubernetes/cni-url, permissions: "0600", content: {{ toJson .cniURL }} }'}
+            - op: add
+              path: /spec/template/spec/kubeadmConfigSpec/files/-
+              value: {path: /etc/kubernetes/install-cni.sh, permissions: "0600", content: the script}
+            - {op: add, path: /spec/template/spec/kubeadmConfigSpec/postKubeadmCommands/-, value: sh /etc/kubernetes/install-cni.sh}

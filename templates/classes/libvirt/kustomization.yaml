@@ -5,6 +5,11 @@ resources:
   - ../../cluster-template.yaml
   - class.yaml
   - templates.yaml
+configMapGenerator:
+  - name: scripts
+    files: [node=../../scripts/set-up-node.sh, cni=../../scripts/install-cni.sh]
+    options:
+      annotations: {config.kubernetes.io/local-config: "true"}
 patches:
   - target: {name: ".*CLUSTER_NAME.*"}
     patch: |
@@ -23,3 +28,12 @@ replacements:
     targets:
       - select: {kind: ClusterClass}
         fieldPaths: [spec.controlPlane.healthCheck.checks, spec.workers.machineDeployments.0.healthCheck.checks]
+  - source: {kind: ConfigMap, fieldPath: data.node}
+    targets:
+      - select: {kind: ClusterClass}
+        fieldPaths:
+          - spec.patches.[name=node-settings].definitions.0.jsonPatches.1.value.content
+          - spec.patches.[name=node-settings].definitions.1.jsonPatches.0.value.0.content
+  - source: {kind: ConfigMap, fieldPath: data.cni}
+    targets:
+      - {select: {kind: ClusterClass}, fieldPaths: ["spec.patches.[name=cni].definitions.0.jsonPatches.1.value.content"]}

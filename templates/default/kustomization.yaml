@@ -1,0 +1,7 @@
+# The template that clusterctl takes when no flavor is named.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../cluster-template.yaml
+components:
+  - ../options
