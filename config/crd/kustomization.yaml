@@ -10,5 +10,6 @@ resources:
 - libvirtmachines.yaml
 - libvirtmachinetemplates.yaml
 - libvirtmigrations.yaml
+- libvirtqueries.yaml
 - libvirtquotas.yaml
 - libvirttombstones.yaml

@@ -15,6 +15,8 @@ spec:
     - libvirt
     kind: LibvirtCluster
     plural: libvirtclusters
+    shortNames:
+    - lvcluster
     singular: libvirtcluster
   scope: Namespaced
   versions:
@@ -157,7 +159,7 @@ spec:
             x-kubernetes-validations:
             - fieldPath: .controlPlaneEndpoint
               message: cannot change once it is set
-              rule: "!has(oldSelf.controlPlaneEndpoint) || (has(self.controlPlaneEndpoint) ? has(oldSelf.controlPlaneEndpoint) && self.controlPlaneEndpoint == oldSelf.controlPlaneEndpoint : !has(oldSelf.controlPlaneEndpoint))"
+              rule: "!has(oldSelf.controlPlaneEndpoint) || (has(self.controlPlaneEndpoint) && self.controlPlaneEndpoint == oldSelf.controlPlaneEndpoint) || (!isIP(oldSelf.controlPlaneEndpoint.host) && oldSelf.controlPlaneEndpoint.host.matches('^[0-9.]+$|:'))"
           status:
             description: What Cluster API reads.
             properties:

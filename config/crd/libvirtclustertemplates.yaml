@@ -15,6 +15,8 @@ spec:
     - libvirt
     kind: LibvirtClusterTemplate
     plural: libvirtclustertemplates
+    shortNames:
+    - lvclustertemplate
     singular: libvirtclustertemplate
   scope: Namespaced
   versions:

@@ -16,6 +16,8 @@ spec:
     - libvirt
     kind: LibvirtHost
     plural: libvirthosts
+    shortNames:
+    - lvhost
     singular: libvirthost
   scope: Cluster
   versions:
@@ -23,17 +25,20 @@ spec:
     - jsonPath: .spec.zone
       name: Zone
       type: string
-    - jsonPath: .spec.mode
+    - jsonPath: .status.columns.mode
       name: Mode
       type: string
     - jsonPath: .status.machines
       name: Machines
       type: integer
-    - jsonPath: .status.allocatable.memory
+    - jsonPath: .status.columns.cpu
+      name: vCPUs
+      type: string
+    - jsonPath: .status.columns.memory
       name: Memory
       type: string
-    - jsonPath: .status.allocated.memory
-      name: Allocated
+    - jsonPath: .status.conditions[?(@.type=='Cleared')].status
+      name: Cleared
       type: string
     - jsonPath: .status.conditions[?(@.type=='Ready')].status
       name: Ready
@@ -126,20 +131,30 @@ spec:
                   cpu:
                     description: Logical CPUs.
                     maxLength: 24
-                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
+                    - message: >-
+                        must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                        or T, with no B
+                      rule: >-
+                        type(self) == int ||
+                        self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
                     - message: must be from 1 to 65536
-                      rule: "[quantity(string(self))].all(q, !q.isLessThan(quantity('1')) && !q.isGreaterThan(quantity('65536')))"
+                      rule: "!isQuantity(string(self)) || [quantity(string(self))].all(q, !q.isLessThan(quantity('1')) && !q.isGreaterThan(quantity('65536')))"
                   memory:
                     description: Memory, such as `64Gi`.
                     maxLength: 24
-                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
+                    - message: >-
+                        must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                        or T, with no B
+                      rule: >-
+                        type(self) == int ||
+                        self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
                     - message: must be from 16Mi to 1Pi, with a unit such as Mi or Gi
                       messageExpression: "type(self) == int && self > 0 && self < 16777216 ? '%d is a number of bytes: did you mean %dMi?'.format([self, self]) : 'must be from 16Mi to 1Pi, with a unit such as Mi or Gi'"
-                      rule: "[quantity(string(self))].all(q, !q.isLessThan(quantity('16Mi')) && !q.isGreaterThan(quantity('1Pi')))"
+                      rule: "!isQuantity(string(self)) || [quantity(string(self))].all(q, !q.isLessThan(quantity('16Mi')) && !q.isGreaterThan(quantity('1Pi')))"
                 type: object
               cpuModel:
                 description: "The CPU model of new machines, such as `EPYC-Milan`. They can move live to every host that offers it. Default: `host-passthrough`, which moves only between equal CPUs."
@@ -289,12 +304,17 @@ spec:
                   bandwidth:
                     description: "The most that a live migration sends in a second, for its memory and for each disk, such as `500Mi`. Default: no limit."
                     maxLength: 24
-                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
+                    - message: >-
+                        must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                        or T, with no B
+                      rule: >-
+                        type(self) == int ||
+                        self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
                     - message: must be from 1Mi to 1Pi, with a unit such as Mi or Gi
                       messageExpression: "type(self) == int && self > 0 && self < 16777216 ? '%d is a number of bytes: did you mean %dMi?'.format([self, self]) : 'must be from 1Mi to 1Pi, with a unit such as Mi or Gi'"
-                      rule: "[quantity(string(self))].all(q, !q.isLessThan(quantity('1Mi')) && !q.isGreaterThan(quantity('1Pi')))"
+                      rule: "!isQuantity(string(self)) || [quantity(string(self))].all(q, !q.isLessThan(quantity('1Mi')) && !q.isGreaterThan(quantity('1Pi')))"
                   maxConcurrent:
                     description: "How many migrations may run at once, coming and going together. Default: 2."
                     format: int32
@@ -525,19 +545,29 @@ spec:
                   cpu:
                     description: "vCPUs for each logical CPU. Default: 4. Put a fraction in quotes."
                     maxLength: 24
-                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
+                    - message: >-
+                        must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                        or T, with no B
+                      rule: >-
+                        type(self) == int ||
+                        self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
                     - message: must be from 0.01 to 10000
-                      rule: "[quantity(string(self))].all(q, !q.isLessThan(quantity('0.01')) && !q.isGreaterThan(quantity('10000')))"
+                      rule: "!isQuantity(string(self)) || [quantity(string(self))].all(q, !q.isLessThan(quantity('0.01')) && !q.isGreaterThan(quantity('10000')))"
                   memory:
                     description: "Guest memory for each byte of the host's. Default: 1. Put a fraction in quotes."
                     maxLength: 24
-                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
+                    - message: >-
+                        must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                        or T, with no B
+                      rule: >-
+                        type(self) == int ||
+                        self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
                     - message: must be from 0.01 to 10000
-                      rule: "[quantity(string(self))].all(q, !q.isLessThan(quantity('0.01')) && !q.isGreaterThan(quantity('10000')))"
+                      rule: "!isQuantity(string(self)) || [quantity(string(self))].all(q, !q.isLessThan(quantity('0.01')) && !q.isGreaterThan(quantity('10000')))"
                 type: object
               reserved:
                 description: Kept back for the host itself.
@@ -545,20 +575,30 @@ spec:
                   cpu:
                     description: "Logical CPUs. Default: 0."
                     maxLength: 24
-                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
+                    - message: >-
+                        must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                        or T, with no B
+                      rule: >-
+                        type(self) == int ||
+                        self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
                     - message: must be from 0 to 65536
-                      rule: "[quantity(string(self))].all(q, !q.isLessThan(quantity('0')) && !q.isGreaterThan(quantity('65536')))"
+                      rule: "!isQuantity(string(self)) || [quantity(string(self))].all(q, !q.isLessThan(quantity('0')) && !q.isGreaterThan(quantity('65536')))"
                   memory:
                     description: "Memory. Default: `1Gi`."
                     maxLength: 24
-                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
+                    - message: >-
+                        must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                        or T, with no B
+                      rule: >-
+                        type(self) == int ||
+                        self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
                     - message: must be from 1Mi to 1Pi, with a unit such as Mi or Gi
                       messageExpression: "type(self) == int && self > 0 && self < 16777216 ? '%d is a number of bytes: did you mean %dMi?'.format([self, self]) : 'must be from 1Mi to 1Pi, with a unit such as Mi or Gi'"
-                      rule: "[quantity(string(self))].all(q, q == quantity('0') || !q.isLessThan(quantity('1Mi')) && !q.isGreaterThan(quantity('1Pi')))"
+                      rule: "!isQuantity(string(self)) || [quantity(string(self))].all(q, q == quantity('0') || !q.isLessThan(quantity('1Mi')) && !q.isGreaterThan(quantity('1Pi')))"
                 type: object
               shutdownGraceSeconds:
                 description: "How long a guest has to shut down for `Maintenance`, before its power is cut. Default: 120."
@@ -641,11 +681,16 @@ spec:
                     overcommit:
                       description: "How far the full sizes of thin disks may exceed the pool. Default: 1."
                       maxLength: 24
-                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
                       x-kubernetes-int-or-string: true
                       x-kubernetes-validations:
+                      - message: >-
+                          must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                          or T, with no B
+                        rule: >-
+                          type(self) == int ||
+                          self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
                       - message: must be from 0.01 to 10000
-                        rule: "[quantity(string(self))].all(q, !q.isLessThan(quantity('0.01')) && !q.isGreaterThan(quantity('10000')))"
+                        rule: "!isQuantity(string(self)) || [quantity(string(self))].all(q, !q.isLessThan(quantity('0.01')) && !q.isGreaterThan(quantity('10000')))"
                     pool:
                       description: libvirt's name for the pool.
                       maxLength: 255
@@ -655,12 +700,17 @@ spec:
                     reserved:
                       description: "Kept back for images and for files that belong to no running domain. Default: 0."
                       maxLength: 24
-                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
                       x-kubernetes-int-or-string: true
                       x-kubernetes-validations:
+                      - message: >-
+                          must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                          or T, with no B
+                        rule: >-
+                          type(self) == int ||
+                          self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
                       - message: must be from 1Mi to 1Pi, with a unit such as Mi or Gi
                         messageExpression: "type(self) == int && self > 0 && self < 16777216 ? '%d is a number of bytes: did you mean %dGi?'.format([self, self]) : 'must be from 1Mi to 1Pi, with a unit such as Mi or Gi'"
-                        rule: "[quantity(string(self))].all(q, q == quantity('0') || !q.isLessThan(quantity('1Mi')) && !q.isGreaterThan(quantity('1Pi')))"
+                        rule: "!isQuantity(string(self)) || [quantity(string(self))].all(q, q == quantity('0') || !q.isLessThan(quantity('1Mi')) && !q.isGreaterThan(quantity('1Pi')))"
                   required:
                   - name
                   - pool
@@ -754,6 +804,19 @@ spec:
                   What the host itself reports, as `cpu`, `memory`, `storage/<pool>` and, if it
                   has any, `hugepages`.
                 type: object
+              columns:
+                description: What `kubectl get` shows. It is for people, and its form may change.
+                properties:
+                  cpu:
+                    description: The vCPUs that are allocated, and all that are allocatable.
+                    type: string
+                  memory:
+                    description: The same for memory, rounded.
+                    type: string
+                  mode:
+                    description: The mode, even if the spec leaves it out.
+                    type: string
+                type: object
               conditions:
                 description: The object's state. `Ready` names what is wrong or awaited.
                 items:
@@ -832,6 +895,38 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                 type: object
+              foreignVMs:
+                description: The VMs of other management clusters, such as the one that a backup was made of.
+                items:
+                  properties:
+                    domain:
+                      description: The domain's name.
+                      type: string
+                    machine:
+                      description: The LibvirtMachine that the domain was made for.
+                      type: string
+                    managementCluster:
+                      description: The UID of the namespace `kube-system` in the management cluster that has it.
+                      type: string
+                    running:
+                      description: Whether the domain runs or is paused.
+                      type: boolean
+                    uuid:
+                      description: The VM's UUID.
+                      format: uuid
+                      type: string
+                  required:
+                  - domain
+                  - machine
+                  - managementCluster
+                  - running
+                  - uuid
+                  type: object
+                maxItems: 512
+                type: array
+                x-kubernetes-list-map-keys:
+                - uuid
+                x-kubernetes-list-type: map
               handedOver:
                 description: VMs that are another management cluster's, though nothing on the host says so.
                 items:
@@ -858,8 +953,14 @@ spec:
                     free:
                       description: A pool's free space, rounded down by up to an eighth so that it seldom changes.
                       maxLength: 24
-                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
                       x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                          or T, with no B
+                        rule: >-
+                          type(self) == int ||
+                          self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
                     name:
                       description: Its name in the spec.
                       type: string
@@ -913,6 +1014,74 @@ spec:
                 x-kubernetes-list-map-keys:
                 - uuid
                 x-kubernetes-list-type: map
+              placement:
+                description: >-
+                  The rest of what the scheduler knows of the host, so that `plan` and `capacity`
+                  come to the same answers.
+                properties:
+                  downloadSizes:
+                    additionalProperties:
+                      type: string
+                    description: The room that the copy of each downloaded LibvirtImage takes.
+                    type: object
+                  fileSystems:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      For each pool that shares its file system with another, the first pool on that.
+                      Both are libvirt's names.
+                    type: object
+                  hasDomainOfUnknownSize:
+                    description: Whether a domain of unknown size may be taking all the room that is left.
+                    type: boolean
+                  keepsFailing:
+                    description: Whether so many creations have failed that the host is used last.
+                    type: boolean
+                  networks:
+                    description: libvirt's networks, whether or not the spec names them.
+                    items:
+                      properties:
+                        active:
+                          description: Whether it is started.
+                          type: boolean
+                        kind:
+                          description: A `Managed` network is NAT, routed or isolated, so it is this host's alone.
+                          enum:
+                          - Managed
+                          - HostBridge
+                          - OpenVswitch
+                          type: string
+                        name:
+                          description: libvirt's name for it.
+                          type: string
+                      required:
+                      - active
+                      - kind
+                      - name
+                      type: object
+                    maxItems: 256
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  tagsOnBridges:
+                    description: Whether its libvirt can tag a VLAN on a Linux bridge.
+                    type: boolean
+                  unbound:
+                    additionalProperties:
+                      additionalProperties:
+                        type: string
+                      type: object
+                    description: >-
+                      What each namespace's VMs take beyond their machines' bindings, as orphans do.
+                      It counts against quotas.
+                    type: object
+                  unsupportedImages:
+                    additionalProperties:
+                      type: string
+                    description: The format of each LibvirtImage that is here in one from which no disk is made.
+                    type: object
+                type: object
               storagePools:
                 description: Each of the spec's pools.
                 items:
@@ -920,8 +1089,14 @@ spec:
                     free:
                       description: A pool's free space, rounded down by up to an eighth so that it seldom changes.
                       maxLength: 24
-                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
                       x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                          or T, with no B
+                        rule: >-
+                          type(self) == int ||
+                          self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
                     name:
                       description: Its name in the spec.
                       type: string
@@ -944,6 +1119,30 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              strayAddresses:
+                description: >-
+                  The static addresses of `orphans` and `foreignVMs`. No new VM starts with one
+                  of them.
+                items:
+                  properties:
+                    address:
+                      description: The IP address.
+                      type: string
+                    network:
+                      description: The network, as the LibvirtHost names it.
+                      type: string
+                    uuid:
+                      description: The VM's UUID.
+                      format: uuid
+                      type: string
+                  required:
+                  - address
+                  - network
+                  - uuid
+                  type: object
+                maxItems: 2048
+                type: array
+                x-kubernetes-list-type: atomic
             type: object
         required:
         - spec

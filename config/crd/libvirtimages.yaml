@@ -16,6 +16,8 @@ spec:
     - libvirt
     kind: LibvirtImage
     plural: libvirtimages
+    shortNames:
+    - lvimage
     singular: libvirtimage
   scope: Cluster
   versions:
@@ -352,8 +354,14 @@ spec:
                     size:
                       description: The size that a guest sees, once the image is there.
                       maxLength: 24
-                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
                       x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                      - message: >-
+                          must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                          or T, with no B
+                        rule: >-
+                          type(self) == int ||
+                          self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
                     state:
                       description: "`Present`, `Absent`, `Downloading`, `Failed`, or `Unknown` while the host does not answer."
                       enum:

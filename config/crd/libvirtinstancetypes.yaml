@@ -16,6 +16,8 @@ spec:
     - libvirt
     kind: LibvirtInstanceType
     plural: libvirtinstancetypes
+    shortNames:
+    - lvtype
     singular: libvirtinstancetype
   scope: Cluster
   versions:
@@ -52,11 +54,18 @@ spec:
               cpu:
                 description: vCPUs.
                 maxLength: 24
-                pattern: ^[0-9]+$
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
+                - message: >-
+                    must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                    or T, with no B
+                  rule: >-
+                    type(self) == int ||
+                    self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
+                - message: must be a whole number of vCPUs
+                  rule: type(self) == int || self.matches('^[0-9]+$')
                 - message: must be from 1 to 4096
-                  rule: "[quantity(string(self))].all(q, !q.isLessThan(quantity('1')) && !q.isGreaterThan(quantity('4096')))"
+                  rule: "!isQuantity(string(self)) || [quantity(string(self))].all(q, !q.isLessThan(quantity('1')) && !q.isGreaterThan(quantity('4096')))"
               devices:
                 description: PCI devices, by the names that hosts give them.
                 items:
@@ -90,12 +99,17 @@ spec:
               memory:
                 description: Memory, such as `8Gi`. It is rounded up to a whole MiB.
                 maxLength: 24
-                pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
+                - message: >-
+                    must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                    or T, with no B
+                  rule: >-
+                    type(self) == int ||
+                    self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
                 - message: must be from 16Mi to 1Pi, with a unit such as Mi or Gi
                   messageExpression: "type(self) == int && self > 0 && self < 16777216 ? '%d is a number of bytes: did you mean %dMi?'.format([self, self]) : 'must be from 16Mi to 1Pi, with a unit such as Mi or Gi'"
-                  rule: "[quantity(string(self))].all(q, !q.isLessThan(quantity('16Mi')) && !q.isGreaterThan(quantity('1Pi')))"
+                  rule: "!isQuantity(string(self)) || [quantity(string(self))].all(q, !q.isLessThan(quantity('16Mi')) && !q.isGreaterThan(quantity('1Pi')))"
             required:
             - cpu
             - memory

@@ -15,6 +15,8 @@ spec:
     - libvirt
     kind: LibvirtMachine
     plural: libvirtmachines
+    shortNames:
+    - lvmachine
     singular: libvirtmachine
   scope: Namespaced
   versions:
@@ -33,7 +35,6 @@ spec:
       type: string
     - jsonPath: .status.conditions[?(@.type=='Bootstrapped')].reason
       name: Boot
-      priority: 1
       type: string
     - jsonPath: .status.conditions[?(@.type=='Ready')].status
       name: Ready
@@ -103,12 +104,17 @@ spec:
                             size:
                               description: The disk's full size.
                               maxLength: 24
-                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
                               x-kubernetes-int-or-string: true
                               x-kubernetes-validations:
+                              - message: >-
+                                  must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                                  or T, with no B
+                                rule: >-
+                                  type(self) == int ||
+                                  self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
                               - message: must be from 1Mi to 1Pi, with a unit such as Mi or Gi
                                 messageExpression: "type(self) == int && self > 0 && self < 16777216 ? '%d is a number of bytes: did you mean %dGi?'.format([self, self]) : 'must be from 1Mi to 1Pi, with a unit such as Mi or Gi'"
-                                rule: "[quantity(string(self))].all(q, !q.isLessThan(quantity('1Mi')) && !q.isGreaterThan(quantity('1Pi')))"
+                                rule: "!isQuantity(string(self)) || [quantity(string(self))].all(q, !q.isLessThan(quantity('1Mi')) && !q.isGreaterThan(quantity('1Pi')))"
                           required:
                           - name
                           - pool
@@ -314,12 +320,17 @@ spec:
                       memory:
                         description: Memory.
                         maxLength: 24
-                        pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
+                        - message: >-
+                            must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                            or T, with no B
+                          rule: >-
+                            type(self) == int ||
+                            self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
                         - message: must be from 16Mi to 1Pi, with a unit such as Mi or Gi
                           messageExpression: "type(self) == int && self > 0 && self < 16777216 ? '%d is a number of bytes: did you mean %dMi?'.format([self, self]) : 'must be from 16Mi to 1Pi, with a unit such as Mi or Gi'"
-                          rule: "[quantity(string(self))].all(q, !q.isLessThan(quantity('16Mi')) && !q.isGreaterThan(quantity('1Pi')))"
+                          rule: "!isQuantity(string(self)) || [quantity(string(self))].all(q, !q.isLessThan(quantity('16Mi')) && !q.isGreaterThan(quantity('1Pi')))"
                       rootDisk:
                         description: The root disk.
                         properties:
@@ -338,12 +349,17 @@ spec:
                           size:
                             description: The disk's full size.
                             maxLength: 24
-                            pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
                             x-kubernetes-int-or-string: true
                             x-kubernetes-validations:
+                            - message: >-
+                                must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                                or T, with no B
+                              rule: >-
+                                type(self) == int ||
+                                self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
                             - message: must be from 1Mi to 1Pi, with a unit such as Mi or Gi
                               messageExpression: "type(self) == int && self > 0 && self < 16777216 ? '%d is a number of bytes: did you mean %dGi?'.format([self, self]) : 'must be from 1Mi to 1Pi, with a unit such as Mi or Gi'"
-                              rule: "[quantity(string(self))].all(q, !q.isLessThan(quantity('1Mi')) && !q.isGreaterThan(quantity('1Pi')))"
+                              rule: "!isQuantity(string(self)) || [quantity(string(self))].all(q, !q.isLessThan(quantity('1Mi')) && !q.isGreaterThan(quantity('1Pi')))"
                         required:
                         - name
                         - pool
@@ -387,12 +403,17 @@ spec:
                     size:
                       description: Such as `10Gi`.
                       maxLength: 24
-                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
                       x-kubernetes-int-or-string: true
                       x-kubernetes-validations:
+                      - message: >-
+                          must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                          or T, with no B
+                        rule: >-
+                          type(self) == int ||
+                          self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
                       - message: must be from 1Mi to 1Pi, with a unit such as Mi or Gi
                         messageExpression: "type(self) == int && self > 0 && self < 16777216 ? '%d is a number of bytes: did you mean %dGi?'.format([self, self]) : 'must be from 1Mi to 1Pi, with a unit such as Mi or Gi'"
-                        rule: "[quantity(string(self))].all(q, !q.isLessThan(quantity('1Mi')) && !q.isGreaterThan(quantity('1Pi')))"
+                        rule: "!isQuantity(string(self)) || [quantity(string(self))].all(q, !q.isLessThan(quantity('1Mi')) && !q.isGreaterThan(quantity('1Pi')))"
                     storagePool:
                       description: "The pool, as the LibvirtHost names it. Default: `default`."
                       maxLength: 63
@@ -633,12 +654,17 @@ spec:
                   size:
                     description: "Default: `20Gi`, or the image's size if that is larger."
                     maxLength: 24
-                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
+                    - message: >-
+                        must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                        or T, with no B
+                      rule: >-
+                        type(self) == int ||
+                        self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
                     - message: must be from 1Mi to 1Pi, with a unit such as Mi or Gi
                       messageExpression: "type(self) == int && self > 0 && self < 16777216 ? '%d is a number of bytes: did you mean %dGi?'.format([self, self]) : 'must be from 1Mi to 1Pi, with a unit such as Mi or Gi'"
-                      rule: "[quantity(string(self))].all(q, !q.isLessThan(quantity('1Mi')) && !q.isGreaterThan(quantity('1Pi')))"
+                      rule: "!isQuantity(string(self)) || [quantity(string(self))].all(q, !q.isLessThan(quantity('1Mi')) && !q.isGreaterThan(quantity('1Pi')))"
                   storagePool:
                     description: "The pool, as the LibvirtHost names it. Default: `default`."
                     maxLength: 63
@@ -683,7 +709,7 @@ spec:
               rule: "has(self.tpm) ? has(oldSelf.tpm) && self.tpm == oldSelf.tpm : !has(oldSelf.tpm)"
             - fieldPath: .providerID
               message: cannot change once it is set
-              rule: "!has(oldSelf.providerID) || (has(self.providerID) ? has(oldSelf.providerID) && self.providerID == oldSelf.providerID : !has(oldSelf.providerID))"
+              rule: "!has(oldSelf.providerID) || (has(self.providerID) && self.providerID == oldSelf.providerID)"
           status:
             description: What Cluster API reads. All of it can be rebuilt from the spec and from libvirt.
             properties:

@@ -15,6 +15,8 @@ spec:
     - libvirt
     kind: LibvirtMachineTemplate
     plural: libvirtmachinetemplates
+    shortNames:
+    - lvmachinetemplate
     singular: libvirtmachinetemplate
   scope: Namespaced
   versions:
@@ -107,12 +109,17 @@ spec:
                                     size:
                                       description: The disk's full size.
                                       maxLength: 24
-                                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
                                       x-kubernetes-int-or-string: true
                                       x-kubernetes-validations:
+                                      - message: >-
+                                          must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                                          or T, with no B
+                                        rule: >-
+                                          type(self) == int ||
+                                          self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
                                       - message: must be from 1Mi to 1Pi, with a unit such as Mi or Gi
                                         messageExpression: "type(self) == int && self > 0 && self < 16777216 ? '%d is a number of bytes: did you mean %dGi?'.format([self, self]) : 'must be from 1Mi to 1Pi, with a unit such as Mi or Gi'"
-                                        rule: "[quantity(string(self))].all(q, !q.isLessThan(quantity('1Mi')) && !q.isGreaterThan(quantity('1Pi')))"
+                                        rule: "!isQuantity(string(self)) || [quantity(string(self))].all(q, !q.isLessThan(quantity('1Mi')) && !q.isGreaterThan(quantity('1Pi')))"
                                   required:
                                   - name
                                   - pool
@@ -318,12 +325,17 @@ spec:
                               memory:
                                 description: Memory.
                                 maxLength: 24
-                                pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
                                 x-kubernetes-int-or-string: true
                                 x-kubernetes-validations:
+                                - message: >-
+                                    must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                                    or T, with no B
+                                  rule: >-
+                                    type(self) == int ||
+                                    self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
                                 - message: must be from 16Mi to 1Pi, with a unit such as Mi or Gi
                                   messageExpression: "type(self) == int && self > 0 && self < 16777216 ? '%d is a number of bytes: did you mean %dMi?'.format([self, self]) : 'must be from 16Mi to 1Pi, with a unit such as Mi or Gi'"
-                                  rule: "[quantity(string(self))].all(q, !q.isLessThan(quantity('16Mi')) && !q.isGreaterThan(quantity('1Pi')))"
+                                  rule: "!isQuantity(string(self)) || [quantity(string(self))].all(q, !q.isLessThan(quantity('16Mi')) && !q.isGreaterThan(quantity('1Pi')))"
                               rootDisk:
                                 description: The root disk.
                                 properties:
@@ -342,12 +354,17 @@ spec:
                                   size:
                                     description: The disk's full size.
                                     maxLength: 24
-                                    pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
                                     x-kubernetes-int-or-string: true
                                     x-kubernetes-validations:
+                                    - message: >-
+                                        must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                                        or T, with no B
+                                      rule: >-
+                                        type(self) == int ||
+                                        self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
                                     - message: must be from 1Mi to 1Pi, with a unit such as Mi or Gi
                                       messageExpression: "type(self) == int && self > 0 && self < 16777216 ? '%d is a number of bytes: did you mean %dGi?'.format([self, self]) : 'must be from 1Mi to 1Pi, with a unit such as Mi or Gi'"
-                                      rule: "[quantity(string(self))].all(q, !q.isLessThan(quantity('1Mi')) && !q.isGreaterThan(quantity('1Pi')))"
+                                      rule: "!isQuantity(string(self)) || [quantity(string(self))].all(q, !q.isLessThan(quantity('1Mi')) && !q.isGreaterThan(quantity('1Pi')))"
                                 required:
                                 - name
                                 - pool
@@ -391,12 +408,17 @@ spec:
                             size:
                               description: Such as `10Gi`.
                               maxLength: 24
-                              pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
                               x-kubernetes-int-or-string: true
                               x-kubernetes-validations:
+                              - message: >-
+                                  must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                                  or T, with no B
+                                rule: >-
+                                  type(self) == int ||
+                                  self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
                               - message: must be from 1Mi to 1Pi, with a unit such as Mi or Gi
                                 messageExpression: "type(self) == int && self > 0 && self < 16777216 ? '%d is a number of bytes: did you mean %dGi?'.format([self, self]) : 'must be from 1Mi to 1Pi, with a unit such as Mi or Gi'"
-                                rule: "[quantity(string(self))].all(q, !q.isLessThan(quantity('1Mi')) && !q.isGreaterThan(quantity('1Pi')))"
+                                rule: "!isQuantity(string(self)) || [quantity(string(self))].all(q, !q.isLessThan(quantity('1Mi')) && !q.isGreaterThan(quantity('1Pi')))"
                             storagePool:
                               description: "The pool, as the LibvirtHost names it. Default: `default`."
                               maxLength: 63
@@ -637,12 +659,17 @@ spec:
                           size:
                             description: "Default: `20Gi`, or the image's size if that is larger."
                             maxLength: 24
-                            pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
                             x-kubernetes-int-or-string: true
                             x-kubernetes-validations:
+                            - message: >-
+                                must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                                or T, with no B
+                              rule: >-
+                                type(self) == int ||
+                                self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
                             - message: must be from 1Mi to 1Pi, with a unit such as Mi or Gi
                               messageExpression: "type(self) == int && self > 0 && self < 16777216 ? '%d is a number of bytes: did you mean %dGi?'.format([self, self]) : 'must be from 1Mi to 1Pi, with a unit such as Mi or Gi'"
-                              rule: "[quantity(string(self))].all(q, !q.isLessThan(quantity('1Mi')) && !q.isGreaterThan(quantity('1Pi')))"
+                              rule: "!isQuantity(string(self)) || [quantity(string(self))].all(q, !q.isLessThan(quantity('1Mi')) && !q.isGreaterThan(quantity('1Pi')))"
                           storagePool:
                             description: "The pool, as the LibvirtHost names it. Default: `default`."
                             maxLength: 63

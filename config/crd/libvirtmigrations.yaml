@@ -15,6 +15,8 @@ spec:
     - libvirt
     kind: LibvirtMigration
     plural: libvirtmigrations
+    shortNames:
+    - lvmigration
     singular: libvirtmigration
   scope: Cluster
   versions:

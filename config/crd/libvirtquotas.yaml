@@ -16,6 +16,8 @@ spec:
     - libvirt
     kind: LibvirtQuota
     plural: libvirtquotas
+    shortNames:
+    - lvquota
     singular: libvirtquota
   scope: Namespaced
   versions:
@@ -23,11 +25,28 @@ spec:
     - jsonPath: .status.used.machines
       name: Machines
       type: string
+    - jsonPath: .spec.hard.machines
+      name: Max-Machines
+      type: string
     - jsonPath: .status.used.cpu
       name: CPU
       type: string
+    - jsonPath: .spec.hard.cpu
+      name: Max-CPU
+      type: string
     - jsonPath: .status.used.memory
       name: Memory
+      type: string
+    - jsonPath: .spec.hard.memory
+      name: Max-Memory
+      type: string
+    - jsonPath: .status.used.storage
+      name: Storage
+      priority: 1
+      type: string
+    - jsonPath: .spec.hard.storage
+      name: Max-Storage
+      priority: 1
       type: string
     - jsonPath: .status.conditions[?(@.type=='Ready')].status
       name: Ready
@@ -55,8 +74,14 @@ spec:
               hard:
                 additionalProperties:
                   maxLength: 24
-                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$
                   x-kubernetes-int-or-string: true
+                  x-kubernetes-validations:
+                  - message: >-
+                      must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                      or T, with no B
+                    rule: >-
+                      type(self) == int ||
+                      self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
                 description: Limits on `cpu`, `memory`, `storage`, `machines` and `devices/<name>`.
                 maxProperties: 32
                 type: object

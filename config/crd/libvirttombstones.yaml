@@ -15,6 +15,8 @@ spec:
     - libvirt
     kind: LibvirtTombstone
     plural: libvirttombstones
+    shortNames:
+    - lvtombstone
     singular: libvirttombstone
   scope: Cluster
   versions:

@@ -14,6 +14,7 @@ rules:
       - libvirtmachines
       - libvirtmachinetemplates
       - libvirtmigrations
+      - libvirtqueries
       - libvirtquotas
       - libvirttombstones
     verbs: [get, list, watch]
@@ -26,6 +27,7 @@ rules:
       - libvirtmachines/status
       - libvirtmachinetemplates/status
       - libvirtmigrations/status
+      - libvirtqueries/status
       - libvirtquotas/status
       - libvirttombstones/status
     verbs: [patch]
@@ -35,6 +37,9 @@ rules:
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: [libvirtmigrations, libvirttombstones]
     verbs: [create, delete]
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [libvirtqueries]
+    verbs: [delete]
   # To own address claims with blockOwnerDeletion.
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: [libvirtclusters/finalizers, libvirtmachines/finalizers, libvirttombstones/finalizers]

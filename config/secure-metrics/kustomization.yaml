@@ -8,6 +8,7 @@ patches:
   - target: {kind: Deployment}
     patch: |
       - {op: add, path: /spec/template/spec/containers/0/args/-, value: --metrics-cert-dir=/certificates}
+      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --tenant-metrics}
       - op: add
         path: /spec/template/spec/containers/0/volumeMounts/-
         value: {name: certificates, mountPath: /certificates, readOnly: true}

@@ -1,5 +1,8 @@
 //! LibvirtCluster: Cluster API's InfraCluster.
 
+use std::fmt;
+use std::net::IpAddr;
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -42,6 +45,44 @@ pub struct Endpoint {
     pub port: u16,
 }
 
+impl Endpoint {
+    pub fn ip(&self) -> Option<IpAddr> {
+        self.host.parse().ok()
+    }
+
+    /// Returns whether the two lead to one place, however each is spelled.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        let is_same_ip = self.ip().is_some() && self.ip() == other.ip();
+        self.port == other.port && (is_same_ip || self.host.eq_ignore_ascii_case(&other.host))
+    }
+
+    /// Says why the host is neither an IP address nor a DNS name, if it is neither.
+    pub fn flaw(&self) -> Option<String> {
+        let host = &self.host;
+        let cause = if self.ip().is_some() {
+            return None;
+        } else if host.matches(':').count() == 1 {
+            "has a port, which belongs in controlPlaneEndpoint.port"
+        } else if host.contains(':') {
+            "is no IPv6 address"
+        } else if host.chars().all(|letter| letter.is_ascii_digit() || letter == '.') {
+            "is no IPv4 address, which has four numbers from 0 to 255"
+        } else if host.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter)) {
+            return None;
+        } else {
+            "is neither an IP address nor a DNS name"
+        };
+        Some(format!("controlPlaneEndpoint.host {host:?} {cause}"))
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
+
 /// What Cluster API reads.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -79,4 +120,38 @@ pub struct FailureDomain {
     /// Whether control-plane machines may go there.
     #[serde(default)]
     pub control_plane: bool,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(host: &str, port: u16) -> Endpoint {
+        Endpoint { host: host.to_owned(), port }
+    }
+
+    #[test]
+    fn a_mistyped_address_is_named_with_its_cause() {
+        for good in ["198.51.100.205", "2001:db8::1", "api.example", "7.example"] {
+            assert_eq!(at(good, 6443).flaw(), None);
+        }
+        for (host, words) in [
+            ("198.51.100.305", "no IPv4 address"),
+            ("198.51.100", "no IPv4 address"),
+            ("198.51.100.205:6443", "has a port"),
+            ("api.example:6443", "has a port"),
+            ("2001:db8:::1", "no IPv6 address"),
+            ("198.51.100.205/24", "neither"),
+        ] {
+            assert!(at(host, 6443).flaw().unwrap().contains(words), "{host}");
+        }
+    }
+
+    #[test]
+    fn endpoints_are_compared_by_meaning() {
+        assert!(at("2001:db8::1", 1).is_same_as(&at("2001:DB8:0::1", 1)));
+        assert!(at("api.example", 1).is_same_as(&at("API.example", 1)));
+        assert!(!at("api.example", 1).is_same_as(&at("api.example", 2)));
+        assert!(!at("a.example", 1).is_same_as(&at("b.example", 1)));
+    }
 }

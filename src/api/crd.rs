@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::latest::LibvirtHost;
 use super::{
     ARRIVED, LibvirtCluster, LibvirtClusterTemplate, LibvirtImage, LibvirtInstanceType, LibvirtMachine,
-    LibvirtMachineTemplate, LibvirtMigration, LibvirtQuota, LibvirtTombstone, MIGRATING, capi, schema,
+    LibvirtMachineTemplate, LibvirtMigration, LibvirtQuery, LibvirtQuota, LibvirtTombstone, MIGRATING, capi, schema,
 };
 
 const IMMUTABLE_MACHINE_FIELDS: &[&str] =
@@ -17,16 +17,14 @@ const IMMUTABLE_MACHINE_FIELDS: &[&str] =
 pub fn all() -> Vec<Value> {
     // Transition rules go on here, not on the types: templates share those, and must accept a ClusterClass's dry run.
     let mut cluster = definition::<LibvirtCluster>(None);
-    edit_spec(&mut cluster, |spec| {
-        schema::frozen_once_set("controlPlaneEndpoint", "controlPlaneEndpoint")(spec);
-    });
+    edit_spec(&mut cluster, schema::endpoint_is_frozen);
     let mut machine = definition::<LibvirtMachine>(None);
     edit_spec(&mut machine, |spec| {
         schema::frozen(
             IMMUTABLE_MACHINE_FIELDS,
             "is immutable: replace the machine, by giving its owner a new template",
         )(spec);
-        schema::frozen_once_set("providerID", "providerID")(spec);
+        schema::frozen_once_set("providerID")(spec);
     });
     edit(&mut machine, "", |root| schema::binding_moves_only_by_migration(root, MIGRATING, ARRIVED));
     let mut migration = definition::<LibvirtMigration>(None);
@@ -42,6 +40,7 @@ pub fn all() -> Vec<Value> {
         machine,
         definition::<LibvirtMachineTemplate>(None),
         migration,
+        definition::<LibvirtQuery>(None),
         definition::<LibvirtQuota>(Some(capi::MOVE_LABEL)),
         definition::<LibvirtTombstone>(None),
     ]
@@ -58,7 +57,10 @@ fn definition<K: CustomResourceExt>(move_label: Option<&str>) -> Value {
     if let Some(label) = move_label {
         crd["metadata"]["labels"][label] = json!("");
     }
-    crd["spec"]["names"]["categories"] = json!(["cluster-api", "libvirt"]);
+    let names = &mut crd["spec"]["names"];
+    names["categories"] = json!(["cluster-api", "libvirt"]);
+    let kind = names["singular"].as_str().unwrap_or_default();
+    names["shortNames"] = json!([kind.replace("libvirt", "lv").replace("instancetype", "type")]);
 
     let version = &mut crd["spec"]["versions"][0];
     let root = &mut version["schema"]["openAPIV3Schema"];

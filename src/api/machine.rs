@@ -13,6 +13,9 @@ use crate::model::{Bytes, VmId};
 /// made by a move or a restore, and may adopt the domain once.
 pub const ADOPTED_ANNOTATION: &str = "libvirt.infrastructure.cluster.x-k8s.io/adopted-by";
 
+/// This annotation holds the UID that the machine first had. A move or a restore keeps it, and its VM has it too.
+pub const ORIGIN_ANNOTATION: &str = "libvirt.infrastructure.cluster.x-k8s.io/origin";
+
 /// This annotation records that an administrator has migrated or copied the VM to another host, as `away` or `gone`.
 pub const MIGRATED_ANNOTATION: &str = "libvirt.infrastructure.cluster.x-k8s.io/migrated";
 
@@ -60,8 +63,7 @@ impl Migrated {
 #[kube(printcolumn(
     name = "Boot",
     type_ = "string",
-    json_path = ".status.conditions[?(@.type=='Bootstrapped')].reason",
-    priority = 1
+    json_path = ".status.conditions[?(@.type=='Bootstrapped')].reason"
 ))]
 #[serde(rename_all = "camelCase")]
 pub struct LibvirtMachineSpec {
@@ -221,6 +223,11 @@ impl LibvirtMachineSpec {
             LazyLock::new(|| [Interface { name: "eth0".into(), ..Interface::default() }]);
         if self.interfaces.is_empty() { &*FALLBACK } else { &self.interfaces }
     }
+
+    /// Returns the network of the first interface, on which a control plane holds its endpoint.
+    pub fn endpoint_network(&self) -> &str {
+        self.interfaces.first().map_or(DEFAULT, Interface::network)
+    }
 }
 
 impl LibvirtMachine {
@@ -241,6 +248,12 @@ impl LibvirtMachine {
     pub fn has_adopted(&self) -> bool {
         let adopter = self.metadata.annotations.as_ref().and_then(|annotations| annotations.get(ADOPTED_ANNOTATION));
         adopter.is_some() && adopter == self.metadata.uid.as_ref()
+    }
+
+    /// Returns what tells this machine from any other that has had its name. See [`ORIGIN_ANNOTATION`].
+    pub fn origin(&self) -> Option<&str> {
+        let recorded = self.metadata.annotations.as_ref().and_then(|annotations| annotations.get(ORIGIN_ANNOTATION));
+        recorded.or(self.metadata.uid.as_ref()).map(String::as_str)
     }
 
     pub fn migrated(&self) -> Option<Migrated> {

@@ -15,8 +15,13 @@ use crate::model::Quantity;
 #[kube(status = "LibvirtQuotaStatus", derive = "PartialEq", plural = "libvirtquotas")]
 #[kube(doc = "A limit on what the machines of one namespace may take.")]
 #[kube(printcolumn(name = "Machines", type_ = "string", json_path = ".status.used.machines"))]
+#[kube(printcolumn(name = "Max-Machines", type_ = "string", json_path = ".spec.hard.machines"))]
 #[kube(printcolumn(name = "CPU", type_ = "string", json_path = ".status.used.cpu"))]
+#[kube(printcolumn(name = "Max-CPU", type_ = "string", json_path = ".spec.hard.cpu"))]
 #[kube(printcolumn(name = "Memory", type_ = "string", json_path = ".status.used.memory"))]
+#[kube(printcolumn(name = "Max-Memory", type_ = "string", json_path = ".spec.hard.memory"))]
+#[kube(printcolumn(name = "Storage", type_ = "string", json_path = ".status.used.storage", priority = 1))]
+#[kube(printcolumn(name = "Max-Storage", type_ = "string", json_path = ".spec.hard.storage", priority = 1))]
 #[serde(rename_all = "camelCase")]
 pub struct LibvirtQuotaSpec {
     /// Limits on `cpu`, `memory`, `storage`, `machines` and `devices/<name>`.

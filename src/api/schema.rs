@@ -83,9 +83,10 @@ pub(super) fn conditions(schema: &mut Schema) {
     keyed(32, "type")(schema);
 }
 
-/// Writes the CEL rule that a quantity is from `low` to `high`.
+/// Writes the CEL rule that a quantity is from `low` to `high`. What is no quantity is left to the type's own rule.
 fn within(low: &str, high: &str) -> String {
-    format!("[quantity(string(self))].all(q, !q.isLessThan(quantity('{low}')) && !q.isGreaterThan(quantity('{high}')))")
+    let is_within = format!("!q.isLessThan(quantity('{low}')) && !q.isGreaterThan(quantity('{high}'))");
+    format!("!isQuantity(string(self)) || [quantity(string(self))].all(q, {is_within})")
 }
 
 pub(super) fn quantity(low: &str, high: &str) -> impl FnMut(&mut Schema) {
@@ -93,7 +94,7 @@ pub(super) fn quantity(low: &str, high: &str) -> impl FnMut(&mut Schema) {
 }
 
 pub(super) fn vcpus(schema: &mut Schema) {
-    set(schema, json!({"pattern": "^[0-9]+$"}));
+    rule("type(self) == int || self.matches('^[0-9]+$')", "must be a whole number of vCPUs")(schema);
     quantity("1", "4096")(schema);
 }
 
@@ -135,17 +136,23 @@ pub(super) fn frozen(fields: &[&str], message: &str) -> impl FnMut(&mut Schema) 
     }
 }
 
-/// Refuses to change or remove `field` once `trigger` is set.
-pub(super) fn frozen_once_set(field: &str, trigger: &str) -> impl FnMut(&mut Schema) {
-    let rule = format!(
-        "!has(oldSelf.{trigger}) || (has(self.{field}) ? has(oldSelf.{field}) && self.{field} == oldSelf.{field} : !has(oldSelf.{field}))"
-    );
-    let message = if field == trigger {
-        "cannot change once it is set".to_owned()
-    } else {
-        format!("cannot change once {trigger} is set")
-    };
+/// Refuses to change or remove `field` once it is set.
+pub(super) fn frozen_once_set(field: &str) -> impl FnMut(&mut Schema) {
+    let rule = format!("!has(oldSelf.{field}) || (has(self.{field}) && self.{field} == oldSelf.{field})");
+    let message = "cannot change once it is set";
     move |schema| add_rule(schema, json!({"rule": rule, "message": message, "fieldPath": format!(".{field}")}))
+}
+
+/// Refuses to change or remove a cluster's endpoint, unless it is a mistyped address, which no machine can have used.
+pub(super) fn endpoint_is_frozen(cluster: &mut Schema) {
+    let is_same = "has(self.controlPlaneEndpoint) && self.controlPlaneEndpoint == oldSelf.controlPlaneEndpoint";
+    let is_mistyped =
+        "!isIP(oldSelf.controlPlaneEndpoint.host) && oldSelf.controlPlaneEndpoint.host.matches('^[0-9.]+$|:')";
+    let rule = format!("!has(oldSelf.controlPlaneEndpoint) || ({is_same}) || ({is_mistyped})");
+    add_rule(
+        cluster,
+        json!({"rule": rule, "message": "cannot change once it is set", "fieldPath": ".controlPlaneEndpoint"}),
+    );
 }
 
 /// Refuses to change a machine's binding once it has run, but for the moment in which a migration has arrived.

@@ -1,6 +1,7 @@
 //! What is kept of each kind, and what it can be found by.
 
 use std::fmt::Debug;
+use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -31,6 +32,8 @@ pub enum IndexKey {
     Away,
     /// This holds a namespace, and the value of [`CLAIMED_FOR_LABEL`].
     ClaimedFor(Key),
+    /// This finds the IPAddresses of all pools that have given out that address.
+    Address(IpAddr),
     /// This names a Secret in the provider's namespace.
     Secret(String),
 }
@@ -70,6 +73,15 @@ fn trim_read_only(metadata: &mut ObjectMeta, keep_label: fn(&str) -> bool) {
 impl Cached for LibvirtInstanceType {}
 impl Cached for LibvirtMachineTemplate {}
 impl Cached for LibvirtQuota {}
+
+impl Cached for LibvirtQuery {
+    fn trim(&mut self) {
+        trim_common(&mut self.metadata);
+        if let Some(status) = &mut self.status {
+            status.answer = None;
+        }
+    }
+}
 
 impl Cached for LibvirtHost {
     fn index_keys(&self) -> Vec<IndexKey> {
@@ -169,6 +181,10 @@ impl Cached for IpAddressClaim {
 impl Cached for IpAddress {
     fn trim(&mut self) {
         trim_read_only(&mut self.metadata, |_| false);
+    }
+
+    fn index_keys(&self) -> Vec<IndexKey> {
+        self.spec.address.parse().map(IndexKey::Address).into_iter().collect()
     }
 }
 

@@ -11,7 +11,7 @@ use crate::api::capi::{self, Cluster, IpAddress, IpAddressClaim, OwnerMachine};
 use crate::api::latest::LibvirtHost;
 use crate::api::{
     LibvirtCluster, LibvirtImage, LibvirtInstanceType, LibvirtMachine, LibvirtMachineTemplate, LibvirtMigration,
-    LibvirtQuota, LibvirtTombstone, MigrationStage, Object, Tenant,
+    LibvirtQuery, LibvirtQuota, LibvirtTombstone, MigrationStage, Object, Tenant,
 };
 use crate::model::Key;
 
@@ -53,6 +53,7 @@ cache! {
     tombstones: LibvirtTombstone,
     migrations: LibvirtMigration,
     quotas: LibvirtQuota,
+    queries: LibvirtQuery,
     clusters: LibvirtCluster,
     machines: LibvirtMachine,
     templates: LibvirtMachineTemplate,

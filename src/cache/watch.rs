@@ -28,6 +28,7 @@ pub async fn fill(cache: &Cache, client: &Client, namespace: Option<&str>, own_n
         follow(&cache.migrations, Api::all(client.clone()), None),
         follow(&cache.namespaces, Api::all(client.clone()), None),
         follow(&cache.quotas, scoped(client, namespace), None),
+        follow(&cache.queries, scoped(client, namespace), None),
         follow(&cache.clusters, scoped(client, namespace), None),
         follow(&cache.machines, scoped(client, namespace), None),
         follow(&cache.templates, scoped(client, namespace), None),

@@ -105,6 +105,8 @@ async fn gather(management: &Management) -> Result<Bundle> {
     bundle.add("doctor.json", diagnosis.map(|report| format!("{:#}", report.json)));
 
     let mut kinds: Vec<_> = crd::all().iter().filter_map(defined_kind).collect();
+    // A query may hold a console.
+    kinds.retain(|kind| kind.kind != "LibvirtQuery");
     kinds.push(ApiResource::erase::<Cluster>(&()));
     kinds.push(ApiResource::erase::<Machine>(&()));
     kinds.push(ApiResource::erase::<IpAddressClaim>(&()));

@@ -1,4 +1,4 @@
-//! `capacity`: how full the fleet is, what still fits, and whether it survives the loss of any one host.
+//! `capacity`: how full the fleet is, what still fits, and whether it survives the loss of a host or of a zone.
 
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
@@ -6,10 +6,10 @@ use std::ops::AddAssign;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::host_loss;
+use super::loss;
 use super::management::Management;
 use super::mobility::{self, ZoneMobility};
-use super::output::{BAD, GOOD, Report, bar, styled, table};
+use super::output::{BAD, GOOD, Report, gauge, size, styled, table};
 use super::snapshot::Snapshot;
 use super::trial::Trial;
 use crate::api::Object;
@@ -21,10 +21,11 @@ use crate::placement::HostView;
 #[serde(rename_all = "camelCase")]
 struct Capacity {
     hosts: Vec<HostRow>,
-    zones: Vec<Room>,
+    zones: Vec<ZoneRow>,
     total: Room,
     clusters: Vec<ClusterRow>,
     survives_any_host_loss: bool,
+    survives_any_zone_loss: bool,
     migration: Vec<ZoneMobility>,
 }
 
@@ -35,8 +36,18 @@ struct HostRow {
     room: Room,
     zone: String,
     state: String,
-    /// Why the fleet would not survive the loss of this host.
+    /// The first of `loss_problems`.
     loss_problem: Option<String>,
+    /// Why each cluster would not survive the loss of this host.
+    loss_problems: Vec<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ZoneRow {
+    #[serde(flatten)]
+    room: Room,
+    loss_problems: Vec<String>,
 }
 
 #[derive(Default, Serialize)]
@@ -96,32 +107,41 @@ impl AddAssign for Totals {
 }
 
 pub(super) async fn run(management: &Management) -> Result<Report> {
+    management.check_namespace().await?;
     let snapshot = Snapshot::take(management).await?;
-    let mut trial = Trial::new(&snapshot);
-    let views: Vec<HostView> = trial.hosts().cloned().collect();
+    let trial = Trial::new(&snapshot);
 
     let asked_about = snapshot.machines.values().filter(|machine| management.is_asked_about(&machine.key().namespace));
     let migration = mobility::of_zones(&snapshot, &trial, asked_about.map(|machine| &**machine));
     let mut hosts = Vec::new();
     let mut zones = BTreeMap::new();
     let mut total = Room::named("total");
-    for view in &views {
+    for view in trial.hosts() {
         let zone = view.host.spec.zone();
         let room = room_of(&snapshot, view);
         zones.entry(zone).or_insert_with(|| Room::named(zone)).add(&room);
         total.add(&room);
-        let loss_problem = host_loss::problem(&snapshot, &mut trial, view);
-        hosts.push(HostRow { room, zone: zone.to_owned(), state: state_of(view), loss_problem });
+        let loss_problems = loss::problems(&snapshot, &[view.name()]);
+        let loss_problem = loss_problems.first().cloned();
+        hosts.push(HostRow { room, zone: zone.to_owned(), state: state_of(view), loss_problem, loss_problems });
     }
+    let zones: Vec<_> = zones.into_values().map(|room| zone_row(&snapshot, room, &hosts)).collect();
     let capacity = Capacity {
         survives_any_host_loss: hosts.iter().all(|host| host.loss_problem.is_none()),
+        survives_any_zone_loss: zones.iter().all(|zone| zone.loss_problems.is_empty()),
         hosts,
-        zones: zones.into_values().collect(),
+        zones,
         total,
         migration,
         clusters: cluster_rows(&snapshot, management),
     };
     Ok(Report::new(render(&capacity), &capacity))
+}
+
+fn zone_row(snapshot: &Snapshot, room: Room, hosts: &[HostRow]) -> ZoneRow {
+    let in_zone = hosts.iter().filter(|host| host.zone == room.name);
+    let names: Vec<_> = in_zone.map(|host| host.room.name.as_str()).collect();
+    ZoneRow { loss_problems: loss::problems(snapshot, &names), room }
 }
 
 fn room_of(snapshot: &Snapshot, view: &HostView) -> Room {
@@ -175,7 +195,7 @@ fn render(capacity: &Capacity) -> String {
     if capacity.hosts.is_empty() {
         return "No LibvirtHost is registered. Add one with `capi-libvirt host add`.".into();
     }
-    let zones: Vec<&Room> = capacity.zones.iter().chain([&capacity.total]).collect();
+    let zones: Vec<&Room> = capacity.zones.iter().map(|zone| &zone.room).chain([&capacity.total]).collect();
     let host_rows = capacity
         .hosts
         .iter()
@@ -201,17 +221,6 @@ fn cells(room: &Room) -> String {
     format!("{}\t{cpu}\t{memory}\t{storage}", room.machines)
 }
 
-fn gauge(used: u64, all: u64, show: fn(u64) -> String) -> String {
-    if all == 0 {
-        return "-".to_owned();
-    }
-    format!("{} {}/{}", bar(used as f64 / all as f64), show(used), show(all))
-}
-
-fn size(bytes: u64) -> String {
-    Bytes(bytes).rounded()
-}
-
 /// Makes a table with a row for each instance type and a column for each of `zones`.
 fn fits_table(total: &Room, zones: &[&Room]) -> String {
     let names: Vec<_> = zones.iter().map(|zone| zone.name.as_str()).collect();
@@ -229,18 +238,28 @@ fn cluster_cells(row: &ClusterRow) -> String {
 }
 
 fn survival(capacity: &Capacity) -> String {
-    let mut text = if capacity.survives_any_host_loss {
-        styled(GOOD, "The fleet survives the loss of any one host.")
-    } else {
-        styled(BAD, "The fleet does not survive the loss of every host:")
-    };
-    text.push('\n');
-    for host in &capacity.hosts {
-        if let Some(problem) = &host.loss_problem {
-            text += &format!("  without {}, {problem}\n", host.room.name);
-        }
+    let hosts = capacity.hosts.iter().map(|host| (&host.room, &host.loss_problems));
+    let mut text = survival_of("host", hosts);
+    // It goes without saying that a fleet of one zone needs it.
+    if capacity.zones.len() > 1 {
+        text += &survival_of("zone", capacity.zones.iter().map(|zone| (&zone.room, &zone.loss_problems)));
     }
     text
+}
+
+fn survival_of<'a>(noun: &str, losses: impl Iterator<Item = (&'a Room, &'a Vec<String>)>) -> String {
+    let mut lines = String::new();
+    for (room, problems) in losses {
+        for problem in problems {
+            lines += &format!("  without {}, {problem}\n", room.name);
+        }
+    }
+    let verdict = if lines.is_empty() {
+        styled(GOOD, format!("The fleet survives the loss of any one {noun}."))
+    } else {
+        styled(BAD, format!("The fleet does not survive the loss of every {noun}:"))
+    };
+    format!("{verdict}\n{lines}")
 }
 
 fn describe_mobility(mobility: &ZoneMobility) -> String {

@@ -2,21 +2,24 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
-use super::management::Management;
+use super::management::{Management, is_forbidden};
 use super::output::{Format, Report, print};
-use crate::api::LibvirtMachine;
+use super::query::Query;
 use crate::api::capi::Machine;
-use crate::api::latest::LibvirtHost;
-use crate::fleet::logs::LogReader;
+use crate::api::{LibvirtMachine, LibvirtQuerySpec, Object};
+use crate::fleet::console::ConsoleTail;
 use crate::guest::redact::{printable, without_secrets};
-use crate::hypervisor::{HostError, Hypervisor};
-use crate::model::{Key, LOG_POOL, LogPosition, VmId, VolumeRef, VolumeRole};
+use crate::hypervisor::Hypervisor;
+use crate::model::{Key, suggestion};
 
 /// Only this much of the end of a log is shown.
 const MOST_BYTES: u64 = 4 << 20;
+const FOLLOW_EVERY: Duration = Duration::from_secs(1);
+/// Each look through the manager is two writes to the API server.
+const FOLLOW_BY_MANAGER_EVERY: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -36,34 +39,51 @@ pub(super) async fn run(management: &Management, options: &Options, format: Form
     let (Some(vm), Some(bound)) = (machine.vm(), machine.resolved()) else {
         bail!("the machine has no VM yet; `capi-libvirt doctor` says why");
     };
-    let host: LibvirtHost = management.get(&Key::global(machine.host().unwrap_or_default())).await?;
-    let host = management.reach(&host).await?;
-    let log = find_log(&*host, &vm, &bound.root_disk.pool)?;
-    let reader = LogReader { host: &*host, log: &log, limit: MOST_BYTES };
+    let reach = async { management.reach(&management.host(machine.host().unwrap_or_default()).await?).await };
+    let text = match reach.await {
+        Ok(host) => {
+            let tail = ConsoleTail::open(&*host, &vm, &bound.root_disk.pool, MOST_BYTES)?;
+            from_host(&*host, tail, options).await?
+        }
+        Err(error) if is_forbidden(&error) => from_manager(management, &machine, options).await?,
+        Err(error) => return Err(error),
+    };
+    Ok(Report::new(&text, json!({"machine": vm.machine.to_string(), "console": text})))
+}
+
+/// Returns the console. With `--follow` it prints that itself, for as long as anyone reads.
+async fn from_host(host: &dyn Hypervisor, mut tail: ConsoleTail, options: &Options) -> Result<String> {
     let shown = |bytes: &[u8]| if options.show_secrets { printable(bytes) } else { without_secrets(&printable(bytes)) };
-    let mut position =
-        LogPosition { offset: host.volume_length(&log)?.saturating_sub(MOST_BYTES), last_bytes: Vec::new() };
-    let mut pending = Vec::new();
-    loop {
-        let piece = reader.read_after(&position)?;
-        position = piece.end;
-        pending.extend(&piece.bytes);
-        pending.drain(..pending.len().saturating_sub(MOST_BYTES as usize));
-        if piece.has_more {
-            continue;
-        }
-        if !options.follow {
-            let text = shown(&pending);
-            return Ok(Report::new(&text, json!({"machine": vm.machine.to_string(), "console": text})));
-        }
-        // Only whole lines are shown while the guest writes, since half of a token is not recognized.
-        let length = if piece.bytes.is_empty() { pending.len() } else { length_of_whole_lines(&pending) };
-        let ready: Vec<_> = pending.drain(..length).collect();
-        if !print(&shown(&ready))? {
-            return Ok(Report::new("", ()));
-        }
-        tokio::time::sleep(Duration::from_secs(1)).await;
+    if !options.follow {
+        return Ok(shown(&tail.read_all(host)?));
     }
+    while print(&shown(&tail.read_lines(host)?))? {
+        tokio::time::sleep(FOLLOW_EVERY).await;
+    }
+    Ok(String::new())
+}
+
+/// Does as [`from_host`], for someone who may not have the host's credentials.
+async fn from_manager(management: &Management, machine: &LibvirtMachine, options: &Options) -> Result<String> {
+    ensure!(!options.show_secrets, "--show-secrets needs the host's credentials, since the manager always hides them");
+    let mut query = Query::ask(management, LibvirtQuerySpec::of_console(&machine.key().name)).await?;
+    let result = converse(&mut query, options.follow).await;
+    query.close().await;
+    result
+}
+
+async fn converse(query: &mut Query, follow: bool) -> Result<String> {
+    if !follow {
+        // The first answer keeps back an unfinished line, which is often the one that tells why a boot has stopped.
+        let lines = query.answer().await?;
+        query.ask_again().await?;
+        return Ok(lines + &query.answer().await?);
+    }
+    while print(&query.answer().await?)? {
+        tokio::time::sleep(FOLLOW_BY_MANAGER_EVERY).await;
+        query.ask_again().await?;
+    }
+    Ok(String::new())
 }
 
 /// Finds the LibvirtMachine of that name, or else that of the Machine of that name.
@@ -71,32 +91,11 @@ async fn find_machine(management: &Management, key: &Key) -> Result<LibvirtMachi
     if let Some(machine) = management.find(key).await? {
         return Ok(machine);
     }
-    let Some(owner) = management.find::<Machine>(key).await? else {
-        bail!("there is no Machine or LibvirtMachine {key}");
-    };
-    management.get(&key.sibling(&owner.spec.infrastructure_ref.name)).await
-}
-
-fn length_of_whole_lines(bytes: &[u8]) -> usize {
-    bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1)
-}
-
-/// Finds the log through the domain, or else by its name, since it can outlive the domain.
-///
-/// The first release kept it beside the root disk, in `root_pool`.
-fn find_log(host: &dyn Hypervisor, vm: &VmId, root_pool: &str) -> Result<VolumeRef> {
-    let name = vm.volume_name(VolumeRole::Console);
-    let domain = host.domain(vm.uuid)?.filter(|domain| domain.is_for(&vm.machine) && domain.unreadable.is_none());
-    if let Some(domain) = domain {
-        let path =
-            domain.console_log.context("the machine has no console log, because its host could not provide one")?;
-        return host.volume_at(&path)?.with_context(|| format!("the log {path} is in no active storage pool"));
+    if let Some(owner) = management.find::<Machine>(key).await? {
+        return management.get(&key.sibling(&owner.spec.infrastructure_ref.name)).await;
     }
-    for pool in [LOG_POOL, root_pool] {
-        let log = VolumeRef { pool: pool.to_owned(), name: name.clone() };
-        if HostError::or_default(host.volume(&log))?.is_some() {
-            return Ok(log);
-        }
-    }
-    bail!("the host has no console log of this machine")
+    management.require_namespace(&key.namespace).await?;
+    let machines = management.list_in::<LibvirtMachine>(&key.namespace).await.unwrap_or_default();
+    let names = machines.iter().filter_map(|machine| machine.metadata.name.as_deref());
+    bail!("there is no Machine or LibvirtMachine {key}; {}", suggestion(&key.name, names))
 }

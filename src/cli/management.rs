@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
-use k8s_openapi::api::core::v1::Secret;
-use kube::api::{ApiResource, DynamicObject, ListParams};
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview};
+use k8s_openapi::api::core::v1::{Namespace, Secret};
+use kube::api::{ApiResource, DynamicObject, ListParams, PostParams};
 use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 
@@ -15,7 +16,7 @@ use crate::api::latest::LibvirtHost;
 use crate::api::request::{Server, with_deadline};
 use crate::api::{Object, PROVIDER_NAMESPACE};
 use crate::hypervisor::{Connector, Credentials, Endpoint, Hypervisor, Libvirt};
-use crate::model::{Key, Sensitive};
+use crate::model::{Key, Sensitive, suggestion};
 
 const PAGE: u32 = 500;
 
@@ -50,9 +51,19 @@ pub(super) fn is_not_found(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 404)
 }
 
+/// The API server's refusal of a request for which the caller has no right.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Forbidden(String);
+
+pub(super) fn is_forbidden(error: &anyhow::Error) -> bool {
+    error.is::<Forbidden>()
+}
+
 /// Makes a request. An error has `what` and the API server's own sentence, without kube's dump of the whole answer.
 pub(super) async fn request<T>(what: &str, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
     with_deadline(request).await.map_err(|error| match error.downcast_ref() {
+        Some(kube::Error::Api(status)) if status.code == 403 => Forbidden(format!("{what}: {}", status.message)).into(),
         Some(kube::Error::Api(status)) if status.code != 404 => anyhow!("{what}: {}", status.message),
         Some(kube::Error::Api(_)) => error.context(format!("{what}: it was not found")),
         _ => anyhow!("{what}: {}", error.root_cause()),
@@ -75,6 +86,48 @@ impl Management {
     /// Returns whether the command is about this namespace, as it is about all of them without `-n`.
     pub(super) fn is_asked_about(&self, namespace: &str) -> bool {
         self.only_namespace.as_deref().is_none_or(|only| only == namespace)
+    }
+
+    /// Fails if `-n` names a namespace that does not exist, since an empty answer would pass for a good one.
+    pub(super) async fn check_namespace(&self) -> Result<()> {
+        match &self.only_namespace {
+            Some(name) => self.require_namespace(name).await.context("--namespace"),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) async fn check_provider_namespace(&self) -> Result<()> {
+        self.require_namespace(&self.provider_namespace).await.context("--provider-namespace")
+    }
+
+    /// Someone who may not read the namespace is not told whether it exists, and meets a refusal later.
+    pub(super) async fn require_namespace(&self, name: &str) -> Result<()> {
+        match self.find::<Namespace>(&Key::global(name)).await {
+            Ok(Some(_)) => Ok(()),
+            Ok(None) => {
+                let Ok(all) = self.list::<Namespace>().await else { bail!("there is no namespace {name}") };
+                let names = all.iter().filter_map(|namespace| namespace.metadata.name.as_deref());
+                bail!("there is no namespace {name}; {}", suggestion(name, names))
+            }
+            Err(error) if is_forbidden(&error) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Asks the API server whether the caller has a right.
+    pub(super) async fn may(&self, verb: &str, kind: &ApiResource, namespace: Option<String>) -> Result<bool> {
+        let right = ResourceAttributes {
+            namespace,
+            group: Some(kind.group.clone()),
+            resource: Some(kind.plural.clone()),
+            verb: Some(verb.to_owned()),
+            ..ResourceAttributes::default()
+        };
+        let mut question = SelfSubjectAccessReview::default();
+        question.spec.resource_attributes = Some(right);
+        let reviews = Api::<SelfSubjectAccessReview>::all(self.client.clone());
+        let answer = request("checking your rights", reviews.create(&PostParams::default(), &question)).await?;
+        Ok(answer.status.is_some_and(|status| status.allowed))
     }
 
     pub(super) fn key(&self, name: &str) -> Key {
@@ -110,10 +163,18 @@ impl Management {
         }
     }
 
-    /// Lists a kind in all namespaces. An object that cannot be parsed is named and left out.
+    /// Lists a kind in all namespaces.
     pub(super) async fn list<K: Resource<DynamicType = ()> + DeserializeOwned>(&self) -> Result<Vec<Arc<K>>> {
+        self.list_in("").await
+    }
+
+    /// Lists a kind in one namespace. An object that cannot be parsed is named and left out.
+    pub(super) async fn list_in<K: Resource<DynamicType = ()> + DeserializeOwned>(
+        &self,
+        namespace: &str,
+    ) -> Result<Vec<Arc<K>>> {
         let kind = ApiResource::erase::<K>(&());
-        let objects = match self.list_raw(&kind, "", ListParams::default()).await {
+        let objects = match self.list_raw(&kind, namespace, ListParams::default()).await {
             Ok(objects) => objects,
             Err(error) if is_not_found(&error) => {
                 bail!("the cluster has no kind {}; run `capi-libvirt doctor`", kind.kind)
@@ -147,6 +208,16 @@ impl Management {
 
     pub(super) async fn get<K: Resource<DynamicType = ()> + DeserializeOwned + Debug>(&self, key: &Key) -> Result<K> {
         self.find(key).await?.with_context(|| format!("there is no {} {key}", K::kind(&())))
+    }
+
+    /// Reads a LibvirtHost, or says which names there are.
+    pub(super) async fn host(&self, name: &str) -> Result<LibvirtHost> {
+        if let Some(host) = self.find(&Key::global(name)).await? {
+            return Ok(host);
+        }
+        let Ok(all) = self.list::<LibvirtHost>().await else { bail!("there is no LibvirtHost {name}") };
+        let names = all.iter().filter_map(|host| host.metadata.name.as_deref());
+        bail!("there is no LibvirtHost {name}; {}", suggestion(name, names))
     }
 
     /// Connects to a host from this machine, with the manager's credentials.

@@ -1,10 +1,11 @@
 //! `manifests`: the install, for those who have the binary and no checkout.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use regex::Regex;
 use serde_json::{Value, json};
 
 use super::output::Report;
-use crate::api::crd;
+use crate::api::{PROVIDER_NAMESPACE, crd};
 
 /// The name of the manager's Deployment and of its ServiceAccount.
 pub(super) const MANAGER_NAME: &str = "capi-libvirt-controller-manager";
@@ -40,8 +41,15 @@ pub(super) fn objects() -> Result<Vec<Value>> {
     Ok(objects)
 }
 
-pub(super) fn run(options: &Options) -> Result<Report> {
+pub(super) fn run(options: &Options, namespace: &str) -> Result<Report> {
+    ensure!(
+        Regex::new("^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$")?.is_match(namespace),
+        "--provider-namespace: {namespace:?} is no name for a namespace, which has up to 63 small letters, digits and dashes"
+    );
     let mut objects = objects()?;
+    for object in &mut objects {
+        move_to(object, namespace);
+    }
     if let Some(wanted) = &options.image
         && let Some(image) =
             objects.iter_mut().find_map(|each| each.pointer_mut("/spec/template/spec/containers/0/image"))
@@ -49,4 +57,14 @@ pub(super) fn run(options: &Options) -> Result<Report> {
         *image = json!(wanted);
     }
     Report::of_objects(objects)
+}
+
+/// Puts `namespace` wherever an object names the usual one. The roles keep their names, as they do under clusterctl.
+fn move_to(value: &mut Value, namespace: &str) {
+    match value {
+        Value::String(text) if text == PROVIDER_NAMESPACE => *text = namespace.to_owned(),
+        Value::Array(items) => items.iter_mut().for_each(|item| move_to(item, namespace)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| move_to(field, namespace)),
+        _ => {}
+    }
 }

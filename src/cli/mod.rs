@@ -4,22 +4,27 @@ mod bundle;
 mod capacity;
 mod console;
 mod doctor;
+#[cfg(test)]
+mod foresight;
 mod host;
-mod host_loss;
+mod loss;
 mod management;
 mod manifests;
+mod members;
 mod migrate;
 mod mobility;
 mod orphans;
 mod output;
 mod plan;
+mod query;
 mod snapshot;
 mod trial;
+mod usage;
 mod version;
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Subcommand;
 
 use self::management::{Management, Target};
@@ -39,13 +44,15 @@ pub(crate) struct Common {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Add a host, set its mode, or patch all hosts in turn
+    /// List, add or remove hosts, set their modes, or patch them all in turn
     #[command(subcommand)]
     Host(host::Command),
     /// Say what is wrong, the root cause first, and how to fix it. Exits 1 on a fault
     Doctor(doctor::Options),
-    /// Show how full the fleet is, what still fits, and whether it survives the loss of a host
+    /// Show how full the fleet is, what still fits, and whether it survives the loss of a host or a zone
     Capacity,
+    /// Show what each namespace takes, against its quota
+    Usage(usage::Options),
     /// Say whether the clusters in some files would fit, and where. Exits 1 if they would not
     Plan(plan::Options),
     /// Move a machine to another host
@@ -74,18 +81,23 @@ pub(crate) async fn run(command: Command, common: &Common) -> ExitCode {
 }
 
 async fn dispatch(command: Command, common: &Common) -> Result<Report> {
+    ensure!(
+        common.output != Format::Csv || matches!(command, Command::Usage(_)),
+        "--output: only `usage` has a CSV form"
+    );
     // This connects only for the commands that await it.
     let management = Management::connect(&common.target);
     match command {
         Command::Host(command) => host::run(command, &common.target).await,
         Command::Doctor(options) => doctor::run(&management.await?, &options).await,
         Command::Capacity => capacity::run(&management.await?).await,
+        Command::Usage(options) => usage::run(&management.await?, &options, common.output).await,
         Command::Plan(options) => plan::run(&management.await?, &options).await,
         Command::Migrate(options) => migrate::run(&management.await?, &options).await,
         Command::Console(options) => console::run(&management.await?, &options, common.output).await,
         Command::Orphans(options) => orphans::run(&management.await?, &options).await,
         Command::Bundle(options) => bundle::run(&management.await?, &options).await,
         Command::Version(options) => version::run(&common.target, &options).await,
-        Command::Manifests(options) => manifests::run(&options),
+        Command::Manifests(options) => manifests::run(&options, &common.target.provider_namespace),
     }
 }

@@ -11,6 +11,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tabwriter::TabWriter;
 
+use crate::model::Bytes;
+
 pub(super) const GOOD: Style = AnsiColor::Green.on_default();
 pub(super) const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
 pub(super) const BAD: Style = AnsiColor::Red.on_default().bold();
@@ -20,6 +22,8 @@ pub(super) const STRONG: Style = Style::new().bold();
 pub(super) enum Format {
     Table,
     Json,
+    /// Only for `usage`
+    Csv,
 }
 
 /// A command's answer, in both forms.
@@ -137,7 +141,7 @@ impl Progress {
 }
 
 /// Draws a bar that is filled to `share`, which is from 0 to 1.
-pub(super) fn bar(share: f64) -> String {
+fn bar(share: f64) -> String {
     const WIDTH: usize = 10;
     let filled = ((share * WIDTH as f64).ceil() as usize).min(WIDTH);
     let style = if share >= 0.9 {
@@ -148,6 +152,23 @@ pub(super) fn bar(share: f64) -> String {
         GOOD
     };
     format!("[{}{}]", styled(style, "#".repeat(filled)), ".".repeat(WIDTH - filled))
+}
+
+/// Draws a bar with its two amounts, each as `show` writes it.
+pub(super) fn gauge(used: u64, all: u64, show: fn(u64) -> String) -> String {
+    if all == 0 {
+        return "-".to_owned();
+    }
+    format!("{} {}/{}", bar(used as f64 / all as f64), show(used), show(all))
+}
+
+pub(super) fn size(bytes: u64) -> String {
+    Bytes(bytes).rounded()
+}
+
+/// Makes a user's text fit in one cell of a table, where it can neither break the row nor command the terminal.
+pub(super) fn cell(text: &str) -> String {
+    text.replace(char::is_control, " ")
 }
 
 /// Reads the value of `--timeout`, such as `90`, `90s`, `5m` or `1h`.

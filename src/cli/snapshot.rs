@@ -8,7 +8,8 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::Resource;
 use serde::de::DeserializeOwned;
 
-use super::management::Management;
+use super::management::{Management, is_forbidden};
+use super::query;
 use crate::api::capi::{CLUSTER_NAME_LABEL, Cluster, Machine};
 use crate::api::latest::{HOST_PASSTHROUGH, LibvirtHost};
 use crate::api::{
@@ -32,34 +33,63 @@ pub(super) struct Snapshot {
     pub capi_clusters: Objects<Cluster>,
     pub capi_machines: Objects<Machine>,
     pub namespaces: Objects<Namespace>,
+    /// The caller is a tenant. It then has one namespace's objects, and only the manager's account of the hosts.
+    pub is_tenants: bool,
 }
 
-async fn load<K>(management: &Management, objects: &mut Objects<K>) -> Result<()>
+/// An empty `namespace` is all of them.
+async fn load<K>(management: &Management, namespace: &str, objects: &mut Objects<K>) -> Result<()>
 where
     K: Resource<DynamicType = ()> + DeserializeOwned,
 {
-    for object in management.list::<K>().await? {
+    for object in management.list_in::<K>(namespace).await? {
         objects.insert(object.key(), object);
     }
     Ok(())
 }
 
 impl Snapshot {
+    /// Reads the whole fleet, and fails for someone who may not.
     pub(super) async fn take(management: &Management) -> Result<Self> {
         let mut snapshot = Self::default();
+        load(management, "", &mut snapshot.hosts).await?;
+        snapshot.with_all_namespaces(management).await
+    }
+
+    /// Reads the whole fleet, or for someone who may not read the hosts, what concerns their namespace.
+    pub(super) async fn take_for_caller(management: &Management) -> Result<Self> {
+        let mut snapshot = Self::default();
+        match load(management, "", &mut snapshot.hosts).await {
+            Err(error) if is_forbidden(&error) => {
+                snapshot.is_tenants = true;
+                for host in query::hosts(management).await? {
+                    snapshot.hosts.insert(host.key(), Arc::new(host));
+                }
+                snapshot.load_catalog_and(management, &management.namespace).await?;
+                Ok(snapshot)
+            }
+            Err(error) => Err(error),
+            Ok(()) => snapshot.with_all_namespaces(management).await,
+        }
+    }
+
+    async fn with_all_namespaces(mut self, management: &Management) -> Result<Self> {
+        tokio::try_join!(load(management, "", &mut self.tombstones), load(management, "", &mut self.namespaces))?;
+        self.load_catalog_and(management, "").await?;
+        Ok(self)
+    }
+
+    async fn load_catalog_and(&mut self, management: &Management, namespace: &str) -> Result<()> {
         tokio::try_join!(
-            load(management, &mut snapshot.hosts),
-            load(management, &mut snapshot.images),
-            load(management, &mut snapshot.instance_types),
-            load(management, &mut snapshot.quotas),
-            load(management, &mut snapshot.tombstones),
-            load(management, &mut snapshot.clusters),
-            load(management, &mut snapshot.machines),
-            load(management, &mut snapshot.capi_clusters),
-            load(management, &mut snapshot.capi_machines),
-            load(management, &mut snapshot.namespaces),
+            load(management, "", &mut self.images),
+            load(management, "", &mut self.instance_types),
+            load(management, namespace, &mut self.quotas),
+            load(management, namespace, &mut self.clusters),
+            load(management, namespace, &mut self.machines),
+            load(management, namespace, &mut self.capi_clusters),
+            load(management, namespace, &mut self.capi_machines),
         )?;
-        Ok(snapshot)
+        Ok(())
     }
 
     pub(super) fn owner_of(&self, machine: &LibvirtMachine) -> Option<&Machine> {
@@ -99,13 +129,14 @@ impl Snapshot {
     }
 
     /// Returns the control-plane machines of the Cluster of that name.
-    pub(super) fn control_plane_of<'a>(&'a self, cluster: &'a Key) -> impl Iterator<Item = &'a LibvirtMachine> {
-        let is_member = move |owner: &Machine| owner.is_control_plane() && owner.cluster() == *cluster;
+    pub(super) fn control_plane_of(&self, cluster: &Key) -> Vec<&LibvirtMachine> {
+        let is_member = |owner: &Machine| owner.is_control_plane() && owner.cluster() == *cluster;
         self.machines
             .range(cluster.sibling("")..)
-            .take_while(move |(key, _)| key.namespace == cluster.namespace)
+            .take_while(|(key, _)| key.namespace == cluster.namespace)
             .map(|(_, machine)| machine.as_ref())
-            .filter(move |machine| self.owner_of(machine).is_some_and(is_member))
+            .filter(|machine| self.owner_of(machine).is_some_and(is_member))
+            .collect()
     }
 
     /// Returns the namespace with its labels. One that does not exist yet has only the label that Kubernetes gives it.

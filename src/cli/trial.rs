@@ -12,7 +12,7 @@ use crate::lifecycle::drain::emptiest_zones;
 use crate::model::Key;
 use crate::placement::{
     Catalog, Demand, HostState, HostView, MachineFacts, MoveRequest, NoTarget, Peer, Request, Resources, Scheduler,
-    zones,
+    Tally, zones,
 };
 
 /// A copy of the fleet on which machines can be placed and removed, to see what would happen.
@@ -52,6 +52,30 @@ impl<'a> Trial<'a> {
         trial
     }
 
+    /// Puts the machines that have no host yet into the queue, where they come before any that the trial adds.
+    pub(super) fn add_waiting(&mut self, is_wanted: impl Fn(&Machine) -> bool) {
+        for (key, machine) in &self.snapshot.machines {
+            let Some(owner) = self.snapshot.owner_of(machine).filter(|owner| is_wanted(owner)) else { continue };
+            if machine.spec.binding.is_some() || machine.is_deleting() {
+                continue;
+            }
+            let demand = self.demand_of(key, &machine.spec, owner);
+            let peer = demand.peer;
+            let created = machine.metadata.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second());
+            let request = Some(Request { created, ..Request::for_now(demand, owner.is_control_plane()) });
+            self.scheduler.set_machine(key, Some(MachineFacts { peer, request, ..MachineFacts::default() }), self.now);
+        }
+    }
+
+    /// Returns what counts against a namespace's quotas.
+    pub(super) fn tally(&self, namespace: &str) -> Tally {
+        self.scheduler.tally(namespace)
+    }
+
+    pub(super) fn host(&self, name: &str) -> Option<&HostView> {
+        self.scheduler.host(name)
+    }
+
     pub(super) fn hosts(&self) -> impl Iterator<Item = &HostView> {
         self.scheduler.hosts()
     }
@@ -61,7 +85,7 @@ impl<'a> Trial<'a> {
     }
 
     /// Puts the machine where it really is.
-    pub(super) fn restore(&mut self, machine: &LibvirtMachine) {
+    fn restore(&mut self, machine: &LibvirtMachine) {
         let peer = self.snapshot.owner_of(machine).and_then(Peer::of);
         self.restore_as(machine, peer);
     }

@@ -129,6 +129,6 @@ pub(super) fn claimants_affected_by(cache: &Cache, change: &Change) -> Vec<Key> 
     }
 }
 
-fn claimant_of(claim: &IpAddressClaim) -> Option<Key> {
+pub(super) fn claimant_of(claim: &IpAddressClaim) -> Option<Key> {
     Some(claim.key().sibling(claim.annotations().get(CLAIMANT_ANNOTATION)?))
 }

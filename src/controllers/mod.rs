@@ -21,6 +21,7 @@ mod migration;
 mod nodes;
 mod owners;
 mod published;
+mod query;
 mod queue;
 mod quota;
 mod run;
@@ -32,7 +33,11 @@ mod tombstone;
 mod trigger;
 mod writer;
 
+#[cfg(test)]
+pub(crate) use host::derive_host_status;
 pub use metrics::Metrics;
+#[cfg(test)]
+pub(crate) use query::as_seen_by;
 pub use run::run;
 pub use services::Settings;
 

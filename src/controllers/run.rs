@@ -18,6 +18,7 @@ use super::machine::{MachineController, MachineMemory};
 use super::metrics::Metrics;
 use super::migration::{EvacuationController, FollowingController, MigrationController, MigrationMemory};
 use super::nodes::NodesController;
+use super::query::QueryController;
 use super::queue::Queue;
 use super::quota::QuotaController;
 use super::scheduler::{SchedulerHandle, SchedulerTask};
@@ -127,6 +128,7 @@ fn start_controllers(services: Arc<Services>, fleet: Arc<Fleet>) -> Running {
     running.start(MigrationController::new(services.clone(), migrations.clone(), scheduler.clone(), silences.clone()));
     running.start(EvacuationController::new(services.clone()));
     running.start(FollowingController::new(services.clone(), scheduler.clone()));
+    running.start(QueryController::new(services.clone(), fleet.clone()));
     running.start(HostController::new(services.clone(), fleet, silences, scheduler.clone(), drain.drains()));
     running.start(ClusterController::new(services.clone(), scheduler.clone(), probe.results(), nodes.workloads()));
     running.start(drain);

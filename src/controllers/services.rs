@@ -17,6 +17,7 @@ use crate::cache::Cache;
 use crate::fleet::Permit;
 use crate::hypervisor::Credentials;
 use crate::model::{Key, Sensitive};
+use crate::placement::Catalog;
 
 /// What the manager's flags tell the controllers.
 #[derive(Clone, Debug)]
@@ -26,6 +27,8 @@ pub struct Settings {
     /// This namespace holds the credentials.
     pub own_namespace: String,
     pub management_cluster: String,
+    /// The metrics may name namespaces.
+    pub tenant_metrics: bool,
     /// The VM that this process runs in, if it is known to run in one.
     pub own_vm: Option<Uuid>,
     /// This has the process hand over the Lease and end. There is none without an election.
@@ -50,6 +53,12 @@ pub struct Services {
 impl Services {
     pub fn now(&self) -> Instant {
         (self.clock)()
+    }
+
+    pub fn catalog(&self) -> Catalog {
+        let cache = &self.cache;
+        let management_cluster = &self.settings.management_cluster;
+        Catalog::new(management_cluster, cache.instance_types.all(), cache.images.all(), cache.quotas.all())
     }
 
     /// Hosts, types, images and quotas serve every manager, so the filter is not asked of them.

@@ -16,14 +16,17 @@ use super::scheduler::SchedulerHandle;
 use super::services::Services;
 use crate::api::latest::LibvirtHost;
 use crate::api::{BOOTSTRAPPED, Conditioned, LibvirtMachine, MigrationPhase, Object, READY, Reason};
+use crate::placement::{Tally, lowest_limit};
 
-const GAUGES: [(&str, &str); 13] = [
+const GAUGES: [(&str, &str); 15] = [
     ("host_up", "1 while the manager is connected to the host"),
     ("host_allocatable", "What the host offers: vCPUs, bytes or devices"),
     ("host_allocated", "What is taken of that"),
     ("host_orphans", "VMs on the host that no machine claims"),
     ("pool_capacity_bytes", "The size of a pool's file system"),
     ("pool_available_bytes", "Its free space"),
+    ("namespace_allocated", "What a namespace's placed machines take: machines, vCPUs, bytes or devices"),
+    ("namespace_quota", "The lowest limit that its LibvirtQuotas set on that"),
     ("machines", "Machines, by the reason of their Ready condition"),
     ("machines_waiting", "Machines that cannot be placed, by reason"),
     ("machines_first_boot", "Machines, by the reason of their Bootstrapped condition"),
@@ -109,6 +112,30 @@ impl StateCollector {
         *gauges.at("oldest_deletion_seconds", &[]) = deletions.max().unwrap_or(0);
     }
 
+    fn measure_namespaces(&self, gauges: &mut Gauges) {
+        let cache = &self.services.cache;
+        let mut tallies: BTreeMap<String, Tally> = BTreeMap::new();
+        for machine in cache.machines.all().iter().filter(|machine| self.services.passes_filter(&***machine)) {
+            if let Some(resolved) = machine.resolved() {
+                *tallies.entry(machine.key().namespace).or_default() += &Tally::of_binding(resolved);
+            }
+        }
+        // Prometheus gives the label `namespace` to the manager's own.
+        for (namespace, tally) in &tallies {
+            for resource in tally.resources() {
+                *gauges.at("namespace_allocated", &[("tenant", namespace), ("resource", resource)]) =
+                    tally.get(resource);
+            }
+        }
+        for (namespace, quotas) in &self.services.catalog().quotas {
+            for resource in Tally::BASIC_RESOURCES {
+                if let Some(limit) = lowest_limit(quotas, resource) {
+                    *gauges.at("namespace_quota", &[("tenant", namespace), ("resource", resource)]) = limit;
+                }
+            }
+        }
+    }
+
     fn measure_migrations(&self, gauges: &mut Gauges) {
         for phase in MigrationPhase::ALL {
             *gauges.at("migrations", &[("phase", phase.as_str())]) = 0;
@@ -148,6 +175,9 @@ impl Collector for StateCollector {
             self.measure_host(&mut gauges, &host);
         }
         self.measure_machines(&mut gauges);
+        if self.services.settings.tenant_metrics {
+            self.measure_namespaces(&mut gauges);
+        }
         self.measure_migrations(&mut gauges);
         for (name, help) in GAUGES {
             let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;

@@ -45,11 +45,24 @@ impl LogReader<'_> {
     }
 
     fn read_oldest(&self) -> HostResult<Option<LogPiece>> {
+        let mut age = self.oldest_age()?;
+        loop {
+            let piece = self.read_from_start(age)?;
+            // A rollover meanwhile has given that age to a newer part.
+            let age_now = self.oldest_age()?;
+            if age_now <= age {
+                return Ok(piece);
+            }
+            age = age_now;
+        }
+    }
+
+    fn oldest_age(&self) -> HostResult<usize> {
         let mut age = 0;
         while age < MAX_OLDER_PARTS && self.length(age + 1)? > 0 {
             age += 1;
         }
-        self.read_from_start(age)
+        Ok(age)
     }
 
     fn read_on(&self, position: &LogPosition) -> HostResult<Option<LogPiece>> {
@@ -67,12 +80,24 @@ impl LogReader<'_> {
             let bytes = self.host.read_volume(&self.part(age), start, overlap + self.limit)?;
             match bytes.strip_prefix(&position.last_bytes[..]) {
                 None => {}
-                Some([]) if age > 0 => return self.read_from_start(age - 1),
+                Some([]) if age > 0 => {
+                    let next = self.read_from_start(age - 1)?;
+                    // After a rollover meanwhile, that was not the next part, and ours is found one age further on.
+                    if self.ends_at(age, position)? {
+                        return Ok(next);
+                    }
+                }
                 Some(unread) => return Ok(Some(self.piece(age, start, &bytes, unread))),
             }
         }
         // It was cut, or the part that was being read is gone.
         self.read_from_start(0)
+    }
+
+    fn ends_at(&self, age: usize, position: &LogPosition) -> HostResult<bool> {
+        let overlap = position.last_bytes.len() as u64;
+        Ok(self.length(age)? == position.offset
+            && self.host.read_volume(&self.part(age), position.offset - overlap, overlap)? == position.last_bytes)
     }
 
     fn read_from_start(&self, age: usize) -> HostResult<Option<LogPiece>> {

@@ -5,6 +5,7 @@
 
 mod config;
 mod connection;
+pub(crate) mod console;
 mod domains;
 mod file_systems;
 mod images;

@@ -26,7 +26,7 @@ mod whereabouts;
 pub use elsewhere::{Elsewhere, OtherHost};
 pub use job::Job;
 pub use migration::{Migration, Migrations};
-pub use observed::{AddressClaims, HostPolicy, Observed};
+pub use observed::{AddressClaims, Conflict, HostPolicy, Observed};
 pub use owners::Owners;
 pub use plan::{Step, Wait};
 pub use planner::plan;

@@ -9,8 +9,8 @@ use super::migration::Migrations;
 use super::owners::Owners;
 use super::progress::Progress;
 use crate::api::latest::HostMode;
-use crate::api::{Binding, LibvirtMachine, Verdict};
-use crate::model::{Claimant, Domain, Inventory, Link, Ownership};
+use crate::api::{Binding, Finding, LibvirtMachine, Verdict};
+use crate::model::{Claimant, Domain, Inventory, Link, NetworkAddress, Ownership};
 
 /// The state of a machine's IPAddressClaims.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -22,6 +22,26 @@ pub struct AddressClaims {
     pub waiting_for: Option<String>,
     /// There is one list for each interface.
     pub addresses: Vec<Vec<IpAddr>>,
+}
+
+impl AddressClaims {
+    /// Returns each address that has been given out, with the network of its interface.
+    pub fn on_networks(&self, machine: &LibvirtMachine) -> Vec<NetworkAddress> {
+        let mut all = Vec::new();
+        for (interface, addresses) in machine.spec.interfaces().iter().zip(&self.addresses) {
+            all.extend(addresses.iter().map(|ip| NetworkAddress { network: interface.network().to_owned(), ip: *ip }));
+        }
+        all
+    }
+}
+
+/// Why a guest that has never run must not start.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Conflict {
+    /// Another VM is this machine already, or has one of its addresses.
+    Found(Finding),
+    /// A host that could have such a VM has not been looked at yet.
+    Unknown,
 }
 
 /// What the administrator has said of the binding's host.
@@ -44,6 +64,7 @@ pub struct Observed<'a> {
     pub elsewhere: &'a Elsewhere,
     pub migrations: &'a Migrations,
     pub claims: &'a AddressClaims,
+    pub conflict: Option<&'a Conflict>,
     /// The LibvirtImage still leads to the volume in the binding.
     pub image_is_offered: bool,
     /// Another host has that volume. This is looked up only while its download is failing.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::api::capi::{self, Cluster, OwnerMachine};
-use crate::api::{Finding, LibvirtCluster, LibvirtMachine, Reason};
+use crate::api::{Endpoint, Finding, LibvirtCluster, LibvirtMachine, Reason};
 
 /// A LibvirtMachine's Machine, Cluster and LibvirtCluster. Any of them may be gone.
 #[derive(Clone, Debug, Default)]
@@ -41,11 +41,10 @@ impl Owners {
         }
     }
 
-    pub fn endpoint_host(&self) -> Option<String> {
+    pub fn endpoint(&self) -> Option<Endpoint> {
         if let Some(endpoint) = self.cluster.as_ref().and_then(|cluster| cluster.endpoint()) {
-            return Some(endpoint.host);
+            return Some(endpoint);
         }
-        let endpoint = self.infrastructure.as_ref()?.spec.control_plane_endpoint.as_ref()?;
-        Some(endpoint.host.clone())
+        self.infrastructure.as_ref()?.spec.control_plane_endpoint.clone()
     }
 }

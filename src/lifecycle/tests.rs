@@ -140,6 +140,7 @@ impl Case {
             link: link.as_ref(),
             policy: *policy,
             claims,
+            conflict: None,
             elsewhere,
             migrations: &Default::default(),
             image_is_offered: true,

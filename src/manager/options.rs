@@ -40,6 +40,9 @@ pub struct Options {
     /// A folder with tls.crt and tls.key: serve /metrics over TLS, and only to those whom Kubernetes allows it
     #[arg(long)]
     pub metrics_cert_dir: Option<PathBuf>,
+    /// Report what each namespace takes in /metrics, which then names the tenants
+    #[arg(long)]
+    pub tenant_metrics: bool,
     #[arg(long, value_enum, default_value = "text")]
     pub log_format: LogFormat,
     /// error, warn, info, debug or trace

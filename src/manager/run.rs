@@ -99,6 +99,7 @@ fn settings(options: &Options, management_cluster: String) -> Settings {
         watch_filter: non_empty(&options.watch_filter),
         own_namespace: options.pod_namespace.clone(),
         management_cluster,
+        tenant_metrics: options.tenant_metrics,
         own_vm: None,
         resignation: None,
         max_concurrent_reconciles: options.max_concurrent_reconciles.get(),

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Bytes, DiskFormat, Key, Owner, Shape, StopCause, VmId, file_name};
+use super::{Bytes, DiskFormat, Key, Owner, Provenance, Shape, StopCause, VmId, file_name};
 use crate::safeguard::Safeguard;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
@@ -146,6 +146,11 @@ impl Domain {
         self.state.power != Power::Off || self.state.autostart
     }
 
+    /// Returns whether a machine's domain shows that its guest has run. Autostart is set just after it first does.
+    pub fn has_started(&self) -> bool {
+        self.state.power == Power::Running || self.state.autostart || self.is_parked()
+    }
+
     /// Returns whether it is off for no known cause, so that it may have been migrated away.
     pub fn stopped_unexplained(&self) -> bool {
         self.cause == Some(StopCause::Unknown) && !self.is_parked()
@@ -238,6 +243,7 @@ pub struct Disk {
 pub struct DomainSpec {
     pub id: VmId,
     pub management_cluster: String,
+    pub provenance: Provenance,
     pub hardware: Hardware,
     /// The root disk comes first.
     pub disks: Vec<Disk>,
@@ -251,6 +257,7 @@ impl DomainSpec {
         Owner {
             size: Some(self.hardware.shape()),
             hostname: self.id.hostname_to_record(),
+            provenance: self.provenance.clone(),
             ..Owner::new(self.id.machine.clone(), &self.management_cluster)
         }
     }

@@ -6,7 +6,7 @@ use std::fmt::{self, Write};
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
-use super::Shape;
+use super::{NetworkAddress, Shape};
 
 const LONGEST_LABEL: usize = 63;
 
@@ -52,6 +52,15 @@ pub struct Owner {
     pub size: Option<Shape>,
     /// The guest's host name, where that is not simply the machine's name with dashes for dots.
     pub hostname: Option<String>,
+    pub provenance: Provenance,
+}
+
+/// What lets a VM be accounted for after a restore has lost its binding. Domains of the first release have none of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Provenance {
+    /// This tells its LibvirtMachine from any other that has had the same name.
+    pub origin: Option<String>,
+    pub addresses: Vec<NetworkAddress>,
 }
 
 impl Owner {
@@ -63,6 +72,7 @@ impl Owner {
             parked: false,
             size: None,
             hostname: None,
+            provenance: Provenance::default(),
         }
     }
 }

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Architecture, Bytes, Domain, HostCpu, Image, LogAccess, PoolKind, Transfer, Virtualization, VolumeRef};
@@ -191,9 +193,9 @@ pub struct Network {
     pub kind: NetworkKind,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum NetworkKind {
-    /// libvirt makes the bridge, for a network that is NAT, routed or isolated.
+    // libvirt makes the bridge, for a network that is NAT, routed or isolated.
     #[default]
     Managed,
     HostBridge,

@@ -12,6 +12,7 @@ mod inventory;
 mod log;
 mod quantity;
 mod shape;
+mod spelling;
 mod stop;
 mod storage;
 
@@ -27,5 +28,6 @@ pub use inventory::*;
 pub use log::*;
 pub use quantity::*;
 pub use shape::*;
+pub use spelling::*;
 pub use stop::*;
 pub use storage::*;

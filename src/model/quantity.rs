@@ -8,6 +8,7 @@ use std::str::FromStr;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde_json::json;
 
 /// The forms that [`Quantity::from_str`] reads.
 const PATTERN: &str = r"^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$";
@@ -118,7 +119,12 @@ impl JsonSchema for Quantity {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"x-kubernetes-int-or-string": true, "pattern": PATTERN, "maxLength": 24})
+        // With the keyword `pattern`, the API server would answer a mistake with the regular expression.
+        let rule = json!({
+            "rule": format!("type(self) == int || self.matches(r'{PATTERN}')"),
+            "message": "must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G or T, with no B",
+        });
+        json_schema!({"x-kubernetes-int-or-string": true, "maxLength": 24, "x-kubernetes-validations": [rule]})
     }
 }
 

@@ -34,7 +34,7 @@ impl Catalog {
         }
     }
 
-    pub(super) fn quotas_of(&self, namespace: &str) -> &[Arc<LibvirtQuota>] {
+    pub fn quotas_of(&self, namespace: &str) -> &[Arc<LibvirtQuota>] {
         self.quotas.get(namespace).map(Vec::as_slice).unwrap_or_default()
     }
 }

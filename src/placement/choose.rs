@@ -12,6 +12,7 @@ use super::devices::pick_devices;
 use super::explain::{Obstacles, Refusal, join_refusals, not_found};
 use super::filter::Eligible;
 use super::image::WantedImage;
+use super::names;
 use super::obstacle::Obstacle;
 use super::tally::Tally;
 use super::view::HostView;
@@ -76,7 +77,7 @@ impl<'a> Search<'a> {
             let size = &instance_type.spec;
             let best = self.best_host(&mut image, type_name, size);
             let wanted = self.tally_of_machine(size, best.as_ref().ok());
-            if let Some(limit) = self.tally.limit_passed_by(&wanted, quotas) {
+            if let Some(limit) = self.tally.limit_exceeded_by(&wanted, quotas) {
                 refusals.push(Refusal::over_quota(type_name, size, &limit));
                 continue;
             }
@@ -86,7 +87,13 @@ impl<'a> Search<'a> {
                 Err(obstacles) => refusals.push(Refusal::no_host(type_name, size, &obstacles)),
             }
         }
-        Choice::Refuse(join_refusals(refusals, || self.is_surge()))
+        let mut finding = join_refusals(refusals, || self.is_surge());
+        if finding.reason == Reason::NoEligibleHost {
+            for sentence in names::unknown(self.demand, self.hosts.values().map(|view| &*view.host)) {
+                finding.message += &format!("; {sentence}");
+            }
+        }
+        Choice::Refuse(finding)
     }
 
     /// Checks that the instance type and the image exist and suit the machine, and returns the image.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use super::obstacle::Obstacle;
 use crate::api::{Finding, LibvirtInstanceTypeSpec, Reason};
+use crate::model::suggestion;
 
 /// What to do about a rollout that frees no room until its new machine runs.
 pub const SURGE_ADVICE: &str = "a rollout waits for this room: to remove an old machine first, set maxSurge: 0 \
@@ -105,13 +106,6 @@ pub(super) fn not_found<'a>(
     name: &str,
     known: impl Iterator<Item = &'a String>,
 ) -> Finding {
-    let mut nearest: Vec<&str> = known.map(String::as_str).collect();
-    nearest.sort_by_key(|other| strsim::damerau_levenshtein(name, other));
-    nearest.truncate(3);
-    let hint = if nearest.is_empty() {
-        "none is defined yet".to_owned()
-    } else {
-        format!("the nearest names are {}", nearest.join(", "))
-    };
+    let hint = suggestion(name, known.map(String::as_str));
     Finding::not_ready(reason, format!("there is no {kind} {name}; {hint}"))
 }

@@ -1,20 +1,22 @@
 //! Reads a [`HostSummary`] back from the statuses that the manager publishes, so that a command needs no host.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::amount::Resource;
 use super::catalog::Catalog;
 use super::resources::Resources;
 use super::summary::{
-    HostState, HostSummary, ImageSummary, NetworkState, Occupants, PoolSpace, PoolState, PoolSummary,
+    HostState, HostSummary, ImageSummary, NetworkState, Occupants, PoolSpace, PoolState, PoolSummary, local_networks,
 };
-use crate::api::latest::{LibvirtHost, LibvirtHostSpec, LibvirtHostStatus};
+use super::tally::Tally;
+use super::usage::Usage;
+use crate::api::latest::{HostPlacement, LibvirtHost, LibvirtHostSpec, LibvirtHostStatus, LibvirtNetwork};
 use crate::api::{
     Amounts, ConditionExt, Conditioned, DeviceUnit, HostNetwork, HostPool, ImageState, LibvirtImage, Object, PartState,
     PartStatus, Reason,
 };
-use crate::model::{Bytes, HostCpu, PoolKind, Quantity, Shape};
+use crate::model::{Bytes, HostCpu, Network, PoolKind, Quantity, Shape};
 
 /// Returns whether the host's status says that the manager is connected to it, whatever else is wrong.
 pub fn is_connected(host: &LibvirtHost) -> bool {
@@ -54,27 +56,34 @@ impl HostState {
             _ => return Self::Unreachable,
         };
         let spec = &host.spec;
-        let name = host.key().name;
+        let placement = status.placement.clone().unwrap_or_default();
         let mut images = BTreeMap::new();
-        for image in catalog.images.values() {
-            if let Ok(volume) = image.spec.volume_on(spec, &catalog.management_cluster) {
-                images.insert(volume, image_on(image, &name));
+        let mut copy_lengths = BTreeMap::new();
+        for (name, image) in &catalog.images {
+            let Ok(volume) = image.spec.volume_on(spec, &catalog.management_cluster) else { continue };
+            if let Some(Ok(length)) = placement.download_sizes.get(name).map(|size| size.parse::<Quantity>()) {
+                copy_lengths.insert(volume.name.clone(), length.into());
             }
+            images.insert(volume, image_on(image, &host.key().name, &placement));
         }
-        let networks = spec.networks().iter().map(|each| (each.name.clone(), network_state(spec, status, each)));
+        let found = libvirt_networks(&placement);
+        let state_of = |network| match status.placement {
+            Some(_) => NetworkState::among(&found, placement.tags_on_bridges, network),
+            None => state_by_first_release(status, network),
+        };
         Self::Up(Arc::new(HostSummary {
             uuid: status.host_uuid.unwrap_or_default(),
             size: shape(&status.capacity),
             architectures: status.architectures.clone(),
             cpu: cpu(status).map(Arc::new),
             pools: spec.pools().iter().map(|pool| (pool.pool.clone(), pool_summary(status, pool))).collect(),
-            networks: networks.collect(),
+            networks: spec.networks().iter().map(|network| (network.name.clone(), state_of(network))).collect(),
+            local_networks: local_networks(spec, &found),
             images,
-            occupants: Occupants::Summed(unbound(spec, status, bound)),
-            // A status does not tell these.
-            file_systems: BTreeMap::new(),
-            copy_lengths: BTreeMap::new(),
-            keeps_failing: false,
+            copy_lengths,
+            occupants: Occupants::Summed(Box::new(beyond_bindings(spec, status, &placement, bound))),
+            keeps_failing: placement.keeps_failing,
+            file_systems: placement.file_systems,
         }))
     }
 }
@@ -110,35 +119,66 @@ fn pool_summary(status: &LibvirtHostStatus, pool: &HostPool) -> PoolSummary {
     PoolSummary { state, space: Some(space) }
 }
 
-fn network_state(spec: &LibvirtHostSpec, status: &LibvirtHostStatus, network: &HostNetwork) -> NetworkState {
-    let report_of = |network: &HostNetwork| existing(&status.networks, &network.name).map(|part| part.state);
-    // A name that is not applied yet has no report. It fares as its libvirt network does, or as the other bridges do.
-    let alike = spec.networks().iter().filter(|other| other.network == network.network);
-    let of_alike = alike.filter_map(report_of).max_by_key(|state| *state == PartState::Unsupported);
-    let is_bridge = network.network.is_none();
-    match report_of(network).or(of_alike) {
-        None if !is_bridge => NetworkState::Missing,
-        Some(PartState::Inactive) if !is_bridge => NetworkState::Inactive,
-        Some(PartState::Unsupported) if network.vlan.is_some() => NetworkState::CannotTag,
-        _ => NetworkState::Usable,
+fn libvirt_networks(placement: &HostPlacement) -> BTreeMap<String, Network> {
+    let facts = |network: &LibvirtNetwork| Network { active: network.active, kind: network.kind, autostart: false };
+    placement.networks.iter().map(|network| (network.name.clone(), facts(network))).collect()
+}
+
+/// A manager of v0.1.0 reports only on the networks in the spec.
+fn state_by_first_release(status: &LibvirtHostStatus, network: &HostNetwork) -> NetworkState {
+    match existing(&status.networks, &network.name).map(|part| part.state) {
+        Some(PartState::Active) => NetworkState::Usable,
+        Some(PartState::Unsupported) => NetworkState::CannotTag,
+        Some(_) => NetworkState::Inactive,
+        None => NetworkState::Missing,
     }
 }
 
-fn image_on(image: &LibvirtImage, host: &str) -> Option<ImageSummary> {
+fn image_on(image: &LibvirtImage, host: &str, placement: &HostPlacement) -> Option<ImageSummary> {
     let size = match &image.status {
         Some(status) => status.hosts.iter().find(|each| each.name == host && each.state == ImageState::Present)?.size,
         // An image that is not applied yet is taken to be there.
         None => None,
     };
-    Some(ImageSummary { size: size.unwrap_or_default(), unsupported_format: None })
+    let unsupported_format = placement.unsupported_images.get(&image.key().name).map(|format| format.as_str().into());
+    Some(ImageSummary { size: size.unwrap_or_default(), unsupported_format })
+}
+
+fn beyond_bindings(
+    spec: &LibvirtHostSpec,
+    status: &LibvirtHostStatus,
+    placement: &HostPlacement,
+    bound: &Resources,
+) -> Usage {
+    let mut usage = Usage {
+        taken: unbound(spec, status, placement, bound),
+        has_domain_of_unknown_size: placement.has_domain_of_unknown_size,
+        ..Usage::default()
+    };
+    for (namespace, amounts) in &placement.unbound {
+        usage.unbound.insert(namespace.clone(), Tally::of_amounts(amounts));
+    }
+    usage
 }
 
 /// Returns what the status says is allocated, less what is `bound`.
-fn unbound(spec: &LibvirtHostSpec, status: &LibvirtHostStatus, bound: &Resources) -> Resources {
+fn unbound(
+    spec: &LibvirtHostSpec,
+    status: &LibvirtHostStatus,
+    placement: &HostPlacement,
+    bound: &Resources,
+) -> Resources {
     let mut rest = Resources { shape: shape(&status.allocated) - bound.shape, ..Resources::default() };
+    let file_system_of = |pool: &String| placement.file_systems.get(pool).unwrap_or(pool).clone();
+    // Each pool reports all that is taken of its file system, which must count once.
+    let mut counted = BTreeSet::new();
     for pool in spec.pools() {
-        // Two names may lead to one pool, and then both report all of it.
-        rest.storage.insert(pool.pool.clone(), storage(&status.allocated, pool) - bound.in_pool(&pool.pool));
+        let file_system = file_system_of(&pool.pool);
+        let on_it = bound.storage.iter().filter(|(other, _)| file_system_of(other) == file_system);
+        let bound_storage: Bytes = on_it.map(|(_, size)| *size).sum();
+        if counted.insert(file_system) {
+            rest.storage.insert(pool.pool.clone(), storage(&status.allocated, pool) - bound_storage);
+        }
     }
     let is_bound = |unit: &DeviceUnit| bound.pci_addresses.iter().any(|address| unit.has(address));
     for device in &spec.devices {

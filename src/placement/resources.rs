@@ -39,10 +39,6 @@ impl Resources {
         self.pci_addresses.extend(unit.pci_addresses.iter().map(|address| address.to_lowercase()));
     }
 
-    pub(super) fn in_pool(&self, pool: &str) -> Bytes {
-        self.storage.get(pool).copied().unwrap_or_default()
-    }
-
     pub fn total_storage(&self) -> Bytes {
         self.storage.values().copied().sum()
     }

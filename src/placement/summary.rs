@@ -3,18 +3,18 @@
 //! The manager makes a [`HostSummary`] from the host's inventory, and publishes it in the LibvirtHost's status. The
 //! commands `plan` and `capacity` read it back from there (`reported`), so all three place by the same rules.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use uuid::Uuid;
 
 use super::obstacle::{Checked, Obstacle, Part};
-use super::resources::Resources;
+use super::usage::Usage;
 use crate::api::HostNetwork;
 use crate::api::latest::LibvirtHostSpec;
 use crate::model::{
-    Architecture, Bytes, DiskFormat, Domain, HostCpu, Image, Inventory, Link, NetworkKind, PoolKind, Shape, Sharing,
-    VolumeRef,
+    Architecture, Bytes, DiskFormat, Domain, HostCpu, HostFacts, Image, Inventory, Link, Network, NetworkKind,
+    PoolKind, Shape, Sharing, VolumeRef,
 };
 
 /// A seed and a few qcow2 headers must fit in a pool, or the guest is paused at its first write.
@@ -57,6 +57,8 @@ pub struct HostSummary {
     pub(super) file_systems: BTreeMap<String, String>,
     /// Each of the spec's networks, by its name in the spec.
     pub(super) networks: BTreeMap<String, NetworkState>,
+    /// Those of them that end at this host, as libvirt's NAT network does.
+    pub(super) local_networks: BTreeSet<String>,
     /// The images that have been looked for. An absent one is `None`.
     pub(super) images: BTreeMap<VolumeRef, Option<ImageSummary>>,
     /// The room that each downloaded image takes, by the name of its copy.
@@ -122,7 +124,7 @@ pub(super) enum Occupants {
     /// The manager sees each domain.
     Listed(Arc<Inventory>),
     /// A status tells only the sum of all that is taken beyond the machines' bindings.
-    Summed(Resources),
+    Summed(Box<Usage>),
 }
 
 impl HostSummary {
@@ -142,6 +144,7 @@ impl HostSummary {
             pools: pools.collect(),
             file_systems: inventory.file_systems.clone(),
             networks: networks.collect(),
+            local_networks: local_networks(spec, &inventory.networks),
             images: images.collect(),
             copy_lengths: inventory.copy_lengths.clone(),
             keeps_failing: inventory.keeps_failing().is_some(),
@@ -241,13 +244,31 @@ impl PoolState {
     }
 }
 
+pub(super) fn tags_on_bridges(facts: &HostFacts) -> bool {
+    facts.libvirt_version >= LIBVIRT_WITH_BRIDGE_VLANS
+}
+
+/// Returns the names of the spec's networks whose bridge libvirt makes itself.
+pub(super) fn local_networks(spec: &LibvirtHostSpec, found: &BTreeMap<String, Network>) -> BTreeSet<String> {
+    let is_managed = |name: &String| found.get(name).is_some_and(|network| network.kind == NetworkKind::Managed);
+    let local = spec.networks().iter().filter(|network| network.network.as_ref().is_some_and(is_managed));
+    local.map(|network| network.name.clone()).collect()
+}
+
 impl NetworkState {
     fn of(inventory: &Inventory, network: &HostNetwork) -> Self {
+        if network.network.is_some() && inventory.unreadable_networks.is_some() {
+            return Self::Unreadable;
+        }
+        Self::among(&inventory.networks, tags_on_bridges(&inventory.facts), network)
+    }
+
+    /// Judges one of the spec's networks by those that libvirt has.
+    pub(super) fn among(found: &BTreeMap<String, Network>, tags_on_bridges: bool, network: &HostNetwork) -> Self {
         let kind = match &network.network {
             // libvirt cannot say whether a plain bridge exists. A missing one shows when a domain starts.
             None => NetworkKind::HostBridge,
-            Some(_) if inventory.unreadable_networks.is_some() => return Self::Unreadable,
-            Some(name) => match inventory.networks.get(name) {
+            Some(name) => match found.get(name) {
                 None => return Self::Missing,
                 Some(facts) if !facts.active => return Self::Inactive,
                 Some(facts) => facts.kind,
@@ -255,7 +276,7 @@ impl NetworkState {
         };
         let can_tag = match kind {
             NetworkKind::OpenVswitch => true,
-            NetworkKind::HostBridge => inventory.facts.libvirt_version >= LIBVIRT_WITH_BRIDGE_VLANS,
+            NetworkKind::HostBridge => tags_on_bridges,
             NetworkKind::Managed => false,
         };
         if network.vlan.is_some() && !can_tag { Self::CannotTag } else { Self::Usable }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::{AddAssign, SubAssign};
 use std::sync::Arc;
 
-use crate::api::{LibvirtQuota, Resolved};
-use crate::model::{Bytes, Shape};
+use crate::api::{Amounts, LibvirtQuota, Resolved};
+use crate::model::{Bytes, Quantity, Shape};
 
 /// What a namespace takes, by the names that a LibvirtQuota uses. It has no entry for an amount of zero.
 ///
@@ -14,6 +14,9 @@ use crate::model::{Bytes, Shape};
 pub struct Tally(BTreeMap<String, u128>);
 
 impl Tally {
+    /// Every machine takes some of each of these.
+    pub const BASIC_RESOURCES: [&str; 4] = ["machines", "cpu", "memory", "storage"];
+
     pub(super) fn new(machines: u64, shape: Shape, storage: Bytes) -> Self {
         let mut tally = Self::default();
         tally.add("machines", machines.into());
@@ -23,12 +26,24 @@ impl Tally {
         tally
     }
 
-    pub(super) fn of_binding(resolved: &Resolved) -> Self {
+    pub fn of_binding(resolved: &Resolved) -> Self {
         let mut tally = Self::new(1, resolved.shape(), resolved.storage());
         for device in &resolved.devices {
             tally.add_devices(&device.name, 1);
         }
         tally
+    }
+
+    pub(super) fn of_amounts(amounts: &Amounts) -> Self {
+        let mut tally = Self::default();
+        for (resource, amount) in amounts {
+            tally.add(resource, amount.parse().map_or(0, Quantity::floor).into());
+        }
+        tally
+    }
+
+    pub(super) fn to_amounts(&self) -> Amounts {
+        self.0.keys().map(|resource| (resource.clone(), Self::text(resource, self.get(resource)))).collect()
     }
 
     pub(super) fn add_devices(&mut self, name: &str, units: usize) {
@@ -43,6 +58,10 @@ impl Tally {
 
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub fn resources(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
     }
 
     pub fn get(&self, resource: &str) -> u64 {
@@ -64,20 +83,28 @@ impl Tally {
         passed.map(|(resource, _)| resource.as_str()).collect()
     }
 
-    /// Describes the first limit that would be passed if the namespace took `more`.
-    pub(super) fn limit_passed_by(&self, more: &Self, quotas: &[Arc<LibvirtQuota>]) -> Option<String> {
+    /// Describes the first limit that would be exceeded if the namespace took `more`.
+    pub(super) fn limit_exceeded_by(&self, more: &Self, quotas: &[Arc<LibvirtQuota>]) -> Option<String> {
         for quota in quotas {
             for (resource, limit) in &quota.spec.hard {
                 let wanted = more.get(resource);
                 if wanted > 0 && self.get(resource).saturating_add(wanted) > limit.floor() {
                     let name = quota.metadata.name.as_deref().unwrap_or_default();
                     let limit = Self::text(resource, limit.floor());
-                    return Some(format!("would pass LibvirtQuota {name}'s limit on {resource} ({limit})"));
+                    let wanted = Self::text(resource, wanted);
+                    return Some(format!(
+                        "exceeds LibvirtQuota {name}'s limit on {resource} ({limit}) by asking for {wanted} more"
+                    ));
                 }
             }
         }
         None
     }
+}
+
+/// Returns the limit on a resource that holds when all of `quotas` apply.
+pub fn lowest_limit(quotas: &[Arc<LibvirtQuota>], resource: &str) -> Option<u64> {
+    quotas.iter().filter_map(|quota| quota.spec.hard.get(resource)).map(|limit| limit.floor()).min()
 }
 
 impl AddAssign<&Self> for Tally {

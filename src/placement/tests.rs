@@ -167,7 +167,7 @@ fn each_cause_is_named() {
             json!({"instanceType": "smal"}),
             "InstanceTypeNotFound: there is no LibvirtInstanceType smal; the nearest names are small,",
         ),
-        (json!({}), json!({"image": "so"}), "ImageNotFound: there is no LibvirtImage so; the nearest names are os"),
+        (json!({}), json!({"image": "so"}), "ImageNotFound: there is no LibvirtImage so; the nearest name is os"),
         (
             json!({}),
             json!({"rootDisk": {"size": "1Gi"}}),
@@ -184,7 +184,11 @@ fn each_cause_is_named() {
             json!({"rootDisk": {"storagePool": "fast"}}),
             "NoEligibleHost: small (1 vCPU, 2Gi) fits 0/1 hosts: 1 without pool fast",
         ),
-        (json!({}), json!({"interfaces": [{"name": "eth0", "network": "dmz"}]}), "1 without network dmz"),
+        (
+            json!({}),
+            json!({"interfaces": [{"name": "eth0", "network": "dmz"}]}),
+            "1 without network dmz; no host has the network dmz, only default",
+        ),
         (
             json!({}),
             json!({"placement": {"hostSelector": {"matchLabels": {"a": "b"}}}}),
@@ -389,7 +393,7 @@ fn a_quota_is_exact_and_lets_a_smaller_fallback_in() {
     assert_eq!(world.set("m1", flexible()).set("m2", flexible()).binding("m2").instance_type, "small");
     assert_eq!(
         world.set("m3", wants(json!({}))).refusal("m3"),
-        "QuotaExceeded: small (1 vCPU, 2Gi) would pass LibvirtQuota q's limit on memory (4Gi)"
+        "QuotaExceeded: small (1 vCPU, 2Gi) exceeds LibvirtQuota q's limit on memory (4Gi) by asking for 2Gi more"
     );
 }
 

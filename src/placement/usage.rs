@@ -48,7 +48,11 @@ impl Usage {
                     }
                 }
             }
-            Some(Occupants::Summed(unbound)) => count.usage.taken += unbound,
+            Some(Occupants::Summed(rest)) => {
+                count.usage.taken += &rest.taken;
+                count.usage.has_domain_of_unknown_size = rest.has_domain_of_unknown_size;
+                count.usage.unbound.clone_from(&rest.unbound);
+            }
             None => {}
         }
         count.usage

@@ -45,6 +45,7 @@ impl Parts {
         let domain = DomainSpec {
             id: id.clone(),
             management_cluster: "floor".into(),
+            provenance: Default::default(),
             hardware: Hardware {
                 virtualization: serde_json::from_value(json!(env("LAB_VIRTUALIZATION"))).unwrap(),
                 architecture: Architecture::Amd64,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use capi_libvirt::api::capi::{IpAddress, IpAddressClaim, OwnerMachine};
 use capi_libvirt::api::latest::HostMode;
 use capi_libvirt::api::*;
-use capi_libvirt::model::{Bytes, Key};
+use capi_libvirt::model::{Bytes, Key, digest};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::Resource;
@@ -139,8 +139,9 @@ impl Api {
         address.metadata.namespace = Some(key.namespace.clone());
         address.metadata.name = Some(key.name.clone());
         address.spec.claim_ref.name.clone_from(&key.name);
-        address.spec.address = "192.0.2.1".into();
-        address.spec.prefix = 24;
+        let hash = digest(&key.name, 12);
+        address.spec.address = format!("2001:db8::{}:{}:{}", &hash[..4], &hash[4..8], &hash[8..]);
+        address.spec.prefix = 64;
         self.addresses.entry(key.clone()).or_insert(Arc::new(address));
         self.claims.insert(key, Arc::new(claim));
     }

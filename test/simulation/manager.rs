@@ -94,6 +94,7 @@ impl Manager {
                 watch_filter: None,
                 own_namespace: "provider".into(),
                 management_cluster: management_cluster.into(),
+                tenant_metrics: false,
                 own_vm: None,
                 resignation: None,
                 max_concurrent_reconciles: 1,

@@ -1,11 +1,12 @@
 //! Checks the LibvirtClusters and their endpoints.
 
-use super::problem::Problem;
+use super::problem::{Component, Problem};
 use super::scope::Scope;
 use super::waits::{fix_for_address, is_recent};
 use crate::api::capi::Machine;
 use crate::api::{
-    BOOTSTRAPPED, Condition, ConditionExt, Conditioned, ENDPOINT_REACHABLE, LibvirtCluster, Object, PAUSED, Reason,
+    BOOTSTRAPPED, Condition, ConditionExt, Conditioned, ENDPOINT_REACHABLE, LibvirtCluster, Object, PAUSED, READY,
+    Reason,
 };
 use crate::model::Key;
 
@@ -41,10 +42,18 @@ fn unmet(cluster: &LibvirtCluster, condition: &Condition) -> Problem {
             format!("name it in a Cluster's spec.infrastructureRef: kubectl -n {namespace} get clusters")
         }
         Some(Reason::WaitingForEndpoint) => format!("kubectl -n {namespace} edit libvirtcluster {name}"),
+        Some(Reason::InvalidConfiguration) if condition.type_ == READY => {
+            let (kind, name) = match cluster.capi_owner("Cluster") {
+                Some(owner) if cluster.spec.control_plane_endpoint.is_none() => ("cluster", owner.name),
+                _ => ("libvirtcluster", name),
+            };
+            format!("correct spec.controlPlaneEndpoint: kubectl -n {namespace} edit {kind} {name}")
+        }
         _ => format!("kubectl -n {namespace} describe libvirtcluster {name}"),
     };
     let is_minor = reason == Some(Reason::WaitingForCluster) && is_recent(&condition.last_transition_time);
-    Problem::of(subject(cluster), condition, fix).warning_if(is_minor)
+    let broken = Component::Cluster(cluster.capi_owner("Cluster").unwrap_or_else(|| cluster.key()));
+    Problem::of(subject(cluster), condition, fix).breaking(broken).warning_if(is_minor)
 }
 
 fn paused(cluster: &LibvirtCluster) -> Problem {
@@ -67,7 +76,8 @@ fn unreachable_endpoint(scope: &Scope<'_>, cluster: &LibvirtCluster) -> Option<P
         "check that the address is free on the control plane's subnet, that kube-vip or your load balancer holds it, \
          and that the management cluster has a route to it:\ncapi-libvirt -n {namespace} console {name}"
     );
-    let mut problem = Problem::of(subject(cluster), condition, fix);
+    let mut problem =
+        Problem::of(subject(cluster), condition, fix).depending_on(vec![Component::Cluster(capi_cluster)]);
     if first.condition(BOOTSTRAPPED).is_some_and(|boot| boot.has_reason(Reason::Booting)) {
         problem.message += "; its first machine is still booting, so it may yet";
     }

@@ -3,7 +3,7 @@
 use serde_json::json;
 use url::Url;
 
-use super::problem::Problem;
+use super::problem::{Component, Problem};
 use super::scope::Scope;
 use crate::api::latest::{HostMode, LibvirtHost};
 use crate::api::{
@@ -17,13 +17,13 @@ pub(super) fn check(scope: &Scope<'_>) -> Vec<Problem> {
     if scope.snapshot.hosts.is_empty() {
         let fix = "capi-libvirt host add qemu+ssh://USER@HOST/system --ssh-key FILE";
         let problem = Problem::fault("the fleet", "NoHosts", "no LibvirtHost is registered", fix);
-        return vec![problem.warning_if(scope.machines().next().is_none())];
+        return vec![problem.breaking(Component::Manager).warning_if(scope.machines().next().is_none())];
     }
     let mut problems = Vec::new();
     for host in scope.snapshot.hosts.values().filter(|host| scope.covers_host(host)) {
-        problems.extend(not_ready(scope, host));
-        problems.extend(unusable_parts(host));
-        problems.extend(reminders(scope, host));
+        let faults = not_ready(scope, host).into_iter().chain(unusable_parts(host));
+        problems.extend(faults.map(|problem| problem.breaking(Component::Host(host.key().name))));
+        problems.extend(out_of_service(host));
         problems.extend(reported_warning(host));
         problems.extend(thin_reserve(host));
     }
@@ -180,45 +180,39 @@ fn unusable_network(host: &LibvirtHost, part: &PartStatus) -> Option<Problem> {
     Some(problem)
 }
 
-/// Returns warnings about what is no fault, and should not be forgotten.
-fn reminders(scope: &Scope<'_>, host: &LibvirtHost) -> Vec<Problem> {
-    let name = host.key().name;
-    let mut reminders = Vec::new();
-    if !host.spec.is_active() {
-        let mut message = "it takes no new machine".to_owned();
-        if let Some(cleared) = host.condition(CLEARED)
-            && !cleared.is_true()
-        {
-            message += &format!("; not clear: {}", cleared.message);
-        }
-        let fix = format!("when it is back: capi-libvirt host activate {name}");
-        reminders.push(Problem::fault(subject(host), format!("{:?}", host.spec.mode()), message, fix).warning());
+/// A host that is out of service is no fault, and should not be forgotten.
+fn out_of_service(host: &LibvirtHost) -> Option<Problem> {
+    if host.spec.is_active() {
+        return None;
     }
-    let orphans = host.status.as_ref().map_or(0, |status| status.orphans.len());
-    if orphans > 0 {
-        let message = format!("no machine claims {} there", counted(orphans, "VM"));
-        reminders.push(Problem::fault(subject(host), "Orphans", message, "capi-libvirt orphans").warning());
+    let mut message = "it takes no new machine".to_owned();
+    if let Some(cleared) = host.condition(CLEARED)
+        && !cleared.is_true()
+    {
+        message += &format!("; not clear: {}", cleared.message);
     }
-    let tombstones = scope.snapshot.tombstones.values().filter(|tombstone| tombstone.spec.host == name).count();
-    if tombstones > 0 && !is_connected(host) {
-        let message = format!("{} will be removed when it answers", counted(tombstones, "VM"));
-        let fix = "if it never will, delete them: kubectl get libvirttombstones";
-        reminders.push(Problem::fault(subject(host), "Tombstones", message, fix).warning());
-    }
-    reminders
+    let fix = format!("when it is back: capi-libvirt host activate {}", host.key());
+    Some(Problem::fault(subject(host), format!("{:?}", host.spec.mode()), message, fix).warning())
 }
 
 /// The message of a host that is Ready is empty unless something is amiss.
 fn reported_warning(host: &LibvirtHost) -> Option<Problem> {
     let ready = host.ready().filter(|ready| ready.is_true() && !ready.message.is_empty())?;
     let problem = if host.condition(AUTOSTART_ENABLED).is_some_and(ConditionExt::is_false) {
-        let fix = "virsh pool-autostart, or virsh net-autostart, on the host";
+        let fix = format!("{} \"{}\"", virsh(host), autostart_commands(host).join("; "));
         Problem::fault(subject(host), "NoAutostart", &ready.message, fix)
     } else {
         let fix = format!("mend what it names, on the host: {}", virsh(host));
         Problem::fault(subject(host), "HostWarning", &ready.message, fix)
     };
     Some(problem.warning())
+}
+
+/// The status does not say which of them lack it, and it does no harm to those that have it.
+fn autostart_commands(host: &LibvirtHost) -> Vec<String> {
+    let pools = host.spec.pools().iter().map(|pool| format!("pool-autostart '{}'", pool.pool));
+    let networks = host.spec.networks().iter().filter_map(|network| network.network.as_ref());
+    pools.chain(networks.map(|name| format!("net-autostart '{name}'"))).collect()
 }
 
 fn thin_reserve(host: &LibvirtHost) -> Option<Problem> {

@@ -1,6 +1,6 @@
 //! Checks the LibvirtImages.
 
-use super::problem::Problem;
+use super::problem::{Component, Problem};
 use super::scope::Scope;
 use crate::api::latest::LibvirtHost;
 use crate::api::{ConditionExt, Conditioned, ImageState, LibvirtImage, LibvirtMachine, Object, Reason};
@@ -10,8 +10,9 @@ use crate::model::VolumeRef;
 pub(super) fn check(scope: &Scope<'_>) -> Vec<Problem> {
     let mut problems = Vec::new();
     for (key, image) in &scope.snapshot.images {
-        if scope.cluster.is_none() || scope.machines().any(|machine| machine.spec.image == key.name) {
-            problems.extend(examine(scope, image));
+        let is_about_everything = scope.cluster.is_none() && !scope.snapshot.is_tenants;
+        if is_about_everything || scope.machines().any(|machine| machine.spec.image == key.name) {
+            problems.extend(examine(scope, image).map(|problem| problem.breaking(Component::Image(key.name.clone()))));
         }
     }
     problems

@@ -10,7 +10,7 @@ use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube::Api;
 use kube::api::PostParams;
 
-use super::problem::Problem;
+use super::problem::{Component, Problem};
 use crate::api::{GROUP, LEASE_NAME, capi, crd};
 use crate::cli::management::{Management, is_not_found, request};
 use crate::cli::manifests::{self, MANAGER_NAME};
@@ -79,7 +79,8 @@ pub(super) async fn leader(management: &Management) -> Result<Vec<Problem>> {
         "kubectl -n {namespace} describe pods; kubectl -n {namespace} logs deployment/{MANAGER_NAME}\n\
          A manager outside a pod needs --leader-elect."
     );
-    Ok(vec![Problem::fault(format!("Lease {namespace}/{LEASE_NAME}"), "NoLeader", message, fix)])
+    let problem = Problem::fault(format!("Lease {namespace}/{LEASE_NAME}"), "NoLeader", message, fix);
+    Ok(vec![problem.breaking(Component::Manager)])
 }
 
 async fn read_lease(management: &Management) -> Result<Option<LeaseSpec>> {
@@ -114,7 +115,8 @@ pub(super) async fn rights(management: &Management) -> Result<Vec<Problem>> {
     if unnamed > 0 {
         message += &format!(", and lacks {unnamed} more rights");
     }
-    Ok(vec![Problem::fault(format!("ServiceAccount {namespace}/{MANAGER_NAME}"), "RBACIncomplete", message, REINSTALL)])
+    let subject = format!("ServiceAccount {namespace}/{MANAGER_NAME}");
+    Ok(vec![Problem::fault(subject, "RBACIncomplete", message, REINSTALL).breaking(Component::Manager)])
 }
 
 /// Returns each verb on each resource that the manager's roles in the install grant.

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::problem::{Problem, Severity};
+use super::addresses::Claimed;
+use super::machine_fixes::{fix_for, names_bootstrap_secret};
+use super::problem::{Component, Problem, Severity};
 use super::scope::Scope;
-use super::waits::{fix_for_address, is_recent};
+use super::waits::is_recent;
 use crate::api::capi::{Machine, PAUSED_ANNOTATION};
 use crate::api::latest::HostMode;
 use crate::api::{
@@ -33,10 +35,10 @@ struct Likeness {
 }
 
 /// Returns one problem for all the machines of a cluster that are stuck alike.
-pub(super) fn check(scope: &Scope<'_>) -> Vec<Problem> {
+pub(super) fn check(scope: &Scope<'_>, claimed: &Claimed) -> Vec<Problem> {
     let mut alike: BTreeMap<Likeness, Vec<Problem>> = BTreeMap::new();
     for machine in scope.machines() {
-        let Some((stage, problem)) = examine(scope, machine) else { continue };
+        let Some((stage, problem)) = examine(scope, claimed, machine) else { continue };
         let likeness = Likeness {
             stage,
             is_worker: !scope.snapshot.owner_of(machine).is_some_and(Machine::is_control_plane),
@@ -59,12 +61,12 @@ fn merge(problems: Vec<Problem>) -> Option<Problem> {
     Some(first)
 }
 
-fn examine(scope: &Scope<'_>, machine: &LibvirtMachine) -> Option<(Stage, Problem)> {
+fn examine(scope: &Scope<'_>, claimed: &Claimed, machine: &LibvirtMachine) -> Option<(Stage, Problem)> {
     if let Some(problem) = paused(machine) {
         return Some((Stage::NotRunning, problem));
     }
     if let Some(condition) = worst_condition(machine)
-        && let Some(problem) = problem_of(scope, machine, condition)
+        && let Some(problem) = problem_of(scope, claimed, machine, condition)
     {
         let stage = if condition.type_ == READY { Stage::NotRunning } else { Stage::Running };
         return Some((stage, problem));
@@ -103,7 +105,12 @@ fn worst_condition(machine: &LibvirtMachine) -> Option<&Condition> {
 }
 
 /// Returns `None` for a state that is expected, and passes by itself.
-fn problem_of(scope: &Scope<'_>, machine: &LibvirtMachine, condition: &Condition) -> Option<Problem> {
+fn problem_of(
+    scope: &Scope<'_>,
+    claimed: &Claimed,
+    machine: &LibvirtMachine,
+    condition: &Condition,
+) -> Option<Problem> {
     let reason = Reason::named(&condition.reason)?;
     let owner = scope.snapshot.owner_of(machine);
     let host = machine.host().and_then(|name| scope.snapshot.host(name));
@@ -119,71 +126,32 @@ fn problem_of(scope: &Scope<'_>, machine: &LibvirtMachine, condition: &Condition
         Reason::WaitingForImage => scope.image_state_for(machine) != Some(ImageState::Failed),
         _ => false,
     };
-    Some(Problem::of(subject(machine), condition, fix_for(reason, machine, owner)).warning_if(is_minor))
-}
-
-fn fix_for(reason: Reason, machine: &LibvirtMachine, owner: Option<&Machine>) -> String {
-    const NEW_TEMPLATE: &str = "make a LibvirtMachineTemplate under a new name, and point the machine's owner at it";
-    let Key { namespace, name } = machine.key();
-    let host = machine.host().unwrap_or_default();
-    let image = &machine.spec.image;
-    let owner_name = owner.map_or(name.clone(), |owner| owner.key().name);
-    let kubectl = format!("kubectl -n {namespace}");
-    let console = format!("capi-libvirt -n {namespace} console {name}");
-    let replace = format!("{kubectl} delete machine {owner_name}");
-    let describe = format!("{kubectl} describe libvirtmachine {name}");
-    match reason {
-        Reason::WaitingForClusterInfrastructure => format!("{kubectl} get libvirtclusters,machines"),
-        Reason::WaitingForBootstrapData if owner.is_some_and(names_bootstrap_secret) => {
-            format!("{kubectl} get secrets,kubeadmconfigs")
-        }
-        Reason::WaitingForBootstrapData => {
-            format!("workers wait for the control plane; otherwise: {kubectl} describe kubeadmconfigs")
-        }
-        Reason::WaitingForImage => format!("kubectl describe libvirtimage {image}"),
-        Reason::WaitingForIPAddress => fix_for_address(&namespace),
-        Reason::InstanceTypeNotFound => {
-            format!("make it, or use one of `kubectl get libvirtinstancetypes`: {NEW_TEMPLATE}")
-        }
-        Reason::ImageNotFound => format!("make it, or use one of `kubectl get libvirtimages`: {NEW_TEMPLATE}"),
-        Reason::InvalidConfiguration => NEW_TEMPLATE.to_owned(),
-        Reason::InstanceTypeUnavailable => {
-            "add a host, scale something down, or raise a host's overcommit: capi-libvirt capacity".to_owned()
-        }
-        Reason::NoEligibleHost => "mend one of those causes: kubectl get libvirthosts -o wide".to_owned(),
-        Reason::QuotaExceeded => format!("raise the limit, or scale down: {kubectl} edit libvirtquotas"),
-        Reason::DomainNotRunning => format!(
-            "{console}\n\
-             To have Repair try at once: {kubectl} annotate --overwrite libvirtmachine {name} retry=$(date +%s)"
-        ),
-        Reason::NetworkUnavailable => format!(
-            "on {host}, start the network if it is inactive: sudo virsh -c qemu:///system net-start NETWORK\n\
-             Then have the guest plugged in again: sudo systemctl restart libvirtd (or virtqemud), \
-             or stop and start the VM"
-        ),
-        Reason::DomainConflict => {
-            format!("do as the message says, and start no second copy of the VM meanwhile: {describe}")
-        }
-        Reason::DomainMissing => replace,
-        Reason::HostUnreachable => format!(
-            "bring its host back; or give that up, and have the machine replaced:\n\
-             capi-libvirt host lost {host}; {replace}"
-        ),
-        Reason::NoBootableDisk | Reason::KernelPanic => {
-            format!("check LibvirtImage {image} and its firmware, with the whole log: {console}")
-        }
-        Reason::NoAddress | Reason::DNSFailed | Reason::ImagePullFailed => {
-            format!("mend the guest's network, DNS or registry, with the whole log: {console}\nThen: {replace}")
-        }
-        Reason::CloudInitFailed | Reason::IgnitionFailed | Reason::KubeadmFailed => {
-            format!("mend the bootstrap configuration, with the whole log: {console}\nThen: {replace}")
-        }
-        _ => describe,
+    let mut problem = Problem::of(subject(machine), condition, fix_for(scope, claimed, machine, reason));
+    if let Some(owner) = owner.filter(|owner| owner.is_control_plane()) {
+        problem = problem.breaking(Component::Cluster(owner.cluster()));
     }
+    Some(problem.depending_on(dependencies(scope, machine, reason)).warning_if(is_minor))
 }
 
-fn names_bootstrap_secret(owner: &Machine) -> bool {
-    owner.spec.bootstrap.data_secret_name.as_ref().is_some_and(|name| !name.is_empty())
+/// Returns the parts of the fleet whose fault could have given the machine this reason.
+fn dependencies(scope: &Scope<'_>, machine: &LibvirtMachine, reason: Reason) -> Vec<Component> {
+    let image = Component::Image(machine.spec.image.clone());
+    let own_host = machine.host().map(|host| Component::Host(host.to_owned()));
+    match reason {
+        Reason::WaitingForClusterInfrastructure | Reason::WaitingForBootstrapData | Reason::KubeadmFailed => {
+            scope.snapshot.cluster_of(machine).map(Component::Cluster).into_iter().collect()
+        }
+        Reason::NoEligibleHost | Reason::InstanceTypeUnavailable => {
+            let tenant = scope.snapshot.tenant(&machine.key().namespace);
+            let open = scope.snapshot.hosts.values().filter(|host| tenant.is_in(&host.spec.allowed_namespaces));
+            open.map(|host| Component::Host(host.key().name)).chain([image]).collect()
+        }
+        Reason::WaitingForImage | Reason::ProvisioningFailed => own_host.into_iter().chain([image]).collect(),
+        Reason::HostUnreachable | Reason::NetworkUnavailable | Reason::DomainNotRunning | Reason::Deleting => {
+            own_host.into_iter().collect()
+        }
+        _ => Vec::new(),
+    }
 }
 
 /// Finds a VM that is well, as far as the provider can see, and yet gives no working Node.

@@ -1,24 +1,33 @@
-//! `doctor`: checks from the bottom up, so that the first fault is the root cause of those after it.
+//! `doctor`: checks from the bottom up, so that a root cause is found before the faults that follow from it.
 
+mod addresses;
+mod causes;
 mod clusters;
 mod hosts;
 mod images;
 mod install;
+mod machine_fixes;
 mod machines;
 mod migrations;
 mod problem;
+mod quorums;
+mod render;
 mod scope;
+mod strays;
+mod tenant;
 mod waits;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use serde_json::json;
 
-use self::problem::{Problem, Severity};
+use self::problem::Problem;
+use self::render::render;
 use self::scope::Scope;
 use super::management::Management;
-use super::output::{BAD, DOUBTFUL, GOOD, Report, STRONG, styled};
+use super::output::Report;
+use super::query::Unanswered;
 use super::snapshot::Snapshot;
-use crate::api::counted;
+use crate::model::suggestion;
 
 #[derive(Default, clap::Args)]
 pub(crate) struct Options {
@@ -42,8 +51,8 @@ impl Findings {
         self.problems.extend(problems);
     }
 
-    fn faults(&self) -> usize {
-        self.problems.iter().filter(|problem| problem.is_fault()).count()
+    fn is_healthy(&self) -> bool {
+        !self.problems.iter().any(Problem::is_fault)
     }
 }
 
@@ -51,56 +60,52 @@ pub(super) async fn run(management: &Management, options: &Options) -> Result<Re
     let mut findings = Findings::default();
     findings.add("install", install::kinds(management).await?);
     // Without the kinds there are no objects to look at.
-    if findings.faults() == 0 {
-        check_objects(management, options, &mut findings).await?;
+    if findings.is_healthy() {
+        management.check_namespace().await?;
+        management.check_provider_namespace().await?;
+        match Snapshot::take_for_caller(management).await {
+            Ok(snapshot) => check_objects(management, &snapshot, options, &mut findings).await?,
+            Err(error) if error.is::<Unanswered>() => findings.add("leader", vec![tenant::no_leader(&error)]),
+            Err(error) => return Err(error),
+        }
     }
-    findings.problems.sort_by_key(|problem| problem.severity);
-    let is_healthy = findings.faults() == 0;
+    causes::group(&mut findings.problems);
+    let is_healthy = findings.is_healthy();
     let json = json!({"healthy": is_healthy, "findings": findings.problems, "passed": findings.passed});
-    Ok(Report { text: render(&findings), json, is_good: is_healthy })
+    Ok(Report { text: render(&findings.problems, &findings.passed), json, is_good: is_healthy })
 }
 
-async fn check_objects(management: &Management, options: &Options, findings: &mut Findings) -> Result<()> {
-    let (rights, leader, snapshot) =
-        tokio::join!(install::rights(management), install::leader(management), Snapshot::take(management));
-    let snapshot = snapshot?;
+async fn check_objects(
+    management: &Management,
+    snapshot: &Snapshot,
+    options: &Options,
+    findings: &mut Findings,
+) -> Result<()> {
     let cluster = options.cluster.as_deref().map(|name| management.key(name));
-    if let Some(key) = &cluster {
-        ensure!(snapshot.capi_clusters.contains_key(key), "there is no Cluster {key}");
+    if let Some(key) = cluster.as_ref().filter(|key| !snapshot.capi_clusters.contains_key(key)) {
+        let known = snapshot.capi_clusters.keys().map(ToString::to_string).collect::<Vec<_>>();
+        bail!("there is no Cluster {key}; {}", suggestion(&key.to_string(), known.iter().map(String::as_str)));
     }
-    let scope = Scope { snapshot: &snapshot, cluster, management };
-    // A manager that may not hold the Lease is no leader, so rights come first.
-    findings.add("RBAC", rights?);
-    findings.add("leader", leader?);
-    findings.add("hosts", hosts::check(&scope));
-    findings.add("images", images::check(&scope));
+    let scope = Scope { snapshot, cluster, management };
+    if snapshot.is_tenants {
+        // The manager has just answered.
+        findings.add("leader", Vec::new());
+        findings.add("hosts", tenant::check_hosts(&scope));
+        findings.add("images", tenant::for_an_administrator(images::check(&scope)));
+    } else {
+        let (rights, leader) = tokio::try_join!(install::rights(management), install::leader(management))?;
+        // A manager that may not hold the Lease is no leader, so rights come first.
+        findings.add("RBAC", rights);
+        findings.add("leader", leader);
+        findings.add("hosts", [hosts::check(&scope), strays::check(&scope)].concat());
+        findings.add("images", images::check(&scope));
+    }
     findings.add("clusters", clusters::check(&scope));
-    findings.add("migrations", migrations::check(&scope).await);
-    findings.add("machines", machines::check(&scope));
+    if !snapshot.is_tenants {
+        findings.add("migrations", migrations::check(&scope).await);
+    }
+    findings.add("machines", machines::check(&scope, &addresses::Claimed::read(&scope).await));
+    findings.add("quorums", quorums::check(&scope));
     findings.add("endpoints", clusters::check_endpoints(&scope));
     Ok(())
-}
-
-fn render(findings: &Findings) -> String {
-    let mut text: String = findings.problems.iter().map(render_problem).collect();
-    if !findings.passed.is_empty() {
-        text += &format!("Fine: {}.\n", findings.passed.join(", "));
-    }
-    let verdict = match findings.faults() {
-        0 => styled(GOOD, "No fault was found."),
-        1 => styled(BAD, "1 fault."),
-        faults => styled(BAD, format!("{}. Mend the first: the others may follow from it.", counted(faults, "fault"))),
-    };
-    text + &verdict
-}
-
-fn render_problem(problem: &Problem) -> String {
-    let Problem { severity, subject, reason, message, fix } = problem;
-    let label = match severity {
-        Severity::Fault => styled(BAD, "FAULT"),
-        Severity::Warning => styled(DOUBTFUL, "WARNING"),
-    };
-    let reason = styled(STRONG, reason);
-    let fix = format!("{} {}", styled(STRONG, "fix:"), fix.replace('\n', "\n       "));
-    format!("{label} {reason}: {subject}\n  {message}\n  {fix}\n\n")
 }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use uuid::Uuid;
+
 use crate::api::latest::LibvirtHost;
 use crate::api::{ImageState, LibvirtCluster, LibvirtMachine, Object};
 use crate::cli::management::Management;
@@ -41,6 +43,16 @@ impl Scope<'_> {
         let settings = self.snapshot.infrastructure(cluster).map(|object| object.spec.clone()).unwrap_or_default();
         may_use(&settings, &self.snapshot.tenant(&cluster.namespace), host)
             || self.machines().any(|machine| machine.host() == Some(&host.key().name))
+    }
+
+    /// Returns the command that removes a VM which no machine claims.
+    pub(super) fn command_to_remove(&self, uuid: Uuid) -> String {
+        let mut foreign =
+            self.snapshot.hosts.values().flat_map(|host| &host.status).flat_map(|status| &status.foreign_vms);
+        match foreign.find(|vm| vm.uuid == uuid) {
+            Some(vm) => format!("capi-libvirt orphans --delete {uuid} --from {}", vm.management_cluster),
+            None => format!("capi-libvirt orphans --delete {uuid}"),
+        }
     }
 
     /// Returns what the machine's LibvirtImage reports of the machine's host.

@@ -1,9 +1,10 @@
 //! `host add`: from a URI to a LibvirtHost that the manager has reached.
 
+use std::mem;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ApiResource, ObjectMeta, Patch, PatchParams};
@@ -12,18 +13,20 @@ use url::Url;
 use uuid::Uuid;
 
 use super::condition::{Outcome, wait_for};
-use super::{credentials, discovery};
+use super::{credentials, discovery, merge};
 use crate::api::latest::{LibvirtHost, LibvirtHostSpec};
 use crate::api::request::pruned;
-use crate::api::{Condition, ConditionExt, Object, READY, Reason, SecretRef};
+use crate::api::{Condition, ConditionExt, HostNetwork, Object, READY, Reason, SecretRef};
 use crate::cli::management::{Management, Target, connect_to_host, request};
-use crate::cli::output::{Report, parse_duration};
+use crate::cli::output::{Report, parse_duration, print_stderr};
 use crate::hypervisor::Credentials;
 use crate::model::Key;
 
 /// Two boards can report one UUID, and libvirt makes up another at each start for a board that reports none.
 pub(crate) const UUID_ADVICE: &str = "set host_uuid_source = \"machine-id\" in its /etc/libvirt/libvirtd.conf, \
     or in virtqemud.conf if it runs that daemon, and restart the daemon";
+
+pub(super) const FIELD_MANAGER: &str = "capi-libvirt-host-add";
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -48,33 +51,41 @@ pub(crate) struct Options {
 }
 
 pub(super) async fn run(options: &Options, target: &Target) -> Result<Report> {
-    let uri = Url::parse(&options.uri).context("the URI must look like qemu+ssh://user@host/system")?;
+    let uri = parse_uri(&options.uri)?;
     let name = options.name.clone().unwrap_or_else(|| name_from(&uri));
     ensure!(!name.is_empty(), "the URI has no host to take a name from: give --name");
-    let credentials = credentials::gather(&uri, &options.credentials)?;
-    let host = connect_to_host(&options.uri, credentials.as_ref()).await?;
 
     let management = if options.dry_run { None } else { Some(Management::connect(target).await?) };
-    let mut is_known = false;
+    let mut hosts = Vec::new();
     if let Some(management) = &management {
-        let uuid = host.facts()?.uuid;
-        let hosts = management.list::<LibvirtHost>().await?;
-        for other in &hosts {
-            refuse_clash(other, &name, &options.uri, uuid)?;
-        }
-        let existing = hosts.iter().find(|other| other.key().name == name);
-        if credentials.is_some() {
-            refuse_to_overwrite_secret(management, &name, existing.map(|host| &host.spec)).await?;
-        }
-        is_known = existing.is_some();
+        hosts = management.list::<LibvirtHost>().await?;
+        management.check_provider_namespace().await?;
+    }
+    let existing = hosts.iter().find(|other| other.key().name == name).map(|host| &host.spec);
+    let is_known = existing.is_some();
+    let pinned = match (&management, existing) {
+        (Some(management), Some(existing)) => pinned_host_keys(management, existing).await?,
+        _ => None,
+    };
+    let credentials = credentials::gather(&uri, &options.credentials, pinned.as_deref())?;
+    let host = connect_to_host(&options.uri, credentials.as_ref()).await?;
+    let uuid = host.facts()?.uuid;
+    for other in &hosts {
+        refuse_clash(other, &name, &options.uri, uuid)?;
+    }
+    if let (Some(management), Some(_)) = (&management, &credentials) {
+        refuse_to_overwrite_secret(management, &name, existing).await?;
     }
 
-    let spec = crate::api::LibvirtHostSpec {
+    let mut spec = crate::api::LibvirtHostSpec {
         uri: options.uri.clone(),
         credentials_ref: credentials.as_ref().map(|_| SecretRef { name: name.clone() }),
         zone: options.zone.clone(),
         ..discovery::discover(&*host, &options.offers, is_known)?
     };
+    if let Some(existing) = existing {
+        keep_offers(&mut spec, existing);
+    }
     let object = host_manifest(&name, spec.into());
     let secret = credentials.map(|credentials| secret_manifest(&target.provider_namespace, &name, credentials));
     let Some(management) = management else {
@@ -84,6 +95,45 @@ pub(super) async fn run(options: &Options, target: &Target) -> Result<Report> {
     let patch = if is_known { Patch::Merge(object) } else { Patch::Apply(object) };
     apply(&management, &name, secret.map(Patch::Apply), patch).await?;
     report(&management, &name, options.timeout).await
+}
+
+fn parse_uri(text: &str) -> Result<Url> {
+    if !text.contains("://") {
+        let user = if text.contains('@') { "" } else { "USER@" };
+        bail!("{text} is an address, and libvirt needs a URI. For SSH, that is qemu+ssh://{user}{text}/system");
+    }
+    match Url::parse(text) {
+        Ok(uri) if uri.scheme() == "ssh" => {
+            bail!("libvirt's name for SSH is qemu+ssh, as in qemu+ssh://USER@HOST/system")
+        }
+        Ok(uri) => Ok(uri),
+        Err(cause) => bail!("{text} is no URI ({cause}); it must look like qemu+ssh://USER@HOST/system"),
+    }
+}
+
+/// Returns the `known_hosts` by which a registered host is trusted now.
+async fn pinned_host_keys(management: &Management, existing: &LibvirtHostSpec) -> Result<Option<String>> {
+    let Some(reference) = &existing.credentials_ref else { return Ok(None) };
+    let secret: Option<Secret> = management.find(&Key::new(&management.provider_namespace, &reference.name)).await?;
+    let known_hosts = secret.and_then(|secret| secret.data?.remove("known_hosts"));
+    Ok(known_hosts.map(|bytes| String::from_utf8_lossy(&bytes.0).into_owned()))
+}
+
+/// A patch replaces a list whole, so a list that a flag speaks of must have the host's other entries too.
+fn keep_offers(spec: &mut crate::api::LibvirtHostSpec, existing: &LibvirtHostSpec) {
+    if !spec.storage_pools.is_empty() {
+        spec.storage_pools = merge::pools(existing.pools(), mem::take(&mut spec.storage_pools));
+        let names: Vec<_> = spec.storage_pools.iter().map(|each| format!("{} ({})", each.name, each.pool)).collect();
+        print_stderr(format!("its pools are now: {}", names.join(", ")));
+    }
+    if !spec.networks.is_empty() {
+        spec.networks = merge::networks(existing.networks(), mem::take(&mut spec.networks));
+        let describe = |each: &HostNetwork| {
+            format!("{} ({})", each.name, each.bridge.as_deref().or(each.network.as_deref()).unwrap_or_default())
+        };
+        let names: Vec<_> = spec.networks.iter().map(describe).collect();
+        print_stderr(format!("its networks are now: {}", names.join(", ")));
+    }
 }
 
 /// Takes a name from the URI's IP address, or from the first label of its DNS name.
@@ -166,7 +216,7 @@ async fn apply(management: &Management, name: &str, secret: Option<Patch<Value>>
 }
 
 fn patch_params(patch: &Patch<Value>, dry_run: bool) -> PatchParams {
-    PatchParams { dry_run, force: matches!(patch, Patch::Apply(_)), ..PatchParams::apply("capi-libvirt-host-add") }
+    PatchParams { dry_run, force: matches!(patch, Patch::Apply(_)), ..PatchParams::apply(FIELD_MANAGER) }
 }
 
 async fn report(management: &Management, name: &str, timeout: Duration) -> Result<Report> {

@@ -1,6 +1,6 @@
 //! Waits for the manager to report on a host.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
@@ -11,7 +11,9 @@ use crate::cli::output::Progress;
 use crate::model::Key;
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
-const NO_REPORT: &str = "the manager has not reported on it; if that lasts, run `capi-libvirt doctor`";
+const NO_REPORT: &str = "the manager has not reported on it; run `capi-libvirt doctor`";
+/// A manager that is well has reported by then.
+const REPORT_WITHIN: Duration = Duration::from_secs(10);
 
 /// What a condition said when the wait for it ended.
 pub(super) struct Outcome {
@@ -27,6 +29,7 @@ pub(super) async fn wait_for(
     timeout: Duration,
     is_hopeless: fn(&Condition) -> bool,
 ) -> Result<Outcome> {
+    let began = Instant::now();
     let mut progress = Progress::start(timeout);
     loop {
         let host: Result<LibvirtHost> = management.get(&Key::global(host)).await;
@@ -39,7 +42,9 @@ pub(super) async fn wait_for(
         if is_met || current.is_some_and(is_hopeless) || progress.is_out_of_time() {
             return Ok(Outcome { is_met, message: message.to_owned() });
         }
-        progress.show(message);
+        if current.is_some() || began.elapsed() >= REPORT_WITHIN {
+            progress.show(message);
+        }
         tokio::time::sleep(LOOK_EVERY).await;
     }
 }

@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result, bail};
 use url::Url;
 
-use crate::cli::output::{confirm, print_stderr};
+use super::host_key::{Trust, trusted_line};
 use crate::hypervisor::Credentials;
 use crate::model::Sensitive;
 
@@ -44,14 +44,18 @@ fn read(flag: &str, path: Option<&Path>) -> Result<Sensitive> {
 }
 
 /// Returns the data of the host's Secret, or `None` for a transport that needs none.
-pub(super) fn gather(uri: &Url, options: &Options) -> Result<Option<Credentials>> {
+///
+/// `pinned` is the `known_hosts` by which the host is trusted now, if it is registered.
+pub(super) fn gather(uri: &Url, options: &Options, pinned: Option<&str>) -> Result<Option<Credentials>> {
     let entries = match (uri.scheme(), uri.host_str().filter(|host| !host.is_empty())) {
         ("qemu+ssh" | "qemu+libssh", Some(host)) => {
             let key = read("ssh-key", options.ssh_key.as_deref())?;
+            check_private_key(&key).context("--ssh-key")?;
             let known_hosts = match &options.known_hosts {
                 Some(path) => read("known-hosts", Some(path))?,
                 None => {
-                    let line = trusted_line(host.trim_matches(['[', ']']), uri.port().unwrap_or(22), options)?;
+                    let trust = Trust { fingerprint: options.host_key.as_deref(), any: options.yes, pinned };
+                    let line = trusted_line(host.trim_matches(['[', ']']), uri.port().unwrap_or(22), &trust)?;
                     Sensitive(line.into_bytes())
                 }
             };
@@ -67,58 +71,35 @@ pub(super) fn gather(uri: &Url, options: &Options) -> Result<Option<Credentials>
     Ok(Some(entries.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()))
 }
 
-fn output_of(command: &mut Command) -> Result<String> {
-    let output = command.output().with_context(|| format!("running {}", command.get_program().display()))?;
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
-}
-
-/// An SSH key that a host offers.
-struct HostKey {
-    /// The key as a line of `known_hosts`.
-    line: String,
-    fingerprint: String,
-}
-
-impl HostKey {
-    fn algorithm(&self) -> &str {
-        self.line.split(' ').nth(1).unwrap_or_default()
+/// Names the usual mistakes, of which ssh would only say that it cannot load the key.
+fn check_private_key(key: &Sensitive) -> Result<()> {
+    let text = String::from_utf8_lossy(&key.0);
+    let text = text.trim_start_matches('\u{feff}').trim();
+    if ["ssh-", "ecdsa-", "sk-"].iter().any(|algorithm| text.starts_with(algorithm)) || text.contains("PUBLIC KEY") {
+        bail!("this is a public key; give the private one, whose name usually lacks the .pub");
     }
-}
-
-/// Returns the keys that the host offers, with the best first.
-fn scan(host: &str, port: u16) -> Result<Vec<HostKey>> {
-    let offered = output_of(Command::new("ssh-keyscan").args(["-T", "10", "-p", &port.to_string(), "--", host]))?;
-    let mut keys = Vec::new();
-    for line in offered.lines().filter(|line| !line.starts_with('#')) {
-        let mut file = tempfile::NamedTempFile::new()?;
-        writeln!(file, "{line}")?;
-        let described = output_of(Command::new("ssh-keygen").arg("-lf").arg(file.path()))?;
-        if let Some(fingerprint) = described.split(' ').nth(1) {
-            keys.push(HostKey { line: line.to_owned(), fingerprint: fingerprint.to_owned() });
-        }
+    if text.starts_with("PuTTY-") {
+        bail!("this key is in PuTTY's format; export it as an OpenSSH key");
     }
-    keys.sort_by_key(|key| (key.algorithm() != "ssh-ed25519", key.line.clone()));
-    Ok(keys)
-}
-
-/// Returns the one `known_hosts` line that the operator has vouched for. Keys that were not compared are not pinned.
-fn trusted_line(host: &str, port: u16, options: &Options) -> Result<String> {
-    let keys = scan(host, port)?;
-    let Some(best) = keys.first() else {
-        bail!("{host} offers no SSH host key on port {port}; is sshd running and reachable from here?")
-    };
-    if let Some(wanted) = &options.host_key {
-        let Some(key) = keys.iter().find(|key| key.fingerprint == wanted.trim()) else {
-            bail!("{host} has no key with the fingerprint of --host-key; it offers {}", best.fingerprint)
-        };
-        return Ok(format!("{}\n", key.line));
-    }
-    print_stderr(format!("{host} offers the {} host key {}", best.algorithm(), best.fingerprint));
-    if !options.yes {
-        print_stderr(
-            "Compare it with what the host itself prints: for key in /etc/ssh/*.pub; do ssh-keygen -lf $key; done",
+    if !text.contains("PRIVATE KEY-----") {
+        bail!(
+            "this is no private key, or it is not saved as UTF-8; one begins with -----BEGIN OPENSSH PRIVATE KEY-----"
         );
-        confirm("Trust it?", "give --host-key, --known-hosts or --yes")?;
     }
-    Ok(format!("{}\n", best.line))
+    let mut file = tempfile::NamedTempFile::new()?;
+    for line in text.lines() {
+        writeln!(file, "{}", line.trim())?;
+    }
+    let loaded = Command::new("ssh-keygen").args(["-y", "-P", "", "-f"]).arg(file.path()).output();
+    let loaded = loaded.context("running ssh-keygen")?;
+    if String::from_utf8_lossy(&loaded.stderr).contains("passphrase") {
+        bail!(
+            "this key has a passphrase, which the manager could not type; \
+             make one for the purpose: ssh-keygen -t ed25519 -N '' -f capi-libvirt"
+        );
+    }
+    if !loaded.status.success() {
+        bail!("this key is damaged, or cut short");
+    }
+    Ok(())
 }

@@ -7,13 +7,12 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::mode;
-use crate::api::latest::{HostMode, LibvirtHost};
+use crate::api::latest::HostMode;
 use crate::api::{ConditionExt, Conditioned, LibvirtMachine, Object, PAUSED, Reason};
 use crate::cli::management::{Management, Target};
 use crate::cli::output::{Report, parse_duration, table};
 use crate::cli::snapshot::Snapshot;
 use crate::cli::trial::Trial;
-use crate::model::Key;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -42,7 +41,7 @@ pub(super) struct Move {
 pub(super) async fn run(target: &Target, options: &Options) -> Result<Report> {
     let host = &options.host;
     let management = Management::connect(target).await?;
-    management.get::<LibvirtHost>(&Key::global(host)).await?;
+    management.host(host).await?;
     if options.dry_run {
         return Ok(report(host, &moves(&Snapshot::take(&management).await?, host)));
     }

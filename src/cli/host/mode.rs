@@ -1,6 +1,6 @@
 //! The commands that set a host's mode.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use kube::Api;
@@ -8,13 +8,13 @@ use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
 use super::condition::{Outcome, wait_for};
-use super::risk::{self, Risk};
+use super::{replacements, risk};
 use crate::api::CLEARED;
 use crate::api::latest::{HostMode, LibvirtHost};
 use crate::cli::management::{Management, Target, request};
 use crate::cli::output::{DOUBTFUL, Report, can_ask, confirm, parse_duration, print_stderr, styled};
 use crate::cli::snapshot::Snapshot;
-use crate::model::Key;
+use crate::placement::is_connected;
 
 #[derive(clap::Args)]
 pub(crate) struct Named {
@@ -23,10 +23,19 @@ pub(crate) struct Named {
 }
 
 #[derive(clap::Args)]
+pub(crate) struct Losing {
+    #[command(flatten)]
+    named: Named,
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+}
+
+#[derive(clap::Args)]
 pub(crate) struct Clearing {
     #[command(flatten)]
     named: Named,
-    /// Return only when the host may be taken down
+    /// Return only when the host may be taken down, and after a drain, when the replacements serve
     #[arg(long)]
     wait: bool,
     /// How long to wait
@@ -44,17 +53,32 @@ pub(crate) struct Clearing {
 pub(super) async fn set(target: &Target, options: &Named, mode: HostMode) -> Result<Report> {
     let management = Management::connect(target).await?;
     // This gives a plainer error for a wrong name than the patch would.
-    management.get::<LibvirtHost>(&Key::global(&options.host)).await?;
+    management.host(&options.host).await?;
     patch(&management, &options.host, mode).await
+}
+
+/// Sets the mode Lost. A person is asked first, since guests that still run there could then be replaced.
+pub(super) async fn lose(target: &Target, options: &Losing) -> Result<Report> {
+    let name = &options.named.host;
+    let management = Management::connect(target).await?;
+    let host = management.host(name).await?;
+    if is_connected(&host) {
+        print_stderr(format!("{} {name} answers, so it is not lost", styled(DOUBTFUL, "warning:")));
+    }
+    if host.spec.mode() != HostMode::Lost && !options.yes && can_ask() {
+        confirm(&format!("Is {name} powered off, so that its machines may be given up?"), "give --yes")?;
+    }
+    patch(&management, name, HostMode::Lost).await
 }
 
 /// Sets a mode that clears the host of running guests, and waits for that if it is asked to.
 pub(super) async fn clear(target: &Target, options: &Clearing, mode: HostMode) -> Result<Report> {
     let host = &options.named.host;
     let management = Management::connect(target).await?;
-    let mode_before = management.get::<LibvirtHost>(&Key::global(host)).await?.spec.mode();
+    let mode_before = management.host(host).await?.spec.mode();
 
-    let risks = find_risks(&management, options, mode).await?;
+    let before = read_fleet(&management, options).await?;
+    let risks = before.as_ref().map(|snapshot| risk::of_clearing(snapshot, host, mode));
     for risk in risks.iter().flatten() {
         print_stderr(format!("{} {risk}", styled(DOUBTFUL, "warning:")));
     }
@@ -69,17 +93,27 @@ pub(super) async fn clear(target: &Target, options: &Clearing, mode: HostMode) -
 
     let mut report = patch(&management, host, mode).await?;
     if options.wait {
+        let began = Instant::now();
         report = wait_until_clear(&management, host, mode, options.timeout).await?;
+        if let Some(before) = before.filter(|_| report.is_good && mode == HostMode::Draining) {
+            let time_left = options.timeout.saturating_sub(began.elapsed());
+            let missing = replacements::wait(&management, &before, host, time_left).await?;
+            report.json["replaced"] = json!(missing.is_none());
+            if let Some(missing) = missing {
+                report.text += &format!(", but {missing}");
+                report.is_good = false;
+            }
+        }
     }
     report.json["risks"] = json!(risks);
     Ok(report)
 }
 
 /// Gives `None` if the machines cannot be read. An account that may only edit hosts can still set their mode.
-async fn find_risks(management: &Management, options: &Clearing, mode: HostMode) -> Result<Option<Vec<Risk>>> {
+async fn read_fleet(management: &Management, options: &Clearing) -> Result<Option<Snapshot>> {
     const UNKNOWN: &str = "cannot tell whether a cluster would lose its quorum or all its workers";
     match Snapshot::take(management).await {
-        Ok(snapshot) => Ok(Some(risk::of_clearing(&snapshot, &options.named.host, mode))),
+        Ok(snapshot) => Ok(Some(snapshot)),
         Err(error) if options.if_safe => Err(error.context(UNKNOWN)),
         Err(error) => {
             print_stderr(format!("{} {UNKNOWN}: {error:#}", styled(DOUBTFUL, "warning:")));

@@ -1,96 +1,110 @@
-//! Which clusters would lose their quorum, or all their workers, while a host is cleared.
+//! Which clusters would lose their quorum, all their workers or a whole MachineDeployment while a host is cleared.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::Serialize;
 
-use crate::api::capi::Machine;
+use crate::api::Object;
+use crate::api::capi::{DEPLOYMENT_NAME_LABEL, Machine};
 use crate::api::latest::HostMode;
-use crate::api::{ConditionExt, Conditioned, LibvirtMachine, Object};
+use crate::cli::members::{is_quorum, serves};
 use crate::cli::snapshot::Snapshot;
 use crate::model::Key;
 
-/// A control plane that would have no quorum, or a cluster that would have no worker.
+/// A part of a cluster that could no longer do its work.
 #[derive(Debug, PartialEq, Eq, Serialize)]
 pub(super) struct Risk {
     /// This is `namespace/name`.
     cluster: String,
-    loses: Loss,
-    /// How many of the control plane's machines, or of the workers, would still serve.
+    #[serde(flatten)]
+    loses: Part,
+    /// How many of that part's machines would still serve.
     left: usize,
     total: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "camelCase")]
-enum Loss {
-    Quorum,
+/// Some machines of one cluster. A worker counts among the workers, and in its MachineDeployment too.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase", tag = "loses", content = "deployment")]
+pub(super) enum Part {
+    #[serde(rename = "quorum")]
+    ControlPlane,
     Workers,
+    Deployment(String),
 }
 
 impl fmt::Display for Risk {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { cluster, loses, left, total } = self;
         match loses {
-            Loss::Quorum => {
+            Part::ControlPlane => {
                 write!(f, "the control plane of {cluster} would keep {left} of {total} machines, which is no quorum")
             }
-            Loss::Workers => write!(f, "{cluster} would keep none of its workers"),
+            Part::Workers => write!(f, "{cluster} would keep none of its workers"),
+            Part::Deployment(name) => write!(f, "{cluster} would keep no machine of its MachineDeployment {name}"),
         }
     }
 }
 
-/// The counts of one cluster's control plane, or of its workers.
+/// The counts of one part of a cluster.
 #[derive(Default)]
-struct Group {
-    total: usize,
-    serving: usize,
+pub(super) struct Group {
+    /// A machine without a provider ID has never run, so it is no member of etcd, has no Pods, and is not counted.
+    pub total: usize,
+    pub serving: usize,
+    /// How many are on the host, and are not being deleted.
+    pub on_host: usize,
     serving_on_host: usize,
+}
+
+fn parts_of(owner: &Machine) -> Vec<Part> {
+    if owner.is_control_plane() {
+        return vec![Part::ControlPlane];
+    }
+    let mut parts = vec![Part::Workers];
+    parts.extend(owner.label(DEPLOYMENT_NAME_LABEL).map(|name| Part::Deployment(name.to_owned())));
+    parts
+}
+
+/// Counts each part of each cluster.
+pub(super) fn groups(snapshot: &Snapshot, host: &str) -> BTreeMap<(Key, Part), Group> {
+    let mut groups: BTreeMap<_, Group> = BTreeMap::new();
+    for machine in snapshot.machines.values().filter(|machine| machine.spec.provider_id.is_some()) {
+        let Some(owner) = snapshot.owner_of(machine) else { continue };
+        let is_on_host = machine.host() == Some(host);
+        for part in parts_of(owner) {
+            let group = groups.entry((owner.cluster(), part)).or_default();
+            group.total += 1;
+            group.on_host += usize::from(is_on_host && !owner.is_deleting());
+            if serves(snapshot, machine) {
+                group.serving += 1;
+                group.serving_on_host += usize::from(is_on_host);
+            }
+        }
+    }
+    groups
 }
 
 /// Returns what putting `host` into `mode` would cost.
 pub(super) fn of_clearing(snapshot: &Snapshot, host: &str, mode: HostMode) -> Vec<Risk> {
-    let mut groups: BTreeMap<(Key, Loss), Group> = BTreeMap::new();
-    let mut affected = BTreeSet::new();
-    // A machine without a provider ID has never run, so it is no member of etcd and has no Pods.
-    for machine in snapshot.machines.values().filter(|machine| machine.spec.provider_id.is_some()) {
-        let Some(owner) = snapshot.owner_of(machine) else { continue };
-        let id = (owner.cluster(), if owner.is_control_plane() { Loss::Quorum } else { Loss::Workers });
-        let is_on_host = machine.host() == Some(host);
-        if is_on_host && !owner.is_deleting() {
-            affected.insert(id.clone());
-        }
-        let group = groups.entry(id).or_default();
-        group.total += 1;
-        if serves(snapshot, machine, owner) {
-            group.serving += 1;
-            group.serving_on_host += usize::from(is_on_host);
-        }
-    }
-
-    let mut risks = Vec::new();
-    for ((cluster, loses), group) in groups.into_iter().filter(|(id, _)| affected.contains(id)) {
+    let mut risks: Vec<Risk> = Vec::new();
+    for ((cluster, loses), group) in groups(snapshot, host).into_iter().filter(|(_, group)| group.on_host > 0) {
+        let cluster = cluster.to_string();
         // A drain takes one machine of a cluster at a time, and waits for its replacement.
         let stopped = if mode == HostMode::Draining { group.serving_on_host.min(1) } else { group.serving_on_host };
         let left = group.serving - stopped;
+        let loses_all_workers = risks.iter().any(|risk| risk.cluster == cluster && risk.loses == Part::Workers);
         let is_lost = match loses {
-            Loss::Quorum => left * 2 <= group.total,
-            Loss::Workers => left == 0,
+            Part::ControlPlane => !is_quorum(left, group.total),
+            Part::Workers => left == 0,
+            Part::Deployment(_) => left == 0 && !loses_all_workers,
         };
         if is_lost {
-            risks.push(Risk { cluster: cluster.to_string(), loses, left, total: group.total });
+            risks.push(Risk { cluster, loses, left, total: group.total });
         }
     }
     risks
-}
-
-/// The host's mode counts too, since a machine is still Ready in the moments after its host was told to stop it.
-fn serves(snapshot: &Snapshot, machine: &LibvirtMachine, owner: &Machine) -> bool {
-    let Some(host) = machine.host().and_then(|name| snapshot.host(name)) else { return false };
-    let is_host_in_service = !matches!(host.spec.mode(), HostMode::Maintenance | HostMode::Lost);
-    let runs = machine.ready().is_some_and(ConditionExt::is_true);
-    is_host_in_service && runs && owner.has("Ready", "True") && !owner.is_deleting()
 }
 
 #[cfg(test)]
@@ -134,20 +148,20 @@ mod tests {
         snapshot.hosts.insert(Key::global(host), from_value(object).unwrap());
     }
 
-    fn losses(snapshot: &Snapshot, mode: HostMode) -> Vec<Loss> {
-        of_clearing(snapshot, "a", mode).iter().map(|risk| risk.loses).collect()
+    fn losses(snapshot: &Snapshot, mode: HostMode) -> Vec<Part> {
+        of_clearing(snapshot, "a", mode).iter().map(|risk| risk.loses.clone()).collect()
     }
 
     #[test]
     fn maintenance_stops_all_of_a_hosts_machines_and_a_drain_one_at_a_time() {
-        use Loss::*;
-        let cases: [(&str, &str, &[Loss], &[Loss]); 7] = [
+        use Part::*;
+        let cases: [(&str, &str, &[Part], &[Part]); 7] = [
             ("abc", "ab", &[], &[]),
             ("aabcd", "", &[], &[]),
             ("b", "b", &[], &[]),
-            ("a", "a", &[Quorum, Workers], &[Quorum, Workers]),
-            ("ab", "b", &[Quorum], &[Quorum]),
-            ("aab", "b", &[Quorum], &[]),
+            ("a", "a", &[ControlPlane, Workers], &[ControlPlane, Workers]),
+            ("ab", "b", &[ControlPlane], &[ControlPlane]),
+            ("aab", "b", &[ControlPlane], &[]),
             ("abc", "aa", &[Workers], &[]),
         ];
         for (control_plane, workers, by_maintenance, by_drain) in cases {
@@ -178,9 +192,20 @@ mod tests {
         for mishap in mishaps {
             let mut snapshot = fleet("abc", "");
             mishap(&mut snapshot);
-            let risk = Risk { cluster: "n/c".to_owned(), loses: Loss::Quorum, left: 1, total: 3 };
+            let risk = Risk { cluster: "n/c".to_owned(), loses: Part::ControlPlane, left: 1, total: 3 };
             assert_eq!(of_clearing(&snapshot, "a", HostMode::Maintenance), [risk]);
         }
+    }
+
+    #[test]
+    fn a_deployment_of_one_is_named_though_its_cluster_keeps_other_workers() {
+        let mut snapshot = fleet("", "ab");
+        let owner = Arc::make_mut(snapshot.capi_machines.get_mut(&Key::new("n", "w-0")).unwrap());
+        owner.metadata.labels = Some([(DEPLOYMENT_NAME_LABEL.to_owned(), "gpu".to_owned())].into());
+        let risk = json!({"cluster": "n/c", "loses": "deployment", "deployment": "gpu", "left": 0, "total": 1});
+        assert_eq!(json!(of_clearing(&snapshot, "a", HostMode::Draining)), json!([risk]));
+        let risk = json!({"cluster": "n/c", "loses": "quorum", "left": 0, "total": 1});
+        assert_eq!(json!(of_clearing(&fleet("a", ""), "a", HostMode::Draining)), json!([risk]));
     }
 
     #[test]

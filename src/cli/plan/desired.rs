@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::json::{key_of, parse, text};
 use crate::api::Object;
+use crate::api::latest::{LibvirtHost, LibvirtHostSpec};
 use crate::cli::management::{Management, is_not_found, request};
 use crate::cli::snapshot::{Objects, Snapshot};
 use crate::model::Key;
@@ -54,7 +55,7 @@ impl Desired<'_> {
 
     /// Puts the files' objects into the snapshot, and returns notes on what had to be assumed.
     pub(super) fn lay_over(&self, snapshot: &mut Snapshot) -> Result<Vec<String>> {
-        let new_hosts = self.replace(&mut snapshot.hosts, |new, old| new.status.clone_from(&old.status))?;
+        let new_hosts = self.replace(&mut snapshot.hosts, keep_what_is_known)?;
         let new_images = self.replace(&mut snapshot.images, |new, old| new.status.clone_from(&old.status))?;
         self.replace(&mut snapshot.instance_types, keep_nothing)?;
         self.replace(&mut snapshot.quotas, keep_nothing)?;
@@ -63,8 +64,14 @@ impl Desired<'_> {
         self.replace(&mut snapshot.namespaces, keep_nothing)?;
 
         let mut notes = Vec::new();
-        for key in new_hosts {
-            notes.push(format!("LibvirtHost {key} is not registered yet, so its room is not counted"));
+        for key in self.of_kind("LibvirtHost").map(key_of) {
+            if new_hosts.contains(&key) {
+                notes.push(format!("LibvirtHost {key} is not registered yet, so its room is not counted"));
+            } else if snapshot.hosts.get(&key).is_some_and(|host| host.status.is_none()) {
+                notes.push(format!(
+                    "LibvirtHost {key} has not been seen as the files have it, so its room is not counted"
+                ));
+            }
         }
         for key in new_images {
             if snapshot.images.get(&key).is_some_and(|image| image.spec.source.volume.is_some()) {
@@ -97,6 +104,20 @@ impl Desired<'_> {
             objects.insert(object.key(), Arc::new(object));
         }
         Ok(added)
+    }
+}
+
+/// A status holds only for the host, the virtualization and the pools that it was made of.
+fn keep_what_is_known(new: &mut LibvirtHost, old: &LibvirtHost) {
+    if new.spec.uri != old.spec.uri
+        || new.spec.virtualization.unwrap_or_default() != old.spec.virtualization.unwrap_or_default()
+    {
+        return;
+    }
+    new.status.clone_from(&old.status);
+    if let Some(status) = &mut new.status {
+        let leads_to = |host: &LibvirtHostSpec, name: &str| host.pool(name).map(|pool| pool.pool.clone());
+        status.storage_pools.retain(|part| leads_to(&new.spec, &part.name) == leads_to(&old.spec, &part.name));
     }
 }
 

@@ -21,7 +21,7 @@ const STRATEGY_TYPE: [&str; 2] = ["/rollout/strategy/type", "/strategy/type"];
 
 /// Which of a cluster's Machines belong to a group.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Members {
+pub(in crate::cli) enum Members {
     ControlPlane,
     /// The Machines whose label of this name has the group's name.
     Labelled(&'static str),
@@ -31,7 +31,7 @@ pub(super) enum Members {
 
 /// The machines that the files want one owner to have.
 #[derive(Clone, Debug)]
-pub(super) struct Group {
+pub(in crate::cli) struct Group {
     pub key: Key,
     pub cluster: Key,
     pub members: Members,
@@ -49,7 +49,7 @@ pub(super) struct Group {
 }
 
 /// The places in the files that describe one group.
-pub(super) struct Description<'a> {
+pub(in crate::cli) struct Description<'a> {
     /// The whole object, which errors name.
     pub object: &'a Value,
     /// The part that has the replicas and the rollout.
@@ -59,7 +59,7 @@ pub(super) struct Description<'a> {
 }
 
 impl Group {
-    pub(super) fn new(
+    pub(in crate::cli) fn new(
         key: Key,
         cluster: Key,
         members: Members,
@@ -125,7 +125,7 @@ impl Group {
     }
 
     /// Returns the Machine that Cluster API would make. `sibling` is one of the same revision, if there is any.
-    pub(super) fn new_owner(&self, sibling: Option<&Machine>) -> Machine {
+    pub(in crate::cli) fn new_owner(&self, sibling: Option<&Machine>) -> Machine {
         let mut owner = sibling.cloned().unwrap_or_default();
         owner.status.conditions.clear();
         owner.metadata.namespace = Some(self.key.namespace.clone());

@@ -2,19 +2,29 @@
 
 use std::fs;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Value, json};
 
 const LARGEST_FILE: u64 = 32 << 20;
 const CLUSTER_SCOPED_KINDS: [&str; 4] = ["LibvirtHost", "LibvirtImage", "LibvirtInstanceType", "Namespace"];
+const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+const RENDER_IT: &str = "this is a kustomization: pipe `kubectl kustomize` into `plan -f -`";
+
+/// What the files hold.
+pub(super) struct Input {
+    pub objects: Vec<Value>,
+    /// These say what was not read.
+    pub notes: Vec<String>,
+}
 
 /// Reads the objects in some files and folders. Those that name no namespace get `namespace`.
-pub(super) fn read(paths: &[impl AsRef<Path>], namespace: &str) -> Result<Vec<Value>> {
+pub(super) fn read(paths: &[PathBuf], namespace: &str) -> Result<Input> {
     let mut objects = Vec::new();
+    let mut notes = Vec::new();
     for path in paths {
-        objects.extend(read_path(path.as_ref())?);
+        objects.extend(read_path(path, &mut notes)?);
     }
     for object in &mut objects {
         let is_cluster_scoped = CLUSTER_SCOPED_KINDS.iter().any(|kind| object["kind"] == *kind);
@@ -25,14 +35,14 @@ pub(super) fn read(paths: &[impl AsRef<Path>], namespace: &str) -> Result<Vec<Va
             *own = json!(namespace);
         }
     }
-    Ok(objects)
+    Ok(Input { objects, notes })
 }
 
-fn read_path(path: &Path) -> Result<Vec<Value>> {
+fn read_path(path: &Path, notes: &mut Vec<String>) -> Result<Vec<Value>> {
     let objects = if path == Path::new("-") {
         parse(io::stdin())
     } else if path.is_dir() {
-        read_folder(path)
+        read_folder(path, notes)
     } else {
         read_file(path)
     };
@@ -40,21 +50,25 @@ fn read_path(path: &Path) -> Result<Vec<Value>> {
 }
 
 fn read_file(path: &Path) -> Result<Vec<Value>> {
+    ensure!(!KUSTOMIZATIONS.iter().any(|name| path.ends_with(name)), RENDER_IT);
     parse(fs::File::open(path)?)
 }
 
-fn read_folder(folder: &Path) -> Result<Vec<Value>> {
+fn read_folder(folder: &Path, notes: &mut Vec<String>) -> Result<Vec<Value>> {
+    ensure!(!KUSTOMIZATIONS.iter().any(|name| folder.join(name).exists()), RENDER_IT);
     let mut files = Vec::new();
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();
         if path.extension().is_some_and(|ending| ending == "yaml" || ending == "yml" || ending == "json") {
             files.push(path);
+        } else if path.is_dir() && !path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".")) {
+            notes.push(format!("the folder {} is read only if it has its own -f", path.display()));
         }
     }
     files.sort();
     let mut objects = Vec::new();
     for file in files {
-        objects.extend(read_path(&file)?);
+        objects.extend(read_path(&file, notes)?);
     }
     Ok(objects)
 }
@@ -93,7 +107,7 @@ fn add_objects(mut document: Value, objects: &mut Vec<Value>) -> Result<()> {
     }
     let api_version = document["apiVersion"].as_str().unwrap_or_default();
     if kind == "Kustomization" && api_version.starts_with("kustomize.config") {
-        bail!("this is a kustomization: pipe `kubectl kustomize` into `plan -f -`");
+        bail!(RENDER_IT);
     }
     ensure!(document["metadata"]["name"].is_string(), "a {kind} has no metadata.name, or one that needs quotes");
     objects.push(document);

@@ -1,6 +1,6 @@
 //! Finds the groups of the control planes, MachineDeployments, MachineSets and Machines in the files.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
 use super::desired::Desired;
@@ -19,12 +19,30 @@ const INFRASTRUCTURE_REFERENCES: [&str; 4] = [
     "/infrastructureTemplate",
 ];
 
-pub(super) async fn groups(desired: &Desired<'_>, snapshot: &Snapshot) -> Result<Vec<Group>> {
+pub(super) async fn groups(desired: &Desired<'_>, snapshot: &Snapshot, notes: &mut Vec<String>) -> Result<Vec<Group>> {
     let mut groups = Vec::new();
     for object in &desired.files {
-        groups.extend(group_of(object, desired, snapshot).await?);
+        let kind = text(&object["kind"]);
+        let makes_machines = members_of(kind).is_some() || kind == "MachinePool";
+        match group_of(object, desired, snapshot).await? {
+            Some(group) => groups.push(group),
+            None if makes_machines => {
+                notes.push(format!("{kind} {} names no LibvirtMachineTemplate, so it is not counted", key_of(object)));
+            }
+            None => {}
+        }
     }
     Ok(groups)
+}
+
+fn members_of(kind: &str) -> Option<Members> {
+    match kind {
+        "MachineDeployment" => Some(Members::Labelled(DEPLOYMENT_NAME_LABEL)),
+        "MachineSet" => Some(Members::Labelled(SET_NAME_LABEL)),
+        "Machine" => Some(Members::Itself),
+        _ if kind.ends_with("ControlPlane") => Some(Members::ControlPlane),
+        _ => None,
+    }
 }
 
 /// Returns `None` for an object that makes no libvirt machines.
@@ -32,13 +50,7 @@ async fn group_of(object: &Value, desired: &Desired<'_>, snapshot: &Snapshot) ->
     let key = key_of(object);
     let kind = text(&object["kind"]);
     let settings = &object["spec"];
-    let members = match kind {
-        "MachineDeployment" => Members::Labelled(DEPLOYMENT_NAME_LABEL),
-        "MachineSet" => Members::Labelled(SET_NAME_LABEL),
-        "Machine" => Members::Itself,
-        _ if kind.ends_with("ControlPlane") => Members::ControlPlane,
-        _ => return Ok(None),
-    };
+    let Some(members) = members_of(kind) else { return Ok(None) };
     let machine = match members {
         Members::Labelled(_) => &settings["template"]["spec"],
         Members::ControlPlane | Members::Itself => settings,
@@ -71,6 +83,9 @@ async fn machine_spec(desired: &Desired<'_>, owner: &Key, reference: &Value) -> 
         "LibvirtMachine" => {
             let machine = desired.get_kind::<LibvirtMachine>(&key).await?;
             parse(&machine["spec"], &machine).map(Some)
+        }
+        kind if kind.to_lowercase().starts_with("libvirt") => {
+            bail!("{owner}: infrastructureRef.kind is {kind}; it must be LibvirtMachineTemplate or LibvirtMachine")
         }
         _ => Ok(None),
     }

@@ -6,22 +6,27 @@ use super::rollout::Outcome;
 use crate::api::counted;
 use crate::cli::output::{BAD, GOOD, styled, table};
 
-pub(super) fn render(outcomes: &[Outcome], notes: &[String], fits: bool) -> String {
+pub(super) fn render(outcomes: &[Outcome], conflicts: &[String], notes: &[String], fits: bool) -> String {
     let mut remarks = String::new();
     for outcome in outcomes {
         if let Some(refusal) = &outcome.refusal {
             remarks += &format!("{} {}: {refusal}\n", outcome.cluster, outcome.name);
         }
     }
+    for conflict in conflicts {
+        remarks += &format!("{conflict}\n");
+    }
     for note in notes {
         remarks += &format!("Note: {note}.\n");
     }
-    if outcomes.is_empty() {
+    if outcomes.is_empty() && fits {
         return format!("{remarks}The files ask for no libvirt machine.");
     }
     let verdict = if fits {
         let placed = outcomes.iter().map(|outcome| outcome.placements.len()).sum();
         styled(GOOD, format!("It fits, with {}.", counted(placed, "new machine")))
+    } else if outcomes.iter().all(|outcome| outcome.refusal.is_none()) {
+        styled(BAD, "There is room, but it would not start.")
     } else {
         styled(BAD, "It does not fit.")
     };

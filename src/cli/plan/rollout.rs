@@ -16,7 +16,7 @@ use crate::placement::Peer;
 /// Where one new machine would go.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Placement {
+pub(in crate::cli) struct Placement {
     pub host: String,
     zone: String,
     pub instance_type: String,
@@ -25,7 +25,7 @@ pub(super) struct Placement {
 /// What would happen to one group.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Outcome {
+pub(in crate::cli) struct Outcome {
     pub cluster: String,
     pub name: String,
     pub existing: usize,
@@ -36,6 +36,9 @@ pub(super) struct Outcome {
     pub placements: Vec<Placement>,
     /// Why the next machine does not fit.
     pub refusal: Option<String>,
+    /// For a control plane, the network on which it holds the endpoint.
+    #[serde(skip)]
+    pub endpoint_network: Option<String>,
 }
 
 /// A placed machine of the group.
@@ -84,6 +87,8 @@ impl Rollout {
             name: group.key.name.clone(),
             existing: current.len() + outgoing.len(),
             replicas,
+            endpoint_network: (group.members == Members::ControlPlane)
+                .then(|| group.spec.endpoint_network().to_owned()),
             ..Outcome::default()
         };
         let mut rollout = Self { owner: group.new_owner(sibling), group, current, outgoing, outcome };
@@ -135,9 +140,10 @@ impl Rollout {
                 let taken: Vec<_> = self.current.iter().map(|member| member.zone.as_str()).collect();
                 self.owner.spec.failure_domain = trial.next_zone(&self.group.cluster, &taken);
             }
-            // No real object has a slash in its name.
-            let name = format!("{}/{}/{}", self.group.cluster.name, self.group.key.name, self.outcome.placements.len());
-            let key = self.group.key.sibling(&name);
+            // No real object has a slash in its name. A control plane and a MachineDeployment may have the same.
+            let Group { cluster, key, members, .. } = &self.group;
+            let key =
+                key.sibling(&format!("{}/{members:?}/{}/{}", cluster.name, key.name, self.outcome.placements.len()));
             match trial.place(&key, &self.group.spec, &self.owner) {
                 Ok(binding) => self.record(key, &binding),
                 Err(refusal) => self.outcome.refusal = Some(refusal),

@@ -141,7 +141,11 @@ impl Expansion<'_> {
                     operations.extend_from_slice(items(&definition["jsonPatches"]));
                 }
             }
-            let has_go_template = !patch["enabledIf"].is_null()
+            let needed_variable = patch["enabledIf"].as_str().and_then(tested_variable);
+            if needed_variable.is_some_and(|path| !self.variable(path, overrides).is_some_and(is_truthy)) {
+                continue;
+            }
+            let has_go_template = (!patch["enabledIf"].is_null() && needed_variable.is_none())
                 || operations.iter().any(|operation| !operation["valueFrom"]["template"].is_null());
             if !patch["external"].is_null() || (has_go_template && !operations.is_empty()) {
                 bail!("{what} has a Go template or is external, so only Cluster API can tell its machines");
@@ -171,6 +175,17 @@ impl Expansion<'_> {
         }
         Some(value)
     }
+}
+
+/// Reads the one Go template that is understood, `{{ if .variable }}true{{ end }}`, and returns its variable.
+fn tested_variable(template: &str) -> Option<&str> {
+    let path = template.trim().strip_prefix("{{ if .")?.strip_suffix(" }}true{{ end }}")?;
+    if path.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '.') { Some(path) } else { None }
+}
+
+/// Returns whether a Go template takes the value for true.
+fn is_truthy(value: &Value) -> bool {
+    ![json!(null), json!(false), json!(0), json!(""), json!([]), json!({})].contains(value)
 }
 
 fn named<'a>(list: &'a Value, name: &str) -> Option<&'a Value> {

@@ -28,7 +28,13 @@ fn claim_key(object: &LibvirtCluster) -> Key {
 pub(super) async fn ensure(services: &Services, object: &LibvirtCluster, cluster: &Cluster) -> Result<EndpointState> {
     let key = claim_key(object);
     let claim = services.cache.claims.get(&key);
-    if object.spec.control_plane_endpoint.is_some() || cluster.endpoint().is_some() {
+    if let Some(endpoint) = cluster.endpoint().or_else(|| object.spec.control_plane_endpoint.clone()) {
+        let is_provisioned = object.status.as_ref().is_some_and(|status| status.initialization.is_some());
+        if let Some(flaw) = endpoint.flaw()
+            && !is_provisioned
+        {
+            return Ok(EndpointState::Awaited(Finding::not_ready(Reason::InvalidConfiguration, flaw)));
+        }
         if let Some(claim) = claim {
             claims::hand_over(services, &claim, object).await?;
         }

@@ -196,7 +196,7 @@ impl HostController {
             return Ok(None);
         };
         let is_lost = self.silences.is_lost(host);
-        let Some(mut status) = status::derive(&services.cache, host, &view, machines.len(), is_lost) else {
+        let Some(mut status) = status::derive(&services.catalog(), host, &view, machines.len(), is_lost) else {
             return Ok(None);
         };
         let clearance = Clearance { services, drains: &self.drains, host, inventory: link.inventory() };

@@ -9,3 +9,5 @@ mod status;
 
 pub(super) use controller::HostController;
 pub use silence::Silences;
+#[cfg(test)]
+pub(crate) use status::derive as derive_host_status;

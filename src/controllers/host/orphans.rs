@@ -1,4 +1,4 @@
-//! This management cluster's domains and volumes that no machine claims. They are only reported.
+//! The provider's domains and volumes that no machine claims. They are only reported.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use uuid::Uuid;
 
 use crate::api::capi::DELETE_FOR_MOVE_ANNOTATION;
-use crate::api::latest::LibvirtHostStatus;
+use crate::api::latest::{ForeignVm, LibvirtHostStatus, MOST_STRAY_ADDRESSES, StrayAddress};
 use crate::api::{MOST_ORPHANS, Object, Orphan};
 use crate::cache::{Cache, IndexKey};
 use crate::controllers::services::Services;
@@ -63,6 +63,9 @@ impl OrphanWatch {
         }
         let orphans = self.unclaimed_since.iter().filter_map(|(uuid, since)| orphan(inventory, *uuid, *since, now));
         status.orphans = orphans.take(MOST_ORPHANS).collect();
+        let foreign = unclaimed.iter().filter(|uuid| is_anothers(uuid));
+        status.foreign_vms = foreign.filter_map(|uuid| foreign_vm(inventory, *uuid)).take(MOST_ORPHANS).collect();
+        status.stray_addresses = stray_addresses(inventory, status);
         self.unclaimed_since.values().map(|since| *since + VOLUME_GRACE).filter(|due| *due > now).min()
     }
 
@@ -111,4 +114,29 @@ fn orphan(inventory: &Inventory, uuid: Uuid, unclaimed_since: Instant, now: Inst
         None if unclaimed_since + VOLUME_GRACE <= now => Some(Orphan { uuid, ..Orphan::default() }),
         None => None,
     }
+}
+
+fn foreign_vm(inventory: &Inventory, uuid: Uuid) -> Option<ForeignVm> {
+    let domain = inventory.domains.get(&uuid)?;
+    let owner = domain.owner.as_ref()?;
+    Some(ForeignVm {
+        uuid,
+        domain: domain.name.clone(),
+        machine: owner.machine.to_string(),
+        management_cluster: owner.management_cluster.clone(),
+        running: domain.state.power != Power::Off,
+    })
+}
+
+/// Returns the addresses of the VMs that `status` lists.
+fn stray_addresses(inventory: &Inventory, status: &LibvirtHostStatus) -> Vec<StrayAddress> {
+    let orphans = status.orphans.iter().map(|orphan| orphan.uuid);
+    let mut addresses = Vec::new();
+    for uuid in orphans.chain(status.foreign_vms.iter().map(|vm| vm.uuid)) {
+        for address in owner_of(inventory, &uuid).iter().flat_map(|owner| &owner.provenance.addresses) {
+            addresses.push(StrayAddress { uuid, network: address.network.clone(), address: address.ip.to_string() });
+        }
+    }
+    addresses.truncate(MOST_STRAY_ADDRESSES);
+    addresses
 }

@@ -3,20 +3,19 @@
 //! The status publishes the host's [`HostSummary`], and `placement::reported` reads that back for the commands.
 
 use k8s_openapi::jiff::Timestamp;
-use kube::ResourceExt;
 
 use crate::api::latest::{
-    HOST_PASSTHROUGH, HostCpuStatus, LibvirtHost, LibvirtHostSpec, LibvirtHostStatus, MOST_CPU_MODELS,
+    HOST_PASSTHROUGH, HostColumns, HostCpuStatus, LibvirtHost, LibvirtHostSpec, LibvirtHostStatus, MOST_CPU_MODELS,
 };
 use crate::api::{
     AUTOSTART_ENABLED, Amounts, Conditioned, Finding, HostNetwork, HostPool, Object, PartState, PartStatus, Reason,
     Room, counted,
 };
-use crate::cache::Cache;
 use crate::controllers::writer::with_ready;
 use crate::model::{Bytes, Domain, HostCpu, Inventory, LOG_POOL, Link, LogAccess, Sharing, Virtualization};
 use crate::placement::{
-    Amount, HostSummary, HostView, LEAST_FREE_SPACE, NetworkState, Obstacle, Part, PoolState, Resource,
+    Amount, Catalog, HostSummary, HostView, LEAST_FREE_SPACE, NetworkState, Obstacle, Part, PoolState, Resource,
+    placement_status,
 };
 
 /// The schema of `status.available` allows this many entries.
@@ -24,8 +23,8 @@ const MOST_INSTANCE_TYPES: usize = 1024;
 const NO_AUTOSTART: &str = "is not set to autostart, so machines will not start when the host boots";
 
 /// Returns the status, or `None` while it is too early to say anything new, as just after a restart.
-pub(super) fn derive(
-    cache: &Cache,
+pub(crate) fn derive(
+    catalog: &Catalog,
     host: &LibvirtHost,
     view: &HostView,
     machines: usize,
@@ -48,17 +47,29 @@ pub(super) fn derive(
         Link::Up(inventory) => {
             let summary = view.summary()?;
             publish(&mut status, view, summary, inventory);
-            status.available = available(cache, view);
+            status.available = available(catalog, view);
+            status.placement = Some(placement_status(view, summary, inventory, catalog));
             readiness(view, summary, inventory)?
         }
     };
     status.machines = i64::try_from(machines).unwrap_or(i64::MAX);
+    status.columns = columns(host, view);
     status.observed_generation = host.metadata.generation;
     status.conditions = with_ready(host, &ready);
     if let Link::Up(inventory) = &view.link {
         record_autostart(&mut status, host, inventory);
     }
     Some(status)
+}
+
+fn columns(host: &LibvirtHost, view: &HostView) -> HostColumns {
+    let mut columns = HostColumns { mode: format!("{:?}", host.spec.mode()), ..HostColumns::default() };
+    if view.summary().is_some() {
+        let (taken, all) = (view.usage.taken.shape, view.allocatable());
+        columns.cpu = format!("{}/{}", taken.vcpus, all.vcpus);
+        columns.memory = format!("{}/{}", taken.memory.rounded(), all.memory.rounded());
+    }
+    columns
 }
 
 fn record_autostart(status: &mut LibvirtHostStatus, host: &LibvirtHost, inventory: &Inventory) {
@@ -120,12 +131,11 @@ fn capacity(spec: &LibvirtHostSpec, summary: &HostSummary, huge_pages: Bytes) ->
     capacity
 }
 
-fn available(cache: &Cache, view: &HostView) -> Vec<Room> {
+fn available(catalog: &Catalog, view: &HostView) -> Vec<Room> {
     let mut rooms = Vec::new();
-    for instance_type in cache.instance_types.all().into_iter().take(MOST_INSTANCE_TYPES) {
-        let name = instance_type.name_any();
-        let count = i32::try_from(view.room_for(&name, &instance_type.spec)).unwrap_or(i32::MAX);
-        rooms.push(Room { instance_type: name, count: count.into() });
+    for (name, instance_type) in catalog.instance_types.iter().take(MOST_INSTANCE_TYPES) {
+        let count = i32::try_from(view.room_for(name, &instance_type.spec)).unwrap_or(i32::MAX);
+        rooms.push(Room { instance_type: name.clone(), count: count.into() });
     }
     rooms
 }

@@ -5,15 +5,13 @@ use tokio::sync::Semaphore;
 
 use super::addresses;
 use crate::api::latest::LibvirtHost;
-use crate::api::{
-    BoundDisk, BoundInterface, CloneMode, Finding, LibvirtMachine, LibvirtMachineSpec, Reason, Resolved, Tpm,
-};
+use crate::api::{BoundDisk, BoundInterface, CloneMode, Finding, LibvirtMachine, Reason, Resolved, Tpm};
 use crate::cache::Cache;
 use crate::controllers::services::Services;
 use crate::fleet::job::{Blueprint, DiskPlan};
 use crate::guest::{self, BootstrapData, BootstrapFormat, GuestInterface, GuestRoute, MetaData};
 use crate::lifecycle::{Job, Owners};
-use crate::model::{Attachment, Hardware, Key, Nic, Sensitive, VmId};
+use crate::model::{Attachment, Hardware, Key, Nic, Provenance, Sensitive, VmId};
 
 /// The error is something to wait for, or for the user to mend.
 pub(super) async fn gather(
@@ -30,7 +28,7 @@ pub(super) async fn gather(
     drop(turn);
     let secret = secret.map_err(|error| failed(format!("reading the bootstrap Secret: {error:#}")))?;
     let resolved = job.binding.resolved.as_ref().ok_or_else(|| failed("the binding was never resolved".into()))?;
-    assemble(services, job, &machine.spec, owners, resolved, &bootstrap_data(name, secret)?)
+    assemble(services, job, machine, owners, resolved, &bootstrap_data(name, secret)?)
 }
 
 fn bootstrap_data(name: &str, secret: Option<Secret>) -> Result<BootstrapData, Finding> {
@@ -53,19 +51,20 @@ fn bootstrap_data(name: &str, secret: Option<Secret>) -> Result<BootstrapData, F
 fn assemble(
     services: &Services,
     Job { vm, binding, .. }: &Job,
-    spec: &LibvirtMachineSpec,
+    machine: &LibvirtMachine,
     owners: &Owners,
     resolved: &Resolved,
     bootstrap: &BootstrapData,
 ) -> Result<Blueprint, Finding> {
     let cache = &services.cache;
+    let spec = &machine.spec;
     let meta_data = MetaData {
         id: vm.clone(),
         hostname: vm.hostname(),
         zone: resolved.zone.clone(),
         host: binding.host.clone(),
         instance_type: binding.instance_type.clone(),
-        control_plane_endpoint_host: owners.endpoint_host().unwrap_or_default(),
+        control_plane_endpoint_host: owners.endpoint().map(|endpoint| endpoint.host).unwrap_or_default(),
         kubernetes_version: owners.machine.as_ref().and_then(|owner| owner.spec.version.clone()),
     };
     let interfaces: Vec<_> =
@@ -82,6 +81,10 @@ fn assemble(
         root_disk: disk(&resolved.root_disk),
         data_disks: resolved.data_disks.iter().map(disk).collect(),
         payload,
+        provenance: Provenance {
+            origin: machine.origin().map(str::to_owned),
+            addresses: addresses::observe(cache, machine).on_networks(machine),
+        },
         log_access: services.hosts.link(&binding.host).log_access(),
     })
 }

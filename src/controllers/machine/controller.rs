@@ -6,11 +6,12 @@ use std::time::Instant;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
+use super::conflicts::Search;
 use super::jobs::JobRunner;
 use super::memory::MachineMemory;
 use super::{addresses, migrations, steps, watch};
-use crate::api::LibvirtMachine;
 use crate::api::latest::{HostMode, LibvirtHost};
+use crate::api::{LibvirtMachine, Verdict};
 use crate::controllers::api_server::is_stale;
 use crate::controllers::controller::{Controller, Reconciled, Wakeups};
 use crate::controllers::host::Silences;
@@ -28,6 +29,7 @@ pub struct MachineController {
     jobs: Arc<JobRunner>,
     scheduler: Arc<SchedulerHandle>,
     silences: Arc<Silences>,
+    leads_since: Timestamp,
 }
 
 impl Controller for MachineController {
@@ -60,6 +62,20 @@ impl Controller for MachineController {
             (link, progress.clone())
         });
         let verdict = self.scheduler.verdict(&machine);
+        let claims = addresses::observe(cache, &machine);
+        let mut conflict = None;
+        if machine.spec.provider_id.is_none() && matches!(verdict, Some(Verdict::Granted(_))) {
+            let Self { scheduler, leads_since, .. } = self;
+            let search = Search {
+                services,
+                scheduler,
+                machine: &machine,
+                owners: &owners,
+                claims: &claims,
+                leads_since: *leads_since,
+            };
+            conflict = search.run();
+        }
         let seen = Observed {
             machine: &machine,
             owners: &owners,
@@ -68,7 +84,8 @@ impl Controller for MachineController {
             link: link.as_ref(),
             elsewhere: &self.look_elsewhere(&machine, link.as_ref()).without_obsolete(&migrations.obsolete_on),
             migrations: &migrations,
-            claims: &addresses::observe(cache, &machine),
+            claims: &claims,
+            conflict: conflict.as_ref(),
             image_is_offered: host.as_deref().is_some_and(|host| self.image_is_offered(&machine, host)),
             image_is_on_another_host: self.download_fails_only_here(&machine, link.as_ref()),
             has_tombstone: cache.tombstone_of(&machine).is_some(),
@@ -88,7 +105,7 @@ impl MachineController {
         silences: Arc<Silences>,
     ) -> Self {
         let jobs = Arc::new(JobRunner::new(Self::NAME, services.clone(), memory.clone()));
-        Self { services, memory, jobs, scheduler, silences }
+        Self { services, memory, jobs, scheduler, silences, leads_since: Timestamp::now() }
     }
 
     /// Plans, takes the plan's step, and writes the status.

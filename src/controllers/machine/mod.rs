@@ -2,6 +2,7 @@
 
 mod addresses;
 mod blueprint;
+mod conflicts;
 mod controller;
 mod jobs;
 mod memory;

@@ -13,8 +13,8 @@ use super::memory::MachineMemory;
 use crate::api::capi::{BLOCK_FOR_MIGRATION, BLOCK_MOVE_ANNOTATION, SKIP_FOR_MAINTENANCE, SKIP_REMEDIATION_ANNOTATION};
 use crate::api::request::pruned;
 use crate::api::{
-    ADOPTED_ANNOTATION, Binding, LibvirtMachine, LibvirtTombstone, LibvirtTombstoneSpec, MIGRATED_ANNOTATION,
-    MIGRATION_ANNOTATION, Migrated, Object,
+    ADOPTED_ANNOTATION, Binding, FINALIZER, LibvirtMachine, LibvirtTombstone, LibvirtTombstoneSpec,
+    MIGRATED_ANNOTATION, MIGRATION_ANNOTATION, Migrated, ORIGIN_ANNOTATION, Object,
 };
 use crate::cache::Cache;
 use crate::controllers::events::Note;
@@ -34,7 +34,7 @@ pub(super) async fn take(
     let api = &services.api;
     let machine = seen.machine;
     match step {
-        Step::AddFinalizer => api.set_finalizer(machine, true).await.context("adding the finalizer"),
+        Step::AddFinalizer => api.patch(machine, finalizer_patch(machine)).await.context("adding the finalizer"),
         Step::Bind(binding) => bind(services, machine, binding).await.context("writing spec.binding"),
         Step::ClaimAddresses => addresses::claim(services, seen).await.context("claiming addresses"),
         Step::OwnClaims => addresses::own(services, machine).await.context("repairing the address claims' owner"),
@@ -83,6 +83,15 @@ pub(super) async fn take(
 /// A `value` of `None` removes the annotation.
 fn annotation_patch(name: &str, value: Option<&str>) -> Value {
     json!({"metadata": {"annotations": {name: value}}})
+}
+
+/// The origin is recorded in the same write, so that every backup has it which has a machine that may get a VM.
+fn finalizer_patch(machine: &LibvirtMachine) -> Value {
+    let mut finalizers = machine.finalizers().to_vec();
+    finalizers.push(FINALIZER.to_owned());
+    let mut patch = annotation_patch(ORIGIN_ANNOTATION, machine.origin());
+    patch["metadata"]["finalizers"] = json!(finalizers);
+    patch
 }
 
 fn hand_over_patch(machine: &LibvirtMachine, migration: Option<&str>) -> Value {

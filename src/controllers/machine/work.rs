@@ -99,7 +99,7 @@ pub(super) fn work_for(
             sample_console(seen, log.unwrap_or_default(), macs)
         }
         Task::FindAddresses => {
-            let endpoint = seen.owners.endpoint_host().and_then(|host| host.parse().ok());
+            let endpoint = seen.owners.endpoint().map(|endpoint| endpoint.host).and_then(|host| host.parse().ok());
             Box::new(move |ops| ops.find_addresses(&macs, endpoint).map(Outcome::Found))
         }
     })

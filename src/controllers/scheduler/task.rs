@@ -13,7 +13,7 @@ use crate::controllers::machine::MachineMemory;
 use crate::controllers::services::Services;
 use crate::controllers::trigger::Trigger;
 use crate::model::{Key, Link};
-use crate::placement::{Catalog, Changes, Peer, Scheduler};
+use crate::placement::{Changes, Peer, Scheduler};
 
 /// At start-up the first host to answer would get every waiting machine, so the others have this long.
 const START_UP_GRACE: Duration = Duration::from_secs(2);
@@ -88,12 +88,7 @@ impl SchedulerTask {
         let services = &self.services;
         let cache = &services.cache;
         match input {
-            Dirty::Catalog => self.scheduler.set_catalog(Catalog::new(
-                &services.settings.management_cluster,
-                cache.instance_types.all(),
-                cache.images.all(),
-                cache.quotas.all(),
-            )),
+            Dirty::Catalog => self.scheduler.set_catalog(services.catalog()),
             Dirty::Namespace(name) => {
                 let tenant = cache.tenant(&name);
                 let exists = tenant.labels.is_some();

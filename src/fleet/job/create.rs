@@ -5,7 +5,8 @@ use super::ops::VmOps;
 use crate::fleet::survey::read_image;
 use crate::hypervisor::{DomainCommand, Volume, VolumeSpec};
 use crate::model::{
-    Bytes, Disk, DiskFile, DiskFormat, DomainSpec, Hardware, LogAccess, Payload, Power, VolumeRef, VolumeRole, is_copy,
+    Bytes, Disk, DiskFile, DiskFormat, DomainSpec, Hardware, LogAccess, Payload, Power, Provenance, VolumeRef,
+    VolumeRole, is_copy,
 };
 use crate::safeguard::Safeguard;
 
@@ -29,6 +30,7 @@ pub struct Blueprint {
     pub root_disk: DiskPlan,
     pub data_disks: Vec<DiskPlan>,
     pub payload: Payload,
+    pub provenance: Provenance,
     pub log_access: LogAccess,
 }
 
@@ -67,6 +69,7 @@ impl VmOps<'_> {
         let mut spec = DomainSpec {
             id: self.claimant.id.clone(),
             management_cluster: self.claimant.management_cluster.clone(),
+            provenance: blueprint.provenance.clone(),
             hardware: blueprint.hardware.clone(),
             disks,
             ignition_path,

@@ -14,6 +14,7 @@ fn blueprint(full_clone: bool) -> Blueprint {
     let disk = |name: &str| DiskPlan { name: name.into(), pool: POOL.into(), size: Bytes::gib(2) };
     Blueprint {
         log_access: LogAccess::Full,
+        provenance: Default::default(),
         hardware: Hardware {
             virtualization: Virtualization::Kvm,
             architecture: Architecture::Amd64,

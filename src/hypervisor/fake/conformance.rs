@@ -63,6 +63,7 @@ fn check_domains(host: &dyn Hypervisor, virtualization: Virtualization) {
     let spec = DomainSpec {
         id: VmId { uuid, machine: machine.clone() },
         management_cluster: "here".into(),
+        provenance: Default::default(),
         hardware: Hardware {
             virtualization,
             architecture,

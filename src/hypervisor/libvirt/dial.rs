@@ -20,7 +20,8 @@ const HEAD_START: Duration = Duration::from_millis(300);
 /// Connects to whichever of the host's addresses answers first.
 pub(super) async fn tcp(host: &str, port: u16) -> Result<TcpStream, LinkProblem> {
     let found = lookup_host((host, port)).await;
-    let addresses: Vec<SocketAddr> = found.map_err(|error| problem::unreachable(format!("{host}: {error}")))?.collect();
+    let addresses: Vec<SocketAddr> =
+        found.map_err(|error| problem::no_connection(format!("{host}: {error}")))?.collect();
     if addresses.is_empty() {
         return Err(problem::unreachable(format!("{host} has no address")));
     }
@@ -34,7 +35,7 @@ pub(super) async fn tcp(host: &str, port: u16) -> Result<TcpStream, LinkProblem>
     });
     match select_ok(attempts).await {
         Ok((stream, _)) => Ok(stream),
-        Err(error) => Err(problem::unreachable(format!("port {port} of {host}: {error}"))),
+        Err(error) => Err(problem::no_connection(format!("port {port} of {host}: {error}"))),
     }
 }
 

@@ -118,8 +118,15 @@ fn explain(stderr: &str, folder: &str) -> Option<LinkProblem> {
     let said = said.replace(folder, "<Secret>");
     let lower = said.to_lowercase();
     let problem = if lower.contains("host key") {
-        let advice = "the host's SSH key is not the one in the Secret's known_hosts, or is not there";
-        LinkProblem::new(LinkProblemKind::HostIdentityRejected, format!("{advice}: {said}"))
+        let cause = if stderr.contains("HAS CHANGED") {
+            "the host's SSH key has changed, and is no longer the one in the Secret's known_hosts; \
+             either the host was reinstalled, or something else answers at its address"
+        } else if lower.contains("no matching host key type") {
+            "the host offers no SSH key of a type that is still safe"
+        } else {
+            "the host's SSH key is not in the Secret's known_hosts"
+        };
+        LinkProblem::new(LinkProblemKind::HostIdentityRejected, cause)
     } else if names_a_secret_file {
         let advice = "the Secret's key or certificate cannot be used; a key must have no passphrase";
         LinkProblem::new(LinkProblemKind::InvalidCredentials, format!("{advice}: {said}"))
@@ -129,7 +136,7 @@ fn explain(stderr: &str, folder: &str) -> Option<LinkProblem> {
         let advice = "its user needs an entry in /etc/passwd; remove the Pod's runAsUser";
         problem::cannot("run ssh", format!("{advice}: {said}"))
     } else {
-        problem::unreachable(said)
+        problem::no_connection(said)
     };
     Some(problem)
 }

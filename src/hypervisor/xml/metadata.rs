@@ -4,7 +4,7 @@ use roxmltree::{Document, Node};
 
 use super::element::Element;
 use super::read::number;
-use crate::model::{Bytes, Key, Owner, Shape};
+use crate::model::{Bytes, Key, NetworkAddress, Owner, Provenance, Shape};
 
 /// The XML namespace of our element.
 pub(crate) const URI: &str = "https://infrastructure.cluster.x-k8s.io/libvirt/v1";
@@ -28,8 +28,21 @@ fn element(name: &'static str, owner: &Owner) -> Element {
         .optional_attr("cpu", owner.size.map(|size| size.vcpus))
         .optional_attr("memory", owner.size.map(|size| size.memory.0))
         .optional_attr("hostname", owner.hostname.as_ref())
+        .optional_attr("origin", owner.provenance.origin.as_ref())
+        .optional_attr("addresses", write_addresses(&owner.provenance.addresses))
         .attr_if(owner.scrubbed, "scrubbed", "true")
         .attr_if(owner.parked, "parked", "true")
+}
+
+/// Writes them as `default=198.51.100.5 storage=2001:db8::5`.
+fn write_addresses(addresses: &[NetworkAddress]) -> Option<String> {
+    let words: Vec<_> = addresses.iter().map(|address| format!("{}={}", address.network, address.ip)).collect();
+    if words.is_empty() { None } else { Some(words.join(" ")) }
+}
+
+fn read_address(word: &str) -> Option<NetworkAddress> {
+    let (network, ip) = word.split_once('=')?;
+    Some(NetworkAddress { network: network.to_owned(), ip: ip.parse().ok()? })
 }
 
 /// Reads the element as `virDomainGetMetadata` gives it.
@@ -54,6 +67,10 @@ pub(super) fn from_node(element: Node<'_, '_>) -> Option<Owner> {
         parked: is_set("parked"),
         size,
         hostname: element.attribute("hostname").map(str::to_owned),
+        provenance: Provenance {
+            origin: element.attribute("origin").map(str::to_owned),
+            addresses: element.attribute("addresses").unwrap_or_default().split(' ').filter_map(read_address).collect(),
+        },
     })
 }
 
@@ -75,5 +92,14 @@ mod tests {
                 ..plain
             })
         );
+    }
+
+    #[test]
+    fn the_origin_and_the_addresses_are_read_back() {
+        let addresses = ["default=198.51.100.5", "storage=2001:db8::5"].map(|word| read_address(word).unwrap());
+        let provenance = Provenance { origin: Some("a \"uid\"".to_owned()), addresses: addresses.into() };
+        let owner = Owner { provenance, ..Owner::new(Key::new("a", "b"), "c") };
+        assert!(write(&owner).contains(r#"addresses="default=198.51.100.5 storage=2001:db8::5""#));
+        assert_eq!(parse(&write(&owner)), Some(owner));
     }
 }

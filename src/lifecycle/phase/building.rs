@@ -6,7 +6,7 @@ use crate::lifecycle::observed::{Host, Observed};
 use crate::lifecycle::plan::{Awaited, Plan, Step};
 use crate::lifecycle::relocation;
 use crate::lifecycle::task::Task;
-use crate::model::{Inventory, Ownership, Power, Transfer, is_copy};
+use crate::model::{Domain, Inventory, Ownership, Power, Transfer, is_copy};
 
 const FAILURES_BEFORE_MOVING: usize = 3;
 
@@ -17,6 +17,9 @@ pub(super) fn plan(seen: &Observed<'_>, binding: &Binding, resolved: &Resolved) 
     if let Some((domain, ownership)) = domain {
         if ownership != Ownership::Ours || !seen.machine.has_adopted() {
             return adopting::plan(seen, ownership);
+        }
+        if let Some(plan) = mend_addresses(seen, domain) {
+            return plan;
         }
         let progress = seen.progress;
         if progress.done.is_created && !progress.jobs.is_changing() && domain.state.power != Power::Off {
@@ -33,6 +36,23 @@ pub(super) fn plan(seen: &Observed<'_>, binding: &Binding, resolved: &Resolved) 
         return Plan::wait_for(Awaited::Address).not_ready(Reason::WaitingForIPAddress, cause);
     }
     create(seen, binding)
+}
+
+/// Catches a domain that was made for other addresses than its claims now have, as after a restore.
+fn mend_addresses(seen: &Observed<'_>, domain: &Domain) -> Option<Plan> {
+    let recorded = &domain.owner.as_ref()?.provenance.addresses;
+    if recorded.is_empty() || seen.claims.waiting_for.is_some() || *recorded == seen.claims.on_networks(seen.machine) {
+        return None;
+    }
+    if !domain.has_started() {
+        return Some(relocation::give_up_binding(seen));
+    }
+    let addresses: Vec<_> = recorded.iter().map(|address| address.ip.to_string()).collect();
+    let message = format!(
+        "its VM runs with {}, which its address claims no longer have; delete the Machine, so that it is replaced",
+        addresses.join(", ")
+    );
+    Some(Plan::wait_for(Awaited::Address).not_ready(Reason::DomainConflict, message))
 }
 
 fn create(seen: &Observed<'_>, binding: &Binding) -> Plan {

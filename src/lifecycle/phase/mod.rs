@@ -6,6 +6,7 @@ mod adopting;
 mod away;
 mod broken;
 mod building;
+mod conflicting;
 mod deleting;
 mod launching;
 mod migrating;
@@ -19,7 +20,7 @@ mod unreachable;
 use broken::Defect;
 
 use super::migration::Migration;
-use super::observed::{Host, Observed};
+use super::observed::{Conflict, Host, Observed};
 use super::plan::{Awaited, Plan, Step};
 use super::whereabouts::{Whereabouts, whereabouts};
 use super::{relocation, remediation};
@@ -51,6 +52,8 @@ pub(super) enum Phase<'a> {
     Released,
     /// Its guest has never run, and it must give up its host.
     Evicted,
+    /// Its guest has never run, and would clash with another VM.
+    Conflicting(&'a Conflict),
     /// A tombstone has taken over its binding.
     Abandoned,
 
@@ -107,13 +110,15 @@ fn classify_before_first_start<'a>(seen: &Observed<'a>) -> Phase<'a> {
     if let Err(waiting) = seen.owners.bootstrap_secret() {
         return Phase::WaitingForOwners(waiting);
     }
-    let Some(binding) = &seen.machine.spec.binding else { return Phase::Unplaced };
+    let Some(binding) = &seen.machine.spec.binding else {
+        return seen.conflict.map_or(Phase::Unplaced, Phase::Conflicting);
+    };
     let is_unwelcome = seen.policy.is_lost || seen.policy.mode.turns_machines_away();
     match (seen.verdict, &binding.resolved) {
         (_, Some(_)) if is_unwelcome => Phase::Evicted,
         (Some(Verdict::Revoked(uuid)), _) if *uuid == binding.uuid => Phase::Evicted,
         (Some(Verdict::Granted(granted)), Some(resolved)) if **granted == *binding => {
-            Phase::Building(binding, resolved)
+            seen.conflict.map_or(Phase::Building(binding, resolved), Phase::Conflicting)
         }
         _ => Phase::Unplaced,
     }
@@ -188,6 +193,7 @@ impl Phase<'_> {
             Self::Paused => Plan::wait_for(Awaited::Owners).or(Plan::wait_for(Awaited::Edit)),
             Self::Released => Plan::wait_for(Awaited::Edit),
             Self::Evicted => relocation::give_up_binding(seen),
+            Self::Conflicting(conflict) => conflicting::plan(seen, conflict),
             Self::Abandoned => Plan::take(Step::Unbind),
             Self::Migrating(migration) => migrating::plan(seen, migration),
             Self::Migrated => Plan::take(Step::HandOver(None)),

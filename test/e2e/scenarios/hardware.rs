@@ -102,6 +102,7 @@ fn every_kind_of_definition_is_valid_by_libvirts_schema() {
             let xml = xml::domain(&DomainSpec {
                 id: VmId { uuid: uuid::Uuid::max(), machine: Key::new("a", "b") },
                 management_cluster: "c".into(),
+                provenance: Default::default(),
                 hardware: Hardware {
                     virtualization,
                     architecture,
