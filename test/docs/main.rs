@@ -31,6 +31,35 @@ fn troubleshooting_lists_every_reason() {
     assert!(missing.is_empty(), "docs/troubleshooting.md lacks {missing:?}");
 }
 
+#[test]
+fn a_scenario_follows_the_advice_for_every_reason() {
+    // Doctor gives these in other words, or a scenario follows them without it.
+    let elsewhere = [
+        ("StoragePoolUnavailable", "mend(\"PoolInactive\""),
+        ("NotChecked", "run doctor as an administrator"),
+        ("Evacuating", "\"Cleared\", \"Evacuating\""),
+        ("Draining", "\"Cleared\", \"Draining\""),
+    ];
+    let scenarios: String = files_in("test/e2e/scenarios").map(|file| fs::read_to_string(file).unwrap()).collect();
+    let row = Regex::new(r"(?m)^\| (`.*?) \| .* \| (.*) \|$").unwrap();
+    let mut missing = Vec::new();
+    let rows: Vec<_> = row.captures_iter(include_str!("../../docs/troubleshooting.md")).collect();
+    assert!(rows.len() > 50);
+    for found in
+        rows.iter().filter(|found| !["Wait", "Nothing", "Look at"].iter().any(|idle| found[2].starts_with(idle)))
+    {
+        for reason in found[1].split('`').skip(1).step_by(2) {
+            let other_proof = elsewhere.iter().find(|(name, _)| *name == reason).map(|(_, proof)| proof.to_string());
+            // A table of cases has its reasons first in each row.
+            let proofs = [format!("mend(\"{reason}\""), format!("(\"{reason}\", \"")];
+            if !proofs.into_iter().chain(other_proof).any(|proof| scenarios.contains(&proof)) {
+                missing.push(reason);
+            }
+        }
+    }
+    assert!(missing.is_empty(), "no scenario mends {missing:?}");
+}
+
 /// Returns the anchor that GitHub gives a heading.
 fn anchor_of(heading: &str) -> String {
     let mut anchor = heading.to_lowercase().replace(' ', "-");

@@ -7,10 +7,13 @@ mod harness;
 mod scenarios {
     mod addresses;
     mod admission;
+    mod advice_for_hosts;
+    mod advice_for_machines;
     mod booted_cluster;
     mod booted_guest;
     mod booted_migration;
     mod bootstrap;
+    mod clashes;
     mod clusterctl;
     mod commands;
     mod connections;
@@ -24,6 +27,7 @@ mod scenarios {
     mod faults;
     mod ffi;
     mod first_boot;
+    mod fleet_commands;
     mod gitops;
     mod guest_setup;
     mod hardware;
@@ -40,11 +44,16 @@ mod scenarios {
     mod migrated_by_hand;
     mod migration;
     mod migration_faults;
+    mod operator;
     mod other_people;
     mod outside;
     mod placement;
+    mod production;
+    mod restore;
     mod rollouts;
+    mod safety_checks;
     mod secrets;
+    mod self_service;
     mod sick_parts;
     mod soak;
     mod stock;

@@ -19,14 +19,24 @@ impl Workload {
 }
 
 impl Lab {
-    /// A control plane and a worker, each a `kvm.small`.
-    pub fn boot_cluster(&self) -> Workload {
+    /// With the shipped instance types.
+    pub fn add_golden_image(&self) {
         self.apply(&sh("cat \"$LAB_DIR\"/repository/infrastructure-libvirt/*/instance-types.yaml"));
         let image =
             json!({"source": {"volume": {"name": "golden.qcow2"}}, "kubernetesVersion": env("LAB_KUBERNETES_VERSION")});
         self.create(IMAGE, "golden", json!({"spec": image}));
+    }
+
+    /// A control plane and a worker, each a `kvm.small`.
+    pub fn boot_cluster(&self) -> Workload {
+        self.add_golden_image();
         let variables = format!("CONTROL_PLANE_ENDPOINT_HOST={ENDPOINT} LIBVIRT_IMAGE=golden");
         self.apply(&pipe(&env("LAB"), &["overlay"], &self.generate(&variables, "--worker-machine-count 1")));
+        self.wait_for_workload()
+    }
+
+    /// Until the Cluster `c` has two Ready Nodes.
+    pub fn wait_for_workload(&self) -> Workload {
         self.wait_for_nodes(2, |_| true);
         let kubeconfig = lab_path("workload.kubeconfig").display().to_string();
         sh(&format!("clusterctl get kubeconfig c --namespace {} >{kubeconfig}", self.namespace));

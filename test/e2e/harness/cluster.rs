@@ -26,6 +26,11 @@ pub fn pool_ref(name: &str) -> Value {
     json!({"apiGroup": "ipam.cluster.x-k8s.io", "kind": "InClusterIPPool", "name": name})
 }
 
+/// A machine's spec with a disk that boots and halts, and an address from that pool.
+pub fn addressed_from(pool: &str) -> Value {
+    json!({"image": "silent", "interfaces": [{"name": "eth0", "addressesFromPools": [pool_ref(pool)]}]})
+}
+
 pub fn host_of(machine: &Value) -> String {
     text(&machine["spec"]["binding"]["host"])
 }

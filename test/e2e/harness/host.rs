@@ -249,6 +249,13 @@ impl Host {
         self.logs_folder().join(name).display().to_string()
     }
 
+    /// Appends to the console's log, as if the guest had written it.
+    pub fn say(&self, machine: &Value, words: &str) {
+        let log = pipe("xmllint", &["--xpath", "string(//serial/log/@file)", "-"], &self.xml(machine));
+        let append = format!("cat >>'{}'", log.trim());
+        pipe(&env("LAB"), &["host", "exec", &self.name, "sh", "-c", &append], words);
+    }
+
     pub fn seed_file(&self, machine: &Value, name: &str) -> String {
         run("isoinfo", &["-R", "-i", &self.volume(machine, "seed.iso"), "-x", &format!("/{name}")])
     }

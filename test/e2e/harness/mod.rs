@@ -1,5 +1,6 @@
 //! What a scenario works with: a namespace of its own, hosts, and the manager under its ServiceAccount.
 
+mod advice;
 mod booted;
 pub mod churn;
 mod cli;
@@ -13,12 +14,14 @@ mod process;
 pub mod proxy;
 mod second_cluster;
 mod stand_in;
+mod team;
 pub mod web;
 
 use std::cell::RefCell;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+pub use advice::*;
 pub use cluster::*;
 pub use host::*;
 pub use manager::{Manager, free_address};

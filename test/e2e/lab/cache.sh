@@ -18,6 +18,7 @@ UNPACKED_DIR=$CACHE/unpacked-$(cache_key "" tools/unpack.sh)
 ETCD_DIR=$CACHE/etcd-$(cache_key "" pins/etcd tools/go-build.sh)
 CLUSTER_API_DIR=$CACHE/cluster-api-$(cache_key "" "pins/cluster-api-$CLUSTER_API_PIN" tools/go-build.sh)
 IPAM_DIR=$CACHE/ipam-$(cache_key "" pins/ipam tools/go-build.sh)
+OPERATOR_DIR=$CACHE/operator-$(cache_key "" pins/operator tools/go-build.sh)
 IMAGE_DIR=$CACHE/image-$(cache_key "$KUBERNETES_PIN" pins/etcd image)
 # A stock host's folders end in the name of its security module.
 STOCK_INSTALLED_PREFIX=$CACHE/stock-installed-$(cache_key "" stock/install.sh)

@@ -6,7 +6,7 @@ if (($#)); then
   exec "$LAB_SOURCE/lab" run cargo test --locked --offline --test e2e -- --test-threads=1 "$@"
 fi
 
-binary=$(cargo test --locked --test e2e --no-run --message-format=json | jq -r 'select(.target.name == "e2e").executable')
+binary=$(cargo test --locked --test e2e --no-run --message-format=json | jq -r 'select(.target.name == "e2e").executable // empty')
 queue=$(mktemp -d)
 trap 'rm -rf "$queue"' EXIT
 named() { "$binary" --list "$@" | sed -n 's/: test$//p'; }

@@ -19,10 +19,10 @@ fn bad_values_are_refused_with_the_field_and_the_cause() {
     let cases = [
         (TYPE, json!({"cpu": 2, "memory": 2048}), "spec.memory", "did you mean 2048Mi?"),
         (TYPE, json!({"cpu": 2, "memory": "2048"}), "spec.memory", "with a unit"),
-        (TYPE, json!({"cpu": 2, "memory": "8GB"}), "spec.memory", "should match"),
+        (TYPE, json!({"cpu": 2, "memory": "8GB"}), "spec.memory", "with no B"),
         (TYPE, json!({"cpu": 0, "memory": "1Gi"}), "spec.cpu", "from 1 to 4096"),
         (TYPE, json!({"cpu": 5_000_000_000u64, "memory": "1Gi"}), "spec.cpu", "from 1 to 4096"),
-        (TYPE, json!({"cpu": "1.5", "memory": "1Gi"}), "spec.cpu", "should match"),
+        (TYPE, json!({"cpu": "1.5", "memory": "1Gi"}), "spec.cpu", "a whole number of vCPUs"),
         (HOST, host(json!({"overcommit": {"memory": 1.5}})), "spec.overcommit.memory", "integer,string"),
         (HOST, host(json!({"reserved": {"memory": -1}})), "spec.reserved.memory", "must be from"),
         (HOST, json!({"uri": "qemu+ext:///system"}), "spec.uri", "must look like"),

@@ -147,5 +147,8 @@ fn an_upgrade_and_a_delete_of_the_provider_disturb_no_vm() {
     works_again("after-the-delete");
 
     kubectl("delete crd libvirtquotas.infrastructure.cluster.x-k8s.io");
-    lab.wait_diagnosis("CRDsMissing", "LibvirtQuota");
+    lab.mend("CRDsMissing", "LibvirtQuota", |fix| fix.run());
+    kubectl("delete clusterrolebinding capi-libvirt-system-manager");
+    lab.mend("RBACIncomplete", "", |fix| fix.run());
+    works_again("after-the-fixes");
 }

@@ -3,13 +3,6 @@
 use crate::harness::proxy::{Proxy, READ_VOLUME_LENGTH};
 use crate::harness::*;
 
-/// Appends to the console's log, as if the guest had written it.
-pub fn say(host: &Host, machine: &Value, words: &str) {
-    let log = pipe("xmllint", &["--xpath", "string(//serial/log/@file)", "-"], &host.xml(machine));
-    let append = format!("cat >>'{}'", log.trim());
-    pipe(&env("LAB"), &["host", "exec", &host.name, "sh", "-c", &append], words);
-}
-
 #[test]
 fn a_disk_that_cannot_boot_is_reported_under_either_firmware_and_blocks_nothing() {
     let lab = Lab::with_cluster();
@@ -42,8 +35,7 @@ fn an_error_is_shown_without_its_token_and_a_joined_node_ends_the_watch() {
     let [failing, joining] = ["failing", "joining"].map(|name| lab.provision(name, json!({"image": "silent"})));
     assert_eq!(condition(&failing, "Bootstrapped")["status"], "Unknown");
 
-    say(
-        &host,
+    host.say(
         &failing,
         &format!("{}\nerror execution phase preflight: the token {TOKEN} has expired\n", "x".repeat(600_000)),
     );

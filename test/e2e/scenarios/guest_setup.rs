@@ -1,6 +1,5 @@
 //! What a guest is given at its first boot, and what is made of its answer.
 
-use super::first_boot::say;
 use crate::harness::*;
 
 const FINISHED: &str =
@@ -24,13 +23,13 @@ fn the_end_of_cloud_init_is_a_success_only_where_no_kubeadm_was_to_run() {
         lab.apply(&lab.generate_named(cluster, &format!("{TINY} LIBVIRT_IMAGE=silent"), ""));
     }
     let plain = lab.provision("plain", json!({"image": "silent"}));
-    say(&host, &plain, FINISHED);
+    host.say(&plain, FINISHED);
     wait_until_eq(|| lab.count_with_reason("Ready"), 4);
 
     let machines = lab.list(MACHINE);
     let machine_of = |cluster: &str| machines.iter().find(|each| name_of(each).starts_with(cluster)).unwrap();
     for (cluster, console, ..) in cases {
-        say(&host, machine_of(cluster), &format!("{console}{FINISHED}"));
+        host.say(machine_of(cluster), &format!("{console}{FINISHED}"));
     }
     for (cluster, _, reason, words) in cases {
         lab.wait_condition(MACHINE, &name_of(machine_of(cluster)), "Bootstrapped", reason, words);

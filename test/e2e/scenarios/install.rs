@@ -9,6 +9,9 @@ fn manifests_prints_the_install() {
     let objects = |yaml: String| sorted(documents(&yaml).iter().map(Value::to_string));
     let printed = |flags: &[&str]| run(BINARY, &[&["manifests"], flags].concat());
     assert_eq!(objects(printed(&[])), objects(sh(&format!("kubectl kustomize {CHECKOUT}/config/default"))));
+    let moved = printed(&["--provider-namespace", "infra"]);
+    assert_has(&moved, "namespace: infra\n");
+    assert!(!moved.contains(&format!(": {SYSTEM}\n")));
     assert_has(&printed(&["--image", "registry.example/mine:v1"]), "registry.example/mine:v1");
 }
 

@@ -165,8 +165,10 @@ fn a_guest_keeps_its_cpu_model_and_one_that_no_other_host_can_give_is_named() {
     lab.kill_manager();
     lab.patch_status(HOST, "a", json!({"cpu": {"usableModels": ["qemu64"]}}));
     assert_has(&lab.cli("capacity").out, "/m could not move live: no other host can give its CPU model kvm64");
-    assert_has(&lab.cli("doctor").out, "CannotMoveLive");
-    lab.start_manager(&[]);
+    lab.mend("CannotMoveLive", "kvm64", |fix| {
+        lab.start_manager(&[]);
+        fix.with("MACHINE", &format!("m --wait -n {}", lab.namespace)).run();
+    });
     lab.patch(HOST, "a", json!({"spec": {"cpuModel": "Pentium-9"}}));
     lab.wait_reason(HOST, "a", "VirtualizationUnavailable", "spec.cpuModel: its CPU cannot give Pentium-9");
 }

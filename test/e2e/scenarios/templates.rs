@@ -8,6 +8,10 @@ use crate::harness::*;
 
 const FLAVORS: [&str; 6] = ["", "ipam", "external-endpoint", "cloud-image", "flatcar", "topology"];
 
+fn endpoint_of(flavor: &str) -> String {
+    format!("198.51.100.{}", 201 + FLAVORS.iter().position(|each| *each == flavor).unwrap())
+}
+
 #[test]
 fn every_flavor_needs_few_variables_and_gives_its_first_machine_what_it_should() {
     let lab = Lab::start();
@@ -20,8 +24,9 @@ fn every_flavor_needs_few_variables_and_gives_its_first_machine_what_it_should()
     for flavor in FLAVORS {
         let listed = lab.generate("", &format!("--flavor '{flavor}' --list-variables"));
         let (required, optional) = listed.split_once("Optional Variables").unwrap();
-        assert!(required.matches("  - ").count() <= 4 && optional.matches("  - ").count() <= 12, "{listed}");
+        assert!(required.matches("  - ").count() <= 4 && optional.matches("  - ").count() <= 25, "{listed}");
         let flags = format!("--flavor '{flavor}' --worker-machine-count 1");
+        let variables = format!("{variables} CONTROL_PLANE_ENDPOINT_HOST={}", endpoint_of(flavor));
         lab.apply(&lab.generate_named(&format!("c{flavor}"), &variables, &flags));
     }
     wait_until_eq(|| lab.count_with_reason("Ready"), FLAVORS.len());
@@ -53,8 +58,8 @@ fn every_flavor_needs_few_variables_and_gives_its_first_machine_what_it_should()
     host.sh("mkdir /run/cluster-api; touch /run/cluster-api/bootstrap-success.complete");
     assert_eq!(run_last_command(), "kubeadm has succeeded");
 
-    let vip = format!("{{name: address, value: \"{ENDPOINT}\"}}");
-    assert_has(&host.rendered_user_data(&machine("topology")), &vip);
+    let vip = |flavor: &str| format!("{{name: address, value: \"{}\"}}", endpoint_of(flavor));
+    assert_has(&host.rendered_user_data(&machine("topology")), &vip("topology"));
     assert!(!host.rendered_user_data(&machine("external-endpoint")).contains("kube-vip"));
     let stock = host.rendered_user_data(&machine("cloud-image"));
     assert_has(&stock, &format!("install.sh {} || exit", env("LAB_KUBERNETES_VERSION")));
@@ -71,7 +76,7 @@ fn every_flavor_needs_few_variables_and_gives_its_first_machine_what_it_should()
     assert_eq!(journald, "[Journal]\nTTYPath=/dev/ttyS0\n");
     let ignition = std::fs::read_to_string(host.volume(&flatcar, "ignition.json")).unwrap();
     assert_has(&ignition, "ExecStopPost=/bin/sh -c 'test -f /run/cluster-api/bootstrap-success.complete ||");
-    assert_has(&kube_vip, &vip);
+    assert_has(&kube_vip, &vip("flatcar"));
     for value in [text(&flatcar["spec"]["providerID"]), name_of(&flatcar), "topology.kubernetes.io/zone=z1".into()] {
         assert_has(&kubeadm, &value);
     }

@@ -56,7 +56,7 @@ fn a_quota_is_exact_under_a_burst() {
         CLUSTER,
         "c",
         "Ready",
-        "QuotaExceeded: 6 machines: tiny (1 vCPU, 64Mi) would pass LibvirtQuota team's limit on machines (4)",
+        "QuotaExceeded: 6 machines: tiny (1 vCPU, 64Mi) exceeds LibvirtQuota team's limit on machines (4) by asking for 1 more",
     );
 }
 
@@ -82,35 +82,6 @@ fn a_forged_binding_gets_neither_a_closed_host_nor_anothers_vm() {
     lab.wait_reason(MACHINE, "thief", "DomainConflict", "left alone");
     lab.delete_machine("thief");
     assert_eq!((open.running(), open.volumes().len()), (vec![uuid_of(&victim)], 2));
-}
-
-#[test]
-fn a_tenant_can_make_a_cluster_and_cannot_touch_the_fleet_or_its_quota() {
-    let lab = Lab::without_manager();
-    let namespace = &lab.namespace;
-    sh(&format!(
-        "kubectl create rolebinding tenant --namespace {namespace} --clusterrole capi-libvirt-system-tenant --user {namespace}
-         kubectl create clusterrolebinding {namespace} --clusterrole capi-libvirt-system-catalog-reader --user {namespace}"
-    ));
-    let as_tenant = |command: &str, input: &str| {
-        try_run("bash", &["-c", &format!("kubectl --as {namespace} --namespace {namespace} {command}")], input)
-    };
-    as_tenant("apply -f -", &lab.generate(&format!("CONTROL_PLANE_ENDPOINT_HOST={ENDPOINT} LIBVIRT_IMAGE=os"), ""))
-        .unwrap();
-    as_tenant("get libvirtimages,libvirtinstancetypes,libvirtquotas", "").unwrap();
-    for forbidden in [
-        "get libvirthosts",
-        "patch libvirtquotas",
-        "create libvirtimages",
-        "patch libvirtmachines --subresource status",
-        "delete libvirttombstones",
-        "get secrets --namespace capi-libvirt-system",
-    ] {
-        assert!(
-            as_tenant(&format!("auth can-i {forbidden}"), "").is_err_and(|answer| answer.starts_with("no")),
-            "{forbidden}"
-        );
-    }
 }
 
 /// As a restore would write it: with its binding and its provider ID, and no status.

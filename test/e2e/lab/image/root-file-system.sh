@@ -7,7 +7,7 @@ root=$1
 packages=(
   linux-image-cloud-amd64 tiny-initramfs systemd-sysv udev dbus kmod procps iproute2 busybox-static
   cloud-init cloud-guest-utils e2fsprogs fdisk netplan.io qemu-guest-agent
-  containerd containernetworking-plugins iptables keepalived ca-certificates
+  containerd containernetworking-plugins iptables keepalived ca-certificates curl openssh-server sudo
 )
 # The machine's own APT settings carry its proxy, if it has one.
 apt-config dump | grep -E '^Acquire::https?::' >apt.conf || true
@@ -25,6 +25,9 @@ mv "$root"/boot/vmlinuz-* "$root/boot/vmlinuz"
 rm -f "$root"/boot/initrd.img-* "$root"/{vmlinuz,initrd.img}*
 
 chroot "$root" systemctl --quiet enable kubelet systemd-networkd
+# sshd starts only when someone connects. The clones share its host keys, which would take minutes to make under emulation.
+chroot "$root" systemctl --quiet disable ssh.service
+chroot "$root" systemctl --quiet enable ssh.socket
 
 # Under emulation each process costs up to a second, so start few.
 chroot "$root" systemctl --quiet mask {apt-daily,apt-daily-upgrade,dpkg-db-backup,e2scrub_all,fstrim}.timer \

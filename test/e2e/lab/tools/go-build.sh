@@ -36,6 +36,8 @@ render() {
 case $pin in
   etcd)
     build etcd go.etcd.io/etcd/server/v3
+    build etcdctl go.etcd.io/etcd/etcdctl/v3
+    build etcdutl go.etcd.io/etcd/etcdutl/v3
     ;;
   cluster-api-*)
     module=sigs.k8s.io/cluster-api
@@ -56,6 +58,12 @@ case $pin in
     compiler_flags+=' -N -l'
     build capi-ipam-in-cluster-manager $module
     render $module config/default ipam-in-cluster ipam-components.yaml
+    ;;
+  operator)
+    module=sigs.k8s.io/cluster-api-operator
+    compiler_flags+=' -N -l'
+    build capi-operator-manager $module/cmd
+    "$KUBERNETES_DIR/bin/kubectl" kustomize "$(go list -m -f '{{.Dir}}' $module)/config/default" >"$dir/components.yaml"
     ;;
   *) die "no recipe for $pin" ;;
 esac
