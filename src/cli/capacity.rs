@@ -11,6 +11,7 @@ use super::management::Management;
 use super::mobility::{self, ZoneMobility};
 use super::output::{BAD, GOOD, Report, gauge, size, styled, table};
 use super::snapshot::Snapshot;
+use super::staleness::warn_if_manager_is_silent;
 use super::trial::Trial;
 use crate::api::Object;
 use crate::model::{Bytes, Key, Shape};
@@ -109,6 +110,7 @@ impl AddAssign for Totals {
 pub(super) async fn run(management: &Management) -> Result<Report> {
     management.check_namespace().await?;
     let snapshot = Snapshot::take(management).await?;
+    warn_if_manager_is_silent(management).await;
     let trial = Trial::new(&snapshot);
 
     let asked_about = snapshot.machines.values().filter(|machine| management.is_asked_about(&machine.key().namespace));

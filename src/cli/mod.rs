@@ -18,6 +18,7 @@ mod output;
 mod plan;
 mod query;
 mod snapshot;
+mod staleness;
 mod trial;
 mod usage;
 mod version;

@@ -74,7 +74,7 @@ pub(super) async fn run(options: &Options, target: &Target) -> Result<Report> {
         refuse_clash(other, &name, &options.uri, uuid)?;
     }
     if let (Some(management), Some(_)) = (&management, &credentials) {
-        refuse_to_overwrite_secret(management, &name, existing).await?;
+        refuse_to_overwrite_secret(management, &name, &hosts).await?;
     }
 
     let mut spec = crate::api::LibvirtHostSpec {
@@ -164,19 +164,20 @@ fn refuse_clash(other: &LibvirtHost, name: &str, uri: &str, uuid: Uuid) -> Resul
     Ok(())
 }
 
-/// Fails if a Secret has the host's name, unless the `existing` LibvirtHost already uses it.
-async fn refuse_to_overwrite_secret(
-    management: &Management,
-    name: &str,
-    existing: Option<&LibvirtHostSpec>,
-) -> Result<()> {
-    let reference = existing.and_then(|spec| spec.credentials_ref.as_ref());
-    if reference.is_some_and(|reference| reference.name == name) {
+/// Fails if a Secret has the host's name and is not the host's own.
+///
+/// It is the host's own if the host uses it, or if an earlier `host add` wrote it and no other host uses it.
+async fn refuse_to_overwrite_secret(management: &Management, name: &str, hosts: &[LibvirtHost]) -> Result<()> {
+    let uses_it = |host: &&LibvirtHost| host.spec.credentials_ref.as_ref().is_some_and(|secret| secret.name == name);
+    let users: Vec<_> = hosts.iter().filter(uses_it).map(|host| host.key().name).collect();
+    if users.iter().any(|user| user == name) {
         return Ok(());
     }
     let key = Key::new(&management.provider_namespace, name);
-    let secret: Option<Secret> = management.find(&key).await?;
-    ensure!(secret.is_none(), "Secret {key} exists, and would be overwritten: delete it, or give --name");
+    let Some(secret) = management.find::<Secret>(&key).await? else { return Ok(()) };
+    let mut writers = secret.metadata.managed_fields.iter().flatten();
+    let is_ours = writers.any(|entry| entry.manager.as_deref() == Some(FIELD_MANAGER));
+    ensure!(is_ours && users.is_empty(), "Secret {key} exists, and would be overwritten: delete it, or give --name");
     Ok(())
 }
 

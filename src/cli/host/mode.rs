@@ -14,6 +14,7 @@ use crate::api::latest::{HostMode, LibvirtHost};
 use crate::cli::management::{Management, Target, request};
 use crate::cli::output::{DOUBTFUL, Report, can_ask, confirm, parse_duration, print_stderr, styled};
 use crate::cli::snapshot::Snapshot;
+use crate::cli::staleness::warn_if_manager_is_silent;
 use crate::placement::is_connected;
 
 #[derive(clap::Args)]
@@ -112,6 +113,7 @@ pub(super) async fn clear(target: &Target, options: &Clearing, mode: HostMode) -
 /// Gives `None` if the machines cannot be read. An account that may only edit hosts can still set their mode.
 async fn read_fleet(management: &Management, options: &Clearing) -> Result<Option<Snapshot>> {
     const UNKNOWN: &str = "cannot tell whether a cluster would lose its quorum or all its workers";
+    warn_if_manager_is_silent(management).await;
     match Snapshot::take(management).await {
         Ok(snapshot) => Ok(Some(snapshot)),
         Err(error) if options.if_safe => Err(error.context(UNKNOWN)),

@@ -123,8 +123,8 @@ impl<'a> Admission<'a> {
         match self.send(object, served, namespace, &key.name).await {
             // Its namespace is in the files and not there yet. The object is judged as a new one elsewhere.
             Err(error) if is_not_found(&error) && served.is_namespaced => {
-                let is_taken =
-                    self.desired.management.api(&served.resource, "default").get_metadata(&key.name).await.is_ok();
+                let elsewhere = self.desired.management.api(&served.resource, "default");
+                let is_taken = request(&describe(object), elsewhere.get_metadata(&key.name)).await.is_ok();
                 if is_taken { Ok(()) } else { self.send(object, served, "default", &key.name).await }
             }
             other => other,

@@ -28,6 +28,7 @@ use self::rollout::{Outcome, Rollout};
 use super::management::Management;
 use super::output::Report;
 use super::snapshot::Snapshot;
+use super::staleness::warn_if_manager_is_silent;
 use super::trial::Trial;
 use crate::api::Object;
 use crate::api::capi::Reference;
@@ -45,6 +46,7 @@ pub(super) async fn run(management: &Management, options: &Options) -> Result<Re
     let desired = Desired { management, files };
     let admission = Admission::check_form(&desired).await?;
     let mut snapshot = Snapshot::take_for_caller(management).await?;
+    warn_if_manager_is_silent(management).await;
     notes.extend(desired.lay_over(&mut snapshot)?);
     let mut groups = owners::groups(&desired, &snapshot, &mut notes).await?;
     groups.extend(expand_topologies(&desired, &mut snapshot, &mut notes).await?);

@@ -11,6 +11,9 @@ fn a_host_is_added_and_its_credentials_and_its_daemon_are_mended() {
         assert_has(&fix.text, "needs --leader-elect");
         lab.start_manager(&["--leader-elect"]);
     });
+    sh(&format!("kubectl -n {SYSTEM} create secret generic theirs --from-literal token=1"));
+    let over_theirs = format!("host add {} --name theirs --ssh-key {key} --emulated", host.uri("ssh"));
+    assert_has(&lab.cli_with(&over_theirs, "y\n").exits(2), "theirs exists, and would be overwritten");
     lab.mend("NoHosts", "", |fix| {
         let login = format!("{ACCOUNT}@{}", host.address());
         fix.with("USER@HOST", &login).with("FILE", &format!("{key} --name a --emulated --bridge br0")).run();

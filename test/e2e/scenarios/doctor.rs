@@ -36,6 +36,7 @@ fn faults_of_the_manager_and_of_a_host_come_before_the_machines_that_they_hold_u
     lab.wait_healthy();
 
     host.sh("kill $(cat /run/libvirtd.pid)");
+    lab.wait_condition(HOST, "a", "Ready", "HostUnreachable", "");
     assert_has(&lab.wait_diagnosis("HostUnreachable", ""), "restart libvirtd");
     lab.begin_deleting("m");
     let fix = lab.wait_diagnosis("HostUnreachable", "holds up the deletion of 1 machine");
@@ -45,6 +46,12 @@ fn faults_of_the_manager_and_of_a_host_come_before_the_machines_that_they_hold_u
 
     lab.kill_manager();
     lab.wait_diagnosis("NoLeader", "no longer renews");
+    assert_eq!(lab.cli("capacity").err, "");
+    let long_ago = json!({"spec": {"renewTime": "2020-01-02T03:04:05.000000Z"}});
+    sh(&format!("kubectl -n {SYSTEM} patch lease capi-libvirt-manager --type merge -p '{long_ago}'"));
+    for command in ["capacity", "host maintain a"] {
+        assert_has(&lab.cli(command).err, "no manager has run since 2020-01-02T03:04:05Z");
+    }
 }
 
 #[test]
