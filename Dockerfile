@@ -10,6 +10,7 @@ WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
 COPY config config
 COPY src src
+COPY templates templates
 RUN cargo build --locked --release --bin capi-libvirt
 
 FROM ${RUNTIME_IMAGE}

@@ -6,7 +6,7 @@ KUSTOMIZE ?= kubectl kustomize
 
 LAB := test/e2e/lab/lab
 RUN_SCENARIOS := test/e2e/lab/scenarios.sh
-LONG_PARTS := simulation container installs operator stock cluster-api-1.13 soak others
+LONG_PARTS := simulation container installs operator image-build stock cluster-api-1.13 soak others
 RELEASE := $(DIST)/infrastructure-libvirt/$(VERSION)
 SCRIPTS = .ci/run $(LAB) $(shell find test/e2e/lab templates -name '*.sh')
 
@@ -42,6 +42,10 @@ long-operator: scenarios
 	$(LAB) operator build
 	$(RUN_SCENARIOS) operator::long:: --nocapture
 
+long-image-build: scenarios
+	$(LAB) cloud-image
+	$(RUN_SCENARIOS) image_build::long:: --nocapture
+
 long-stock: scenarios
 	$(LAB) stock build apparmor
 	$(LAB) stock build selinux
@@ -56,7 +60,7 @@ long-soak: scenarios
 long-others: scenarios
 	$(RUN_SCENARIOS) long:: --nocapture \
 		--skip long::the_container_image --skip long::binaries_that_cargo_installed --skip stock::long:: --skip soak::long:: \
-		--skip operator::long::
+		--skip operator::long:: --skip image_build::long::
 
 long-%:
 	@echo "'$*' is not one of the parts: $(LONG_PARTS)" >&2; exit 2

@@ -147,7 +147,9 @@ spec:
                     - reference
                     type: object
                   volume:
-                    description: A volume staged by hand on each host. It is never written or deleted.
+                    description: >-
+                      A volume staged on each host, or with `volumeChecksum` on one. It is never
+                      written or deleted.
                     properties:
                       name:
                         description: The volume's name, which is its file name.
@@ -168,6 +170,13 @@ spec:
                 x-kubernetes-validations:
                 - message: give exactly one of volume, http and oci
                   rule: "[has(self.volume), has(self.http), has(self.oci)].exists_one(given, given)"
+              volumeChecksum:
+                description: "`sha256:<hex>` of the file in `source.volume`. With it, one host's file is enough: the manager copies that to each host that needs the image. It cannot change."
+                maxLength: 71
+                type: string
+                x-kubernetes-validations:
+                - message: "must be sha256: and 64 hex digits in lower case"
+                  rule: self.matches('^sha256:[0-9a-f]{64}$')
               zones:
                 description: Other sources for the hosts of some zones.
                 items:
@@ -241,7 +250,9 @@ spec:
                           - reference
                           type: object
                         volume:
-                          description: A volume staged by hand on each host. It is never written or deleted.
+                          description: >-
+                            A volume staged on each host, or with `volumeChecksum` on one. It is never
+                            written or deleted.
                           properties:
                             name:
                               description: The volume's name, which is its file name.
@@ -286,6 +297,11 @@ spec:
               rule: "has(self.source) ? has(oldSelf.source) && self.source == oldSelf.source : !has(oldSelf.source)"
             - message: an arm64 image boots only with firmware UEFI
               rule: "!has(self.architecture) || self.architecture != 'arm64' || !has(self.firmware) || self.firmware == 'UEFI'"
+            - fieldPath: .volumeChecksum
+              message: "cannot change: make a LibvirtImage with a new name"
+              rule: "has(self.volumeChecksum) ? has(oldSelf.volumeChecksum) && self.volumeChecksum == oldSelf.volumeChecksum : !has(oldSelf.volumeChecksum)"
+            - message: volumeChecksum is only for source.volume
+              rule: "!has(self.volumeChecksum) || has(self.source.volume)"
           status:
             description: Where the image can be used.
             properties:

@@ -36,5 +36,6 @@ conditioned!(
     LibvirtMigration,
     LibvirtQuota,
     LibvirtTombstone,
-    latest::LibvirtHost
+    latest::LibvirtHost,
+    latest::LibvirtImage
 );

@@ -4,10 +4,10 @@ use kube::CustomResourceExt;
 use schemars::Schema;
 use serde_json::{Value, json};
 
-use super::latest::LibvirtHost;
+use super::latest::{LibvirtHost, LibvirtImage};
 use super::{
-    ARRIVED, LibvirtCluster, LibvirtClusterTemplate, LibvirtImage, LibvirtInstanceType, LibvirtMachine,
-    LibvirtMachineTemplate, LibvirtMigration, LibvirtQuery, LibvirtQuota, LibvirtTombstone, MIGRATING, capi, schema,
+    ARRIVED, LibvirtCluster, LibvirtClusterTemplate, LibvirtInstanceType, LibvirtMachine, LibvirtMachineTemplate,
+    LibvirtMigration, LibvirtQuery, LibvirtQuota, LibvirtTombstone, MIGRATING, capi, schema,
 };
 
 const IMMUTABLE_MACHINE_FIELDS: &[&str] =

@@ -39,7 +39,7 @@ pub struct LibvirtImageSpec {
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = schema::rule("[has(self.volume), has(self.http), has(self.oci)].exists_one(given, given)", "give exactly one of volume, http and oci"))]
 pub struct ImageSource {
-    /// A volume staged by hand on each host. It is never written or deleted.
+    /// A volume staged on each host, or with `volumeChecksum` on one. It is never written or deleted.
     pub volume: Option<VolumeSource>,
     /// A qcow2 or raw file, plain or compressed with gzip, xz or zstd.
     pub http: Option<HttpSource>,

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use crate::api::capi::{self, Cluster, IpAddress, IpAddressClaim, OwnerMachine};
-use crate::api::latest::LibvirtHost;
+use crate::api::latest::{LibvirtHost, LibvirtImage};
 use crate::api::*;
 use crate::model::Key;
 

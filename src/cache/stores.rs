@@ -8,10 +8,10 @@ use super::delta::Delta;
 use super::kinds::IndexKey;
 use super::store::Store;
 use crate::api::capi::{self, Cluster, IpAddress, IpAddressClaim, OwnerMachine};
-use crate::api::latest::LibvirtHost;
+use crate::api::latest::{LibvirtHost, LibvirtImage};
 use crate::api::{
-    LibvirtCluster, LibvirtImage, LibvirtInstanceType, LibvirtMachine, LibvirtMachineTemplate, LibvirtMigration,
-    LibvirtQuery, LibvirtQuota, LibvirtTombstone, MigrationStage, Object, Tenant,
+    LibvirtCluster, LibvirtInstanceType, LibvirtMachine, LibvirtMachineTemplate, LibvirtMigration, LibvirtQuery,
+    LibvirtQuota, LibvirtTombstone, MigrationStage, Object, Tenant,
 };
 use crate::model::Key;
 

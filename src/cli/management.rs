@@ -220,13 +220,17 @@ impl Management {
         bail!("there is no LibvirtHost {name}; {}", suggestion(name, names))
     }
 
+    /// Reads a Secret in the provider's namespace.
+    pub(super) async fn credentials(&self, name: &str) -> Result<Credentials> {
+        let secret: Secret = self.get(&Key::new(&self.provider_namespace, name)).await?;
+        Ok(secret.data.into_iter().flatten().map(|(key, value)| (key, Sensitive(value.0))).collect())
+    }
+
     /// Connects to a host from this machine, with the manager's credentials.
     pub(super) async fn reach(&self, host: &LibvirtHost) -> Result<Arc<dyn Hypervisor>> {
-        let mut credentials: Option<Credentials> = None;
+        let mut credentials = None;
         if let Some(reference) = &host.spec.credentials_ref {
-            let secret: Secret = self.get(&Key::new(&self.provider_namespace, &reference.name)).await?;
-            credentials =
-                Some(secret.data.into_iter().flatten().map(|(key, value)| (key, Sensitive(value.0))).collect());
+            credentials = Some(self.credentials(&reference.name).await?);
         }
         connect_to_host(&host.spec.uri, credentials.as_ref())
             .await

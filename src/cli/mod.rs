@@ -2,11 +2,13 @@
 
 mod bundle;
 mod capacity;
+mod condition;
 mod console;
 mod doctor;
 #[cfg(test)]
 mod foresight;
 mod host;
+mod image;
 mod loss;
 mod management;
 mod manifests;
@@ -48,6 +50,9 @@ pub(crate) enum Command {
     /// List, add or remove hosts, set their modes, or patch them all in turn
     #[command(subcommand)]
     Host(host::Command),
+    /// Register a golden image, or build one
+    #[command(subcommand)]
+    Image(image::Command),
     /// Say what is wrong, the root cause first, and how to fix it. Exits 1 on a fault
     Doctor(doctor::Options),
     /// Show how full the fleet is, what still fits, and whether it survives the loss of a host or a zone
@@ -90,6 +95,7 @@ async fn dispatch(command: Command, common: &Common) -> Result<Report> {
     let management = Management::connect(&common.target);
     match command {
         Command::Host(command) => host::run(command, &common.target).await,
+        Command::Image(command) => image::run(command, &management.await?).await,
         Command::Doctor(options) => doctor::run(&management.await?, &options).await,
         Command::Capacity => capacity::run(&management.await?).await,
         Command::Usage(options) => usage::run(&management.await?, &options, common.output).await,

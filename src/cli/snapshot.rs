@@ -11,10 +11,8 @@ use serde::de::DeserializeOwned;
 use super::management::{Management, is_forbidden};
 use super::query;
 use crate::api::capi::{CLUSTER_NAME_LABEL, Cluster, Machine};
-use crate::api::latest::{HOST_PASSTHROUGH, LibvirtHost};
-use crate::api::{
-    LibvirtCluster, LibvirtImage, LibvirtInstanceType, LibvirtMachine, LibvirtQuota, LibvirtTombstone, Object, Tenant,
-};
+use crate::api::latest::{HOST_PASSTHROUGH, LibvirtHost, LibvirtImage};
+use crate::api::{LibvirtCluster, LibvirtInstanceType, LibvirtMachine, LibvirtQuota, LibvirtTombstone, Object, Tenant};
 use crate::model::Key;
 
 /// All objects of one kind.

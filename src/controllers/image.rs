@@ -10,11 +10,8 @@ use super::image_source::{Answer, SourceChecks};
 use super::services::Services;
 use super::trigger::Trigger;
 use super::writer::with_ready;
-use crate::api::latest::LibvirtHost;
-use crate::api::{
-    Conditioned, Distribution, Finding, ImageOnHost, ImageSource, ImageState, LibvirtImage, LibvirtImageStatus, Reason,
-    counted,
-};
+use crate::api::latest::{LibvirtHost, LibvirtImage};
+use crate::api::{Conditioned, Distribution, Finding, ImageOnHost, ImageState, LibvirtImageStatus, Reason, counted};
 use crate::cache::{Change, IndexKey};
 use crate::fleet::Notice;
 use crate::guest::redact::{MESSAGE_LIMIT, one_line};
@@ -57,7 +54,10 @@ impl Controller for ImageController {
         let mut hosts = self.on_each_host(&image);
         let present = hosts.iter().filter(|host| host.state == ImageState::Present).count();
         let answer = self.source_checks.answer(services, &image, &hosts);
-        let ready = readiness(&image, &hosts, present, answer);
+        let ready = match self.missing_original(&image, &hosts) {
+            Some(problem) => problem,
+            None => readiness(&image, &hosts, present, answer),
+        };
         shorten_messages(&mut hosts);
         let status = LibvirtImageStatus {
             ready_hosts: format!("{present}/{}", hosts.len()),
@@ -73,6 +73,33 @@ impl Controller for ImageController {
 impl ImageController {
     pub(super) fn new(services: Arc<Services>) -> Self {
         Self { services, source_checks: SourceChecks::default() }
+    }
+
+    /// Says so if the image is copied between hosts, and no host has anything to copy it from.
+    fn missing_original(&self, image: &LibvirtImage, entries: &[ImageOnHost]) -> Option<Finding> {
+        let (original, _) = image.spec.original(&image.spec.source)?;
+        let is_copy_of_original = |entry: &ImageOnHost| {
+            entry.state == ImageState::Present && *image.spec.source_in(&entry.zone) == image.spec.source
+        };
+        if entries.iter().any(is_copy_of_original) {
+            return None;
+        }
+        let mut is_still_looking = false;
+        for host in self.services.cache.hosts.all() {
+            let Some(volume) = image.spec.original_on(&host.spec) else { continue };
+            match self.services.hosts.link(&host.name_any()) {
+                Link::Up(inventory) if inventory.image(&volume).is_some() => return None,
+                Link::Up(inventory) if inventory.unreadable_pools.contains_key(&volume.pool) => {}
+                Link::Up(inventory) => is_still_looking |= !inventory.images.contains_key(&volume),
+                Link::Connecting => is_still_looking = true,
+                Link::Down { .. } => {}
+            }
+        }
+        if is_still_looking {
+            return as_reported(image, "looking for it on the hosts");
+        }
+        let message = format!("no host that answers has the volume {}, or a copy of it", original.name);
+        Some(Finding::not_ready(Reason::ImageUnavailable, message))
     }
 
     fn on_each_host(&self, image: &LibvirtImage) -> Vec<ImageOnHost> {
@@ -91,7 +118,9 @@ impl ImageController {
         let found = match (&volume, &link) {
             (Err(pool), _) => Some((ImageState::Absent, Some(format!("the host has no pool {pool}")))),
             (_, Link::Down { .. }) => Some((ImageState::Unknown, Some("the host does not answer".to_owned()))),
-            (Ok(volume), Link::Up(inventory)) => state_in(inventory, volume, image.spec.source_in(&zone)),
+            (Ok(volume), Link::Up(inventory)) => {
+                state_in(inventory, volume, image.spec.staged(image.spec.source_in(&zone)).is_some())
+            }
             (Ok(_), Link::Connecting) => None,
         };
         let (state, message) = match (found, reported) {
@@ -110,7 +139,7 @@ impl ImageController {
 }
 
 /// Gives the state and its message, or `None` if the host's session has not looked for the volume yet.
-fn state_in(inventory: &Inventory, volume: &VolumeRef, source: &ImageSource) -> Option<(ImageState, Option<String>)> {
+fn state_in(inventory: &Inventory, volume: &VolumeRef, is_staged: bool) -> Option<(ImageState, Option<String>)> {
     if let Some(cause) = inventory.unreadable_pools.get(&volume.pool) {
         return Some((ImageState::Unknown, Some(format!("pool {} cannot be read: {cause}", volume.pool))));
     }
@@ -122,7 +151,7 @@ fn state_in(inventory: &Inventory, volume: &VolumeRef, source: &ImageSource) -> 
         (None, Some(Transfer::Queued)) => (ImageState::Downloading, None),
         (None, Some(Transfer::Running(progress))) => (ImageState::Downloading, Some(progress.clone())),
         (None, Some(Transfer::Failed(cause) | Transfer::NoRoom(cause))) => (ImageState::Failed, Some(cause.clone())),
-        (None, None) if source.volume.is_none() => (ImageState::Absent, None),
+        (None, None) if !is_staged => (ImageState::Absent, None),
         (None, None) => (ImageState::Absent, Some(format!("pool {} has no volume {}", volume.pool, volume.name))),
     })
 }
@@ -135,20 +164,23 @@ fn shorten_messages(hosts: &mut [ImageOnHost]) {
     }
 }
 
-/// Until the server has answered, as just after a restart, what was reported of this generation stands.
 fn source_problem(image: &LibvirtImage, answer: Answer) -> Option<Finding> {
-    let reported = image.ready().filter(|ready| ready.observed_generation == image.metadata.generation);
-    match (answer, reported) {
-        (Answer::Available, _) => None,
-        (Answer::Unavailable(cause), _) => Some(Finding::not_ready(Reason::TransferFailed, cause)),
-        (Answer::Awaited, Some(ready)) if ready.status == "True" => None,
-        (Answer::Awaited, Some(ready)) => {
+    match answer {
+        Answer::Available => None,
+        Answer::Unavailable(cause) => Some(Finding::not_ready(Reason::TransferFailed, cause)),
+        Answer::Awaited => as_reported(image, "asking the image's server for it"),
+    }
+}
+
+/// While an answer is `awaited`, as just after a restart, the problem that was reported of this generation stands.
+fn as_reported(image: &LibvirtImage, awaited: &str) -> Option<Finding> {
+    match image.ready().filter(|ready| ready.observed_generation == image.metadata.generation) {
+        Some(ready) if ready.status == "True" => None,
+        Some(ready) => {
             let reason = Reason::named(&ready.reason).unwrap_or(Reason::WaitingForImage);
             Some(Finding { holds: false, reason, message: ready.message.clone() })
         }
-        (Answer::Awaited, None) => {
-            Some(Finding::not_ready(Reason::WaitingForImage, "asking the image's server for it"))
-        }
+        None => Some(Finding::not_ready(Reason::WaitingForImage, awaited)),
     }
 }
 
@@ -158,7 +190,7 @@ fn readiness(image: &LibvirtImage, hosts: &[ImageOnHost], present: usize, answer
         let message = host.message.as_deref().unwrap_or("not looked at yet");
         format!("on {}: {}", host.name, one_line(message, MESSAGE_LIMIT))
     };
-    let is_downloadable = |host: &ImageOnHost| image.spec.source_in(&host.zone).volume.is_none();
+    let is_downloadable = |host: &ImageOnHost| image.spec.staged(image.spec.source_in(&host.zone)).is_none();
     let is_prefetched = image.spec.distribution == Some(Distribution::Prefetch);
     let downloading = in_state(ImageState::Downloading).count();
     if let Some(host) = in_state(ImageState::Failed).next() {
@@ -167,7 +199,7 @@ fn readiness(image: &LibvirtImage, hosts: &[ImageOnHost], present: usize, answer
         problem
     } else if is_prefetched && (downloading > 0 || (present == 0 && hosts.iter().any(is_downloadable))) {
         Finding::not_ready(Reason::WaitingForImage, format!("downloading to {}", counted(downloading, "host")))
-    } else if present > 0 || image.spec.source.volume.is_none() || hosts.iter().any(is_downloadable) {
+    } else if present > 0 || image.spec.staged(&image.spec.source).is_none() || hosts.iter().any(is_downloadable) {
         Finding::ready(
             in_state(ImageState::Absent).find(|host| !is_downloadable(host)).map(described).unwrap_or_default(),
         )

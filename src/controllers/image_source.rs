@@ -9,8 +9,9 @@ use tokio::time::sleep;
 
 use super::services::Services;
 use super::trigger::{Trigger, Triggers};
-use crate::api::{ImageOnHost, ImageSource, ImageState, LibvirtImage, Object};
-use crate::fleet::{Download, Origin};
+use crate::api::latest::LibvirtImage;
+use crate::api::{ImageOnHost, ImageSource, ImageState, Object};
+use crate::fleet::{Download, Origin, Original, Supply};
 use crate::model::{Key, backoff};
 
 const FIRST_RETRY: Duration = Duration::from_secs(5);
@@ -126,7 +127,17 @@ fn is_unproven(image: &LibvirtImage, source: &ImageSource, hosts: &[ImageOnHost]
 }
 
 /// Gives `None` for a staged volume.
-pub(super) fn download(services: &Services, image: &LibvirtImage, source: &ImageSource) -> Option<Download> {
+pub(super) fn supply(services: &Services, image: &LibvirtImage, source: &ImageSource) -> Option<Supply> {
+    match image.spec.original(source) {
+        Some((volume, digest)) => {
+            Some(Supply::Hosts(Original { name: volume.name.clone(), digest: digest.to_owned() }))
+        }
+        None => download(services, image, source).map(Supply::Server),
+    }
+}
+
+/// Gives `None` for a source that has no server.
+fn download(services: &Services, image: &LibvirtImage, source: &ImageSource) -> Option<Download> {
     let architecture = image.spec.architecture.unwrap_or_default();
     let (origin, secret) = match (&source.http, &source.oci) {
         (Some(http), _) => (Origin::Http { url: http.url.clone(), digest: http.digest() }, &http.credentials_ref),

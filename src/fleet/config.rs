@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::images::download::Download;
+use super::images::supply::Supply;
 use crate::hypervisor::Endpoint;
 use crate::model::{LinkProblem, VolumeRef};
 
@@ -17,6 +17,6 @@ pub struct HostConfig {
     pub images: BTreeSet<VolumeRef>,
     /// This is false for a second name of a host, which does not know what the first one wants.
     pub may_remove_images: bool,
-    /// These copies are downloaded if the host lacks them.
-    pub downloads: BTreeMap<VolumeRef, Download>,
+    /// These copies are made if the host lacks them.
+    pub downloads: BTreeMap<VolumeRef, Supply>,
 }

@@ -32,6 +32,9 @@ use std::sync::Arc;
 
 pub use config::HostConfig;
 pub use images::download::{Download, Origin};
+pub(crate) use images::metered::Meter;
+pub use images::supply::{Original, Supply};
+pub(crate) use images::{import, pin};
 pub use lanes::Lane;
 pub use notice::{Notice, NoticeSink};
 pub use pair::{End, HostPair, run_on_pair};
@@ -71,7 +74,7 @@ impl Fleet {
             session.configure(Some(config));
         } else {
             let session = Arc::new(Session::new(host, config, self.shared.clone()));
-            tokio::spawn(supervisor::supervise(session.clone()));
+            tokio::spawn(supervisor::supervise(session.clone(), self.sessions.clone()));
             sessions.insert(host.to_owned(), session);
         }
     }

@@ -72,6 +72,14 @@ impl Session {
         Ok(Arc::new(PoolWatch { host, stopped: self.stopped_pools.clone() }))
     }
 
+    /// Opens a connection of its own for an image, which then does not hold up the machines' jobs. The call blocks.
+    pub(super) fn connect_for_transfer(&self) -> anyhow::Result<Arc<dyn Hypervisor>> {
+        let Some(endpoint) = self.current_config().and_then(|config| config.endpoint.clone().ok()) else {
+            anyhow::bail!("the host is not connected");
+        };
+        self.connect(&endpoint, None).map_err(|problem| anyhow::anyhow!(problem.message))
+    }
+
     /// Returns the configuration, or `None` once the session has ended.
     pub(super) fn current_config(&self) -> Option<Arc<HostConfig>> {
         self.config.borrow().clone()

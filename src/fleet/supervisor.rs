@@ -13,6 +13,7 @@ use super::images::copies::Copies;
 use super::notice::Notice;
 use super::schedule::{RESYNC_EVERY, Schedule};
 use super::session::Session;
+use super::sessions::Sessions;
 use super::snapshot::put_storage;
 use super::stray_logs::StrayLogs;
 use super::survey::{Depth, Findings, Request, Storage};
@@ -33,9 +34,9 @@ enum End {
 }
 
 /// Serves the session until it ends, and begins anew whenever its endpoint changes.
-pub(super) async fn supervise(session: Arc<Session>) {
+pub(super) async fn supervise(session: Arc<Session>, sessions: Arc<Sessions>) {
     let mut configs = session.config.subscribe();
-    let mut copies = Copies::new(session.clone());
+    let mut copies = Copies::new(session.clone(), sessions);
     loop {
         let Some(config) = configs.borrow_and_update().clone() else { break };
         let serve = async {

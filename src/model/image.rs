@@ -34,6 +34,16 @@ pub fn copy_name(management_cluster: &str, content_id: &str) -> String {
     format!("{}{}", copy_prefix(management_cluster), digest(content_id, 32))
 }
 
+/// Returns the name of a file that a command has uploaded. No management cluster's clean-up takes it for its own.
+pub fn original_name(checksum: &str) -> String {
+    format!("{COPY_PREFIX}original-{}", digest(checksum, 32))
+}
+
+/// Returns the name of the cloud image under the VM of a build.
+pub fn build_base_name(build: &str) -> String {
+    format!("{COPY_PREFIX}base-{}", digest(build, 32))
+}
+
 pub fn is_copy(volume: &str) -> bool {
     volume.starts_with(COPY_PREFIX)
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::api::{LibvirtImage, LibvirtInstanceType, LibvirtQuota, Object};
+use crate::api::latest::LibvirtImage;
+use crate::api::{LibvirtInstanceType, LibvirtQuota, Object};
 
 /// Everything that the administrator has defined, except for the hosts.
 #[derive(Clone, Debug, Default)]

@@ -16,10 +16,9 @@ use super::names;
 use super::obstacle::Obstacle;
 use super::tally::Tally;
 use super::view::HostView;
-use crate::api::latest::LibvirtHostSpec;
+use crate::api::latest::{LibvirtHostSpec, LibvirtImageSpec};
 use crate::api::{
-    Binding, BoundDisk, BoundImage, BoundInterface, Finding, Interface, LibvirtImageSpec, LibvirtInstanceTypeSpec,
-    Reason, Resolved,
+    Binding, BoundDisk, BoundImage, BoundInterface, Finding, Interface, LibvirtInstanceTypeSpec, Reason, Resolved,
 };
 use crate::model::Bytes;
 

@@ -177,14 +177,14 @@ fn find_image<'a>(
     image: &mut WantedImage<'a>,
 ) -> Checked<'a, (&'a VolumeRef, Option<&'a ImageSummary>)> {
     let source = image.spec.source_in(host.zone());
-    let pool = source.pool_on(host).map_err(|name| Obstacle::Missing(Part::Pool, name))?;
+    let pool = image.spec.pool_on(source, host).map_err(|name| Obstacle::Missing(Part::Pool, name))?;
     let pool_name = host.pools().iter().find(|each| each.pool == pool).map_or(pool, |each| &each.name);
     let pool_state = summary.pool_state(pool);
     // A staged image is only read, so its pool need not be one that takes disks.
     require(*pool_state != PoolState::Unreadable, Obstacle::Unreadable(Part::Pool, pool_name))?;
 
     let (volume, present) = summary.images.get_key_value(&image.volume(source, pool)).ok_or(Obstacle::Loading)?;
-    match (present, &source.volume) {
+    match (present, image.spec.staged(source)) {
         (Some(found), _) => {
             if let Some(format) = &found.unsupported_format {
                 return Err(Obstacle::UnsupportedFormat(format));

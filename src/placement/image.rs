@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::view::HostView;
-use crate::api::{ImageSource, LibvirtImageSpec};
+use crate::api::ImageSource;
+use crate::api::latest::LibvirtImageSpec;
 use crate::model::{Bytes, VolumeRef};
 
 /// The image of one search, with what has been worked out about it so far.

@@ -11,10 +11,12 @@ use super::summary::{
 };
 use super::tally::Tally;
 use super::usage::Usage;
-use crate::api::latest::{HostPlacement, LibvirtHost, LibvirtHostSpec, LibvirtHostStatus, LibvirtNetwork};
+use crate::api::latest::{
+    HostPlacement, LibvirtHost, LibvirtHostSpec, LibvirtHostStatus, LibvirtImage, LibvirtNetwork,
+};
 use crate::api::{
-    Amounts, ConditionExt, Conditioned, DeviceUnit, HostNetwork, HostPool, ImageState, LibvirtImage, Object, PartState,
-    PartStatus, Reason,
+    Amounts, ConditionExt, Conditioned, DeviceUnit, HostNetwork, HostPool, ImageState, Object, PartState, PartStatus,
+    Reason,
 };
 use crate::model::{Bytes, HostCpu, Network, PoolKind, Quantity, Shape};
 

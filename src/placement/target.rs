@@ -12,9 +12,9 @@ use super::filter::{Eligible, require};
 use super::image::WantedImage;
 use super::obstacle::{Checked, Obstacle};
 use super::view::HostView;
-use crate::api::latest::{LibvirtHostSpec, MigrationTransport};
+use crate::api::latest::{LibvirtHostSpec, LibvirtImageSpec, MigrationTransport};
 use crate::api::{
-    Binding, BoundImage, BoundInterface, CloneMode, DeviceRequest, Finding, LibvirtImageSpec, LibvirtInstanceTypeSpec,
+    Binding, BoundImage, BoundInterface, CloneMode, DeviceRequest, Finding, LibvirtInstanceTypeSpec,
     LibvirtMachineSpec, MigrationMethod, Reason, Resolved, Tpm,
 };
 use crate::model::{Quantity, VolumeRef, default_cpu_model, is_same_download};

@@ -8,8 +8,8 @@ use serde_json::{Value, from_value, json};
 use uuid::Uuid;
 
 use super::*;
-use crate::api::latest::LibvirtHost;
-use crate::api::{Binding, LibvirtImage, LibvirtInstanceType, LibvirtQuota, Reason, Tenant, Verdict};
+use crate::api::latest::{LibvirtHost, LibvirtImage};
+use crate::api::{Binding, LibvirtInstanceType, LibvirtQuota, Reason, Tenant, Verdict};
 use crate::model::*;
 
 fn merged(mut base: Value, extra: Value) -> Value {

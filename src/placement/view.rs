@@ -72,7 +72,7 @@ impl HostView {
         Shape { vcpus: spec.allocatable_cpu(summary.size.vcpus), memory: spec.allocatable_memory(summary.size.memory) }
     }
 
-    pub(super) fn free(&self) -> Shape {
+    pub fn free(&self) -> Shape {
         if self.usage.has_domain_of_unknown_size {
             return Shape::default();
         }

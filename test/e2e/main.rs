@@ -32,6 +32,8 @@ mod scenarios {
     mod guest_setup;
     mod hardware;
     mod host_modes;
+    mod image_add;
+    mod image_build;
     mod image_servers;
     mod images;
     mod input;

@@ -6,7 +6,9 @@
 mod finding;
 mod host;
 mod host_status;
+mod image;
 
 pub use finding::Finding;
 pub use host::*;
 pub use host_status::*;
+pub use image::*;

@@ -2,10 +2,10 @@
 
 use super::problem::{Component, Problem};
 use super::scope::Scope;
-use crate::api::latest::LibvirtHost;
-use crate::api::{ConditionExt, Conditioned, ImageState, LibvirtImage, LibvirtMachine, Object, Reason};
+use crate::api::latest::{LibvirtHost, LibvirtImage};
+use crate::api::{ConditionExt, Conditioned, ImageState, LibvirtMachine, Object, Reason};
 use crate::cli::trial::Trial;
-use crate::model::VolumeRef;
+use crate::model::{VolumeRef, original_name};
 
 pub(super) fn check(scope: &Scope<'_>) -> Vec<Problem> {
     let mut problems = Vec::new();
@@ -22,6 +22,15 @@ fn examine(scope: &Scope<'_>, image: &LibvirtImage) -> Option<Problem> {
     let name = image.key().name;
     let subject = format!("LibvirtImage {name}");
     let ready = image.ready()?;
+    if let Some((original, checksum)) = image.spec.original(&image.spec.source)
+        && (ready.has_reason(Reason::TransferFailed) || ready.has_reason(Reason::ImageUnavailable))
+    {
+        let mut fix = format!("bring back a host that has {}, or give one host the right file again", original.name);
+        if original.name == original_name(checksum) {
+            fix += &format!(":\ncapi-libvirt image add {name} FILE");
+        }
+        return Some(Problem::of(subject, ready, fix));
+    }
     if ready.has_reason(Reason::TransferFailed) {
         let fix = format!(
             "mend the server or the Secret; a wrong URL or checksum takes a new LibvirtImage:\n\
@@ -48,7 +57,7 @@ fn examine(scope: &Scope<'_>, image: &LibvirtImage) -> Option<Problem> {
 /// Returns the first host on which the image should have been staged and is not, with the volume that it lacks.
 fn missing_staged_volume<'a>(scope: &Scope<'a>, image: &LibvirtImage) -> Option<(&'a LibvirtHost, VolumeRef)> {
     for entry in &image.status.as_ref()?.hosts {
-        let is_staged = image.spec.source_in(&entry.zone).volume.is_some();
+        let is_staged = image.spec.staged(image.spec.source_in(&entry.zone)).is_some();
         if is_staged
             && entry.state == ImageState::Absent
             && let Some(host) = scope.snapshot.host(&entry.name)

@@ -9,11 +9,9 @@ use serde_json::{Value, from_value, json};
 use uuid::Uuid;
 
 use crate::api::capi::{CONTROL_PLANE_LABEL, DEPLOYMENT_NAME_LABEL, Machine};
-use crate::api::latest::LibvirtHost;
+use crate::api::latest::{LibvirtHost, LibvirtImage};
 use crate::api::request::pruned;
-use crate::api::{
-    LibvirtImage, LibvirtInstanceType, LibvirtMachine, LibvirtMachineSpec, LibvirtQuota, Object, Verdict,
-};
+use crate::api::{LibvirtInstanceType, LibvirtMachine, LibvirtMachineSpec, LibvirtQuota, Object, Verdict};
 use crate::cli::snapshot::Snapshot;
 use crate::controllers::derive_host_status;
 use crate::lifecycle::drain::emptiest_zones;

@@ -2,6 +2,7 @@
 
 use std::mem;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -12,11 +13,11 @@ use serde_json::{Value, json};
 use url::Url;
 use uuid::Uuid;
 
-use super::condition::{Outcome, wait_for};
 use super::{credentials, discovery, merge};
 use crate::api::latest::{LibvirtHost, LibvirtHostSpec};
 use crate::api::request::pruned;
 use crate::api::{Condition, ConditionExt, HostNetwork, Object, READY, Reason, SecretRef};
+use crate::cli::condition::{Outcome, wait_for};
 use crate::cli::management::{Management, Target, connect_to_host, request};
 use crate::cli::output::{Report, parse_duration, print_stderr};
 use crate::hypervisor::Credentials;
@@ -167,8 +168,9 @@ fn refuse_clash(other: &LibvirtHost, name: &str, uri: &str, uuid: Uuid) -> Resul
 /// Fails if a Secret has the host's name and is not the host's own.
 ///
 /// It is the host's own if the host uses it, or if an earlier `host add` wrote it and no other host uses it.
-async fn refuse_to_overwrite_secret(management: &Management, name: &str, hosts: &[LibvirtHost]) -> Result<()> {
-    let uses_it = |host: &&LibvirtHost| host.spec.credentials_ref.as_ref().is_some_and(|secret| secret.name == name);
+async fn refuse_to_overwrite_secret(management: &Management, name: &str, hosts: &[Arc<LibvirtHost>]) -> Result<()> {
+    let uses_it =
+        |host: &&Arc<LibvirtHost>| host.spec.credentials_ref.as_ref().is_some_and(|secret| secret.name == name);
     let users: Vec<_> = hosts.iter().filter(uses_it).map(|host| host.key().name).collect();
     if users.iter().any(|user| user == name) {
         return Ok(());
@@ -223,7 +225,7 @@ fn patch_params(patch: &Patch<Value>, dry_run: bool) -> PatchParams {
 async fn report(management: &Management, name: &str, timeout: Duration) -> Result<Report> {
     // What a second `host add` has just mended may still be reported, so only this is taken at its word.
     let is_hopeless = |ready: &Condition| ready.has_reason(Reason::DuplicateHost);
-    let Outcome { is_met, message } = wait_for(management, name, READY, timeout, is_hopeless).await?;
+    let Outcome { is_met, message } = wait_for::<LibvirtHost>(management, name, READY, timeout, is_hopeless).await?;
     let text = if !is_met {
         format!("LibvirtHost {name} is registered and answers from here, but the manager cannot use it: {message}")
     } else if message.is_empty() {

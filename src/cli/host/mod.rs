@@ -1,7 +1,6 @@
 //! `host`: listing, adding and removing hosts, setting their modes, and rolling them all.
 
 mod add;
-mod condition;
 mod credentials;
 mod discovery;
 mod evacuate;

@@ -7,10 +7,10 @@ use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
-use super::condition::{Outcome, wait_for};
 use super::{replacements, risk};
 use crate::api::CLEARED;
 use crate::api::latest::{HostMode, LibvirtHost};
+use crate::cli::condition::{Outcome, wait_for};
 use crate::cli::management::{Management, Target, request};
 use crate::cli::output::{DOUBTFUL, Report, can_ask, confirm, parse_duration, print_stderr, styled};
 use crate::cli::snapshot::Snapshot;
@@ -130,7 +130,7 @@ pub(super) async fn wait_until_clear(
     mode: HostMode,
     timeout: Duration,
 ) -> Result<Report> {
-    let Outcome { is_met, message } = wait_for(management, host, CLEARED, timeout, |_| false).await?;
+    let Outcome { is_met, message } = wait_for::<LibvirtHost>(management, host, CLEARED, timeout, |_| false).await?;
     let text = if is_met {
         format!("{host} is {mode:?}, and clear")
     } else {

@@ -74,7 +74,7 @@ impl Desired<'_> {
             }
         }
         for key in new_images {
-            if snapshot.images.get(&key).is_some_and(|image| image.spec.source.volume.is_some()) {
+            if snapshot.images.get(&key).is_some_and(|image| image.spec.staged(&image.spec.source).is_some()) {
                 notes.push(format!("LibvirtImage {key} is new, and is taken to be staged on every host"));
             }
         }

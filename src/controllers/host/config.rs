@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 
-use crate::api::latest::LibvirtHost;
-use crate::api::{CloneMode, Distribution, LibvirtImage, LibvirtMachine, MigrationStage, Object};
+use crate::api::latest::{LibvirtHost, LibvirtImage};
+use crate::api::{CloneMode, Distribution, LibvirtMachine, MigrationStage, Object};
 use crate::controllers::image_source;
 use crate::controllers::services::Services;
 use crate::fleet::HostConfig;
@@ -47,11 +47,12 @@ pub(super) fn derive(
         let Ok(volume) = image.spec.volume_on(&host.spec, &services.settings.management_cluster) else { continue };
         let is_wanted = awaited.contains(&volume) || view.is_some_and(|view| is_prefetched(host, view, &image));
         if is_wanted
-            && let Some(download) = image_source::download(services, &image, image.spec.source_in(host.spec.zone()))
+            && let Some(supply) = image_source::supply(services, &image, image.spec.source_in(host.spec.zone()))
         {
-            downloads.insert(volume.clone(), download);
+            downloads.insert(volume.clone(), supply);
         }
         images.insert(volume);
+        images.extend(image.spec.original_on(&host.spec));
     }
     HostConfig {
         endpoint: endpoint(services, host),

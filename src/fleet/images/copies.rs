@@ -10,13 +10,14 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use uuid::Uuid;
 
 use super::cleanup;
-use super::download::Download;
 use super::store::copy_of;
+use super::supply::Supply;
 use super::transfer::TransferTask;
 use crate::fleet::config::HostConfig;
 use crate::fleet::lanes::Lane;
 use crate::fleet::notice::Notice;
 use crate::fleet::session::Session;
+use crate::fleet::sessions::Sessions;
 use crate::fleet::survey::Depth;
 use crate::hypervisor::Hypervisor;
 use crate::model::{Inventory, Sharing, VolumeRef, backoff, copy_prefix};
@@ -27,6 +28,8 @@ const MAX_CLEANUP_DELAY: Duration = Duration::from_secs(600);
 /// This keeps one host's image copies as its configuration wants them. Dropping it cancels the transfers.
 pub(crate) struct Copies {
     session: Arc<Session>,
+    /// An image may come from any of these.
+    sessions: Arc<Sessions>,
     /// Only one transfer or clean-up runs at a time, so that no copy is removed while it is written.
     turn: Arc<Mutex<()>>,
     transfers: BTreeMap<VolumeRef, RunningTransfer>,
@@ -34,7 +37,7 @@ pub(crate) struct Copies {
 }
 
 struct RunningTransfer {
-    download: Download,
+    supply: Supply,
     _cancel_on_drop: DropGuard,
 }
 
@@ -48,8 +51,8 @@ struct Cleanup {
 }
 
 impl Copies {
-    pub(crate) fn new(session: Arc<Session>) -> Self {
-        Self { session, turn: Arc::default(), transfers: BTreeMap::new(), last_cleanup: None }
+    pub(in crate::fleet) fn new(session: Arc<Session>, sessions: Arc<Sessions>) -> Self {
+        Self { session, sessions, turn: Arc::default(), transfers: BTreeMap::new(), last_cleanup: None }
     }
 
     /// Acts on the copies and markers that a survey of this depth has `found`.
@@ -64,10 +67,10 @@ impl Copies {
         let is_needed = |copy: &VolumeRef| {
             inventory.image(copy).is_none() && inventory.pool(&copy.pool).is_some_and(|pool| pool.active)
         };
-        self.transfers.retain(|copy, running| config.downloads.get(copy) == Some(&running.download) && is_needed(copy));
-        for (copy, download) in &config.downloads {
+        self.transfers.retain(|copy, running| config.downloads.get(copy) == Some(&running.supply) && is_needed(copy));
+        for (copy, supply) in &config.downloads {
             if is_needed(copy) && !self.transfers.contains_key(copy) {
-                self.start_transfer(copy, download);
+                self.start_transfer(copy, supply);
             }
         }
         let is_running = |name: &String| self.transfers.keys().any(|copy| copy.name == *name);
@@ -78,16 +81,17 @@ impl Copies {
         );
     }
 
-    fn start_transfer(&mut self, copy: &VolumeRef, download: &Download) {
+    fn start_transfer(&mut self, copy: &VolumeRef, supply: &Supply) {
         let cancel = CancellationToken::new();
         let task = TransferTask {
             session: self.session.clone(),
             copy: copy.clone(),
-            download: download.clone(),
+            supply: supply.clone(),
+            sessions: self.sessions.clone(),
             cancel: cancel.clone(),
         };
         tokio::spawn(cancel.clone().run_until_cancelled_owned(task.run(self.turn.clone())));
-        let running = RunningTransfer { download: download.clone(), _cancel_on_drop: cancel.drop_guard() };
+        let running = RunningTransfer { supply: supply.clone(), _cancel_on_drop: cancel.drop_guard() };
         self.transfers.insert(copy.clone(), running);
     }
 

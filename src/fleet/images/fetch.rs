@@ -14,6 +14,7 @@ use super::download::{Download, Origin, WebFile, status_message};
 use super::http;
 use super::layers::DiskSearch;
 use super::limits::{self, Pace};
+use super::metered::share_of;
 use super::registry::Repository;
 use super::unpack;
 use super::writer::{NoRoom, Writer};
@@ -117,7 +118,7 @@ impl BodyReader<'_> {
         }
         self.step = Some(step);
         let text = match length {
-            Some(length) => format!("{}% of {}", step.min(10) * 10, Bytes(length).rounded_up_to_mib()),
+            Some(length) => share_of(step, length),
             None => format!("{} so far", Bytes(step * step_size)),
         };
         (self.source.progress)(text);

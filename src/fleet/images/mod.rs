@@ -1,7 +1,7 @@
 //! Image copies on one host.
 //!
-//! `copies` decides which to make and which to remove. A `transfer` reads an image through `fetch`, and writes it
-//! through `store`.
+//! `copies` decides which to make and which to remove. A `transfer` reads an image from a server through `fetch`
+//! or from another host through `holders`, and writes it through `store`. `import` and `pin` serve the commands.
 
 mod body;
 mod cleanup;
@@ -10,12 +10,18 @@ mod digest;
 pub(super) mod download;
 mod fetch;
 mod format;
+mod holders;
 mod http;
+pub(crate) mod import;
 mod layers;
 mod limits;
 mod lock;
+pub(super) mod metered;
+pub(crate) mod pin;
 mod registry;
 mod store;
+pub(super) mod supply;
 mod transfer;
 mod unpack;
+mod volume_reader;
 mod writer;

@@ -8,13 +8,14 @@ use parking_lot::Mutex;
 use reqwest::header::WWW_AUTHENTICATE;
 use reqwest::{Response, StatusCode};
 use serde::Deserialize;
+use sha2::{Digest, Sha256};
 use url::Url;
 
 use super::digest::Checksum;
 use super::http::{self, Client, Login, NoConnection, Part};
 use super::limits;
 use crate::hypervisor::Credentials;
-use crate::model::Architecture;
+use crate::model::{Architecture, hex};
 
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.manifest.v1+json, application/vnd.oci.image.index.v1+json, \
     application/vnd.docker.distribution.manifest.v2+json, application/vnd.docker.distribution.manifest.list.v2+json";
@@ -71,7 +72,40 @@ pub(super) struct Repository {
     login: Mutex<Login>,
 }
 
+/// Returns the reference with its registry and its digest.
+///
+/// A tag is looked up only over HTTPS, since nothing else would prove that the answer is the registry's.
+pub(super) async fn pin(reference: &str, credentials: &Credentials) -> Result<String> {
+    let reference: Reference = reference.parse()?;
+    if reference.digest().is_some() {
+        return Ok(reference.whole());
+    }
+    let path = format!("manifests/{}", reference.tag().unwrap_or("latest"));
+    let response = match Repository::new(&reference, credentials)?.send(&path, Part::Document(MANIFEST_TYPES)).await {
+        Err(error) if error.is::<NoConnection>() => bail!("{error}; a registry without TLS needs NAME@sha256:DIGEST"),
+        other => other?,
+    };
+    let manifest = http::document(response, "the manifest", limits::MANIFEST).await?;
+    Ok(format!("{}@sha256:{}", reference.whole(), hex(&Sha256::digest(manifest))))
+}
+
+fn base_url(scheme: &str, reference: &Reference) -> Result<Url> {
+    let url = format!("{scheme}://{}/v2/{}/", reference.resolve_registry(), reference.repository());
+    Url::parse(&url).context("oci.reference")
+}
+
 impl Repository {
+    fn new(reference: &Reference, credentials: &Credentials) -> Result<Self> {
+        let account = Login::of(credentials).or_else(|| pull_secret_entry(credentials, reference.registry()));
+        Ok(Self {
+            client: Client::new(credentials)?,
+            base: base_url("https", reference)?,
+            name: reference.repository().to_owned(),
+            account: account.unwrap_or_default(),
+            login: Mutex::default(),
+        })
+    }
+
     /// Finds the image for `architecture`, and gives its layers from the lowest up.
     pub(super) async fn open(
         reference: &str,
@@ -80,21 +114,11 @@ impl Repository {
     ) -> Result<(Self, Vec<Layer>)> {
         let reference: Reference = reference.parse().context("oci.reference")?;
         let digest = reference.digest().context("oci.reference has no digest")?;
-        let base = |scheme: &str| {
-            Url::parse(&format!("{scheme}://{}/v2/{}/", reference.resolve_registry(), reference.repository()))
-        };
-        let account = Login::of(credentials).or_else(|| pull_secret_entry(credentials, reference.registry()));
-        let mut repository = Self {
-            client: Client::new(credentials)?,
-            base: base("https").context("oci.reference")?,
-            name: reference.repository().to_owned(),
-            account: account.unwrap_or_default(),
-            login: Mutex::default(),
-        };
+        let mut repository = Self::new(&reference, credentials)?;
         let layers = match repository.layers(digest, architecture).await {
             // The digest proves the content, so plain HTTP does no harm as long as no password goes over it.
             Err(secure) if secure.is::<NoConnection>() && credentials.is_empty() => {
-                repository.base = base("http")?;
+                repository.base = base_url("http", &reference)?;
                 let layers = repository.layers(digest, architecture).await;
                 layers.map_err(|plain| anyhow!("over plain HTTP, {plain:#}; over HTTPS, {secure:#}"))?
             }

@@ -3,30 +3,37 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::Result;
 use tokio::runtime::Handle;
-use tokio::sync::{Mutex, OwnedMutexGuard};
-use tokio::time::sleep;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::download::Download;
 use super::fetch::Source;
+use super::holders::{self, Holder};
+use super::metered::Meter;
 use super::store;
-use super::writer::NoRoom;
+use super::supply::{Original, Supply};
+use super::writer::{NoRoom, Writer};
 use crate::fleet::notice::Notice;
 use crate::fleet::session::Session;
+use crate::fleet::sessions::Sessions;
 use crate::fleet::threads::on_thread;
 use crate::model::{Transfer, VolumeRef, backoff};
 
 const FIRST_RETRY_DELAY: Duration = Duration::from_secs(5);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(600);
+const LOOK_FOR_HOLDERS_EVERY: Duration = Duration::from_millis(500);
+/// The other hosts are asked about a new image at the same time as this one, and need a moment to answer.
+const HOLDERS_KNOWN_WITHIN: Duration = Duration::from_secs(10);
 
-/// The task tries to make `copy` from `download` until it is cancelled, and shows its progress in the snapshot.
+/// The task tries to make `copy` from `supply` until it is cancelled, and shows its progress in the snapshot.
 #[derive(Clone)]
 pub(super) struct TransferTask {
     pub session: Arc<Session>,
     pub copy: VolumeRef,
-    pub download: Download,
+    pub supply: Supply,
+    pub sessions: Arc<Sessions>,
     pub cancel: CancellationToken,
 }
 
@@ -36,8 +43,7 @@ impl TransferTask {
         self.report(Transfer::Queued);
         let host = self.session.name();
         for attempts in 1.. {
-            let turn = turn.clone().lock_owned().await;
-            match self.clone().attempt(turn).await {
+            match self.clone().attempt(turn.clone(), attempts).await {
                 Ok(()) => tracing::info!(host, volume = self.copy.name, "image copy is whole"),
                 Err(error) => {
                     tracing::warn!(host, volume = self.copy.name, "image transfer failed: {error:#}");
@@ -50,22 +56,52 @@ impl TransferTask {
         }
     }
 
-    async fn attempt(self, turn: OwnedMutexGuard<()>) -> Result<()> {
-        let endpoint = self.session.current_config().and_then(|config| config.endpoint.clone().ok());
-        let endpoint = endpoint.context("the host is not connected")?;
-        let runtime = Handle::current();
+    async fn attempt(self, turn: Arc<Mutex<()>>, number: usize) -> Result<()> {
+        match self.supply.clone() {
+            Supply::Server(download) => {
+                let runtime = Handle::current();
+                self.make_copy(turn, move |Meter { cancel, progress }, write| {
+                    Source { download: &download, runtime, cancel: cancel.clone(), progress }.read(write)
+                })
+                .await
+            }
+            Supply::Hosts(original) => {
+                let holders = self.wait_for_holders(&original).await;
+                // Each attempt takes the next, since one holder's file may be damaged.
+                let holder = holders[(number - 1) % holders.len()].clone();
+                self.make_copy(turn, move |meter, write| holder.read(&original.digest, meter, write)).await
+            }
+        }
+    }
+
+    /// Returns at least one holder. A look reads only the snapshots, so it costs no call to a host.
+    async fn wait_for_holders(&self, original: &Original) -> Vec<Holder> {
+        let began = Instant::now();
+        loop {
+            let found = holders::find(&self.sessions.all(), original, &self.copy.name, self.session.name());
+            if !found.is_empty() {
+                return found;
+            }
+            if began.elapsed() >= HOLDERS_KNOWN_WITHIN {
+                let cause = format!("no host that answers has the volume {}, or a copy of it", original.name);
+                self.report(Transfer::Failed(cause));
+            }
+            sleep(LOOK_FOR_HOLDERS_EVERY).await;
+        }
+    }
+
+    async fn make_copy(
+        self,
+        turn: Arc<Mutex<()>>,
+        read: impl FnOnce(Meter<'_>, Writer<'_>) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let turn = turn.lock_owned().await;
         on_thread(move || {
-            // A transfer gets a connection of its own, so that it does not hold up the machines' jobs.
-            let host = self.session.connect(&endpoint, None).map_err(|problem| anyhow!(problem.message))?;
+            let host = self.session.connect_for_transfer()?;
             // The thread holds the turn, since it outlives the task when that is cancelled.
             let _turn = turn;
-            let source = Source {
-                download: &self.download,
-                runtime,
-                cancel: self.cancel.clone(),
-                progress: &|text| self.report(Transfer::Running(text)),
-            };
-            store::make_copy(&*host, &self.copy, &*self.session.shared.is_leader, |write| source.read(write))
+            let meter = Meter { cancel: &self.cancel, progress: &|text| self.report(Transfer::Running(text)) };
+            store::make_copy(&*host, &self.copy, &*self.session.shared.is_leader, |write| read(meter, write))
         })
         .await
     }

@@ -6,7 +6,7 @@ use tokio::runtime::Handle;
 use tokio::time::Instant;
 
 use super::fixture::*;
-use crate::fleet::{Download, HostConfig, Notice, Origin};
+use crate::fleet::{Download, HostConfig, Notice, Origin, Supply};
 use crate::hypervisor::fake::{CallFault, POOL};
 use crate::hypervisor::{Endpoint, HostError, HostEvent, Hypervisor, VolumeSpec};
 use crate::model::{Link, LinkProblem, LinkProblemKind, Power, Sharing, Transfer, VolumeRef, copy_name, digest};
@@ -215,7 +215,7 @@ async fn the_tasks_of_a_removed_host_end() {
     let origin = Origin::Http { url: String::new(), digest: String::new() };
     let mut config = config();
     config.images.insert(copy.clone());
-    config.downloads.insert(copy.clone(), Download { origin, credentials: Err("missing".into()) });
+    config.downloads.insert(copy.clone(), Supply::Server(Download { origin, credentials: Err("missing".into()) }));
     fixture.fleet.configure(HOST, config);
     fixture.run_for(MOMENT).await;
     let failure = Transfer::Failed("Secret missing is not in the provider's namespace".into());

@@ -1,4 +1,4 @@
-//! Real servers for images: nginx and a registry, on loopback.
+//! Real servers for images: nginx and a registry.
 
 use std::fs::{self, File};
 use std::net::TcpStream;
@@ -48,7 +48,16 @@ pub struct WebServer {
 impl WebServer {
     /// `/moved/x` redirects to `/x`, and `/slow/x` serves it at 2 MiB/s. It also answers as a proxy, for any host.
     pub fn start() -> Self {
-        let (folder, address, tls_address) = (folder_with_certificate(), free_address(), free_address());
+        Self::start_at(free_address())
+    }
+
+    /// It listens on the lab's bridge. Files under `/v2/` make it a registry that can only be pulled from.
+    pub fn start_for_guests() -> Self {
+        Self::start_at(free_address().replace("127.0.0.1", "198.51.100.1"))
+    }
+
+    fn start_at(address: String) -> Self {
+        let (folder, tls_address) = (folder_with_certificate(), free_address());
         let root = folder.path().display().to_string();
         let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|kind| format!("{kind}_temp_path {root}/tmp;"))
@@ -60,6 +69,7 @@ impl WebServer {
                  listen {address}; listen {tls_address} ssl; ssl_certificate {root}/tls.crt; ssl_certificate_key {root}/tls.key;
                  root {root};
                  location /slow/ {{ alias {root}/; limit_rate 2m; }}
+                 location ~ ^/v2/.*/manifests/ {{ default_type application/vnd.oci.image.manifest.v1+json; }}
                  location ~ ^/moved/(.*) {{ return 302 /$1; }}
                }}
              }}"

@@ -20,6 +20,7 @@ CLUSTER_API_DIR=$CACHE/cluster-api-$(cache_key "" "pins/cluster-api-$CLUSTER_API
 IPAM_DIR=$CACHE/ipam-$(cache_key "" pins/ipam tools/go-build.sh)
 OPERATOR_DIR=$CACHE/operator-$(cache_key "" pins/operator tools/go-build.sh)
 IMAGE_DIR=$CACHE/image-$(cache_key "$KUBERNETES_PIN" pins/etcd image)
+CLOUD_IMAGE_DIR=$CACHE/cloud-image-$(cache_key "$KUBERNETES_PIN" cloud-image image/disk.sh)
 # A stock host's folders end in the name of its security module.
 STOCK_INSTALLED_PREFIX=$CACHE/stock-installed-$(cache_key "" stock/install.sh)
 STOCK_PREFIX=$CACHE/stock-$(cache_key "" stock/{install,first-boot,machine}.sh)

@@ -19,8 +19,9 @@ fn the_end_of_cloud_init_is_a_success_only_where_no_kubeadm_was_to_run() {
         ("skipped", "", "KubeadmFailed", "without running kubeadm"),
         ("good", "cloud-init[900]: Your Kubernetes control-plane has initialized successfully!\n", "Bootstrapped", ""),
     ];
-    for (cluster, ..) in cases {
-        lab.apply(&lab.generate_named(cluster, &format!("{TINY} LIBVIRT_IMAGE=silent"), ""));
+    for (number, (cluster, ..)) in cases.into_iter().enumerate() {
+        let variables = format!("{TINY} LIBVIRT_IMAGE=silent CONTROL_PLANE_ENDPOINT_HOST=198.51.100.{}", 201 + number);
+        lab.apply(&lab.generate_named(cluster, &variables, ""));
     }
     let plain = lab.provision("plain", json!({"image": "silent"}));
     host.say(&plain, FINISHED);

@@ -55,8 +55,6 @@ fn the_api_server_accepts_every_manifest_in_the_manual() {
     for kind in kinds {
         assert_has(&accepted, &format!("libvirt{kind}.infrastructure.cluster.x-k8s.io/"));
     }
-    // The quick start's image is in a here-document.
-    assert_has(&accepted, "libvirtimage.infrastructure.cluster.x-k8s.io/k8s created");
 
     let misspelled = "apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1\nkind: LibvirtInstanceType\n\
         metadata: {name: misspelled}\nspec: {cpu: 2, memory: 4Gi, device: []}\n";

@@ -101,7 +101,8 @@ fn every_flavor_takes_every_variable_and_the_class_gives_the_same_machines() {
 
     let commands = documents(&host.rendered_user_data(&first_of("stock")))[0]["runcmd"].to_string();
     assert!(commands.find("set-up-node.sh") < commands.find("install.sh"), "{commands}");
-    let ignition = std::fs::read_to_string(host.volume(&first_of("flatcar"), "ignition.json")).unwrap();
+    let wrapper = host.volume(&first_of("flatcar"), "ignition.json");
+    let ignition = sh(&format!("jq -r '.ignition.config.append[0].source' {wrapper} | cut -d, -f2 | base64 -d"));
     for part in ["What=/dev/disk/by-id/virtio-etcd", "ssh-rsa BBBB", "set-up-node.sh", "ntp1.example"] {
         assert_has(&ignition, part);
     }

@@ -13,7 +13,7 @@ fn the_objects_domains_and_volumes_of_every_release_are_adopted_and_can_be_moved
 }
 
 /// A sample has the machine `kept`, and the tombstone of the machine `buried`, both of the namespace `stored`.
-/// It may have a migration of `kept` to a host that is no longer registered.
+/// It may have a migration of `kept` to a host that is no longer registered, and an uploaded image of zeros.
 fn adopt(sample: &Path) {
     let read = |name: &str| fs::read_to_string(sample.join(name)).unwrap();
     let mut lab = Lab::without_manager();
@@ -70,4 +70,12 @@ fn adopt(sample: &Path) {
     assert_eq!(target.running(), [uuid_of(&kept)]);
     lab.delete_machine("kept");
     target.assert_clean();
+
+    if sample.join("uploaded.yaml").exists() {
+        for volume in read("originals.txt").lines() {
+            host.virsh(&format!("vol-create-as default {volume} 1M --format raw"));
+        }
+        lab.apply(&read("uploaded.yaml"));
+        wait_until_eq(|| lab.get(IMAGE, "uploaded")["status"]["readyHosts"].clone(), "2/2");
+    }
 }

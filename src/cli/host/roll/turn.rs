@@ -12,7 +12,7 @@ use crate::api::{
     CLEARED, ConditionExt, Conditioned, FOR_EVACUATION, FOR_ROLL, LibvirtMachine, LibvirtMigration,
     LibvirtMigrationSpec, MADE_FOR_LABEL, MigrationMethod, Object,
 };
-use crate::cli::host::condition::wait_for;
+use crate::cli::condition::wait_for;
 use crate::cli::host::{evacuate, mode, risk};
 use crate::cli::management::Management;
 use crate::cli::migrate;
@@ -108,7 +108,8 @@ impl Turn<'_> {
     async fn evacuate(&self) -> Verdict {
         print_stderr(format!("evacuating {}", self.host));
         mode::patch(self.management, self.host, HostMode::Evacuating).await?;
-        let cleared = wait_for(self.management, self.host, CLEARED, self.options.timeout, |_| false).await?;
+        let cleared =
+            wait_for::<LibvirtHost>(self.management, self.host, CLEARED, self.options.timeout, |_| false).await?;
         if !cleared.is_met {
             return Ok(Err(format!("it is not clear: {}", cleared.message)));
         }

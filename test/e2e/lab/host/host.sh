@@ -91,10 +91,12 @@ remove() {
 
 restart_libvirtd() {
   local pid
-  pid=$(<"$dir/run/libvirtd.pid")
-  on_host kill -CONT "$pid"
-  on_host kill -TERM "$pid"
-  wait_for 60 "libvirtd on $name to end" on_host test ! -e "/proc/$pid"
+  if [[ -e $dir/run/libvirtd.pid ]]; then
+    pid=$(<"$dir/run/libvirtd.pid")
+    on_host kill -CONT "$pid"
+    on_host kill -TERM "$pid"
+    wait_for 60 "libvirtd on $name to end" on_host test ! -e "/proc/$pid"
+  fi
   start_libvirtd
 }
 

@@ -1,13 +1,15 @@
-//! Waits for the manager to report on a host.
+//! Waits for the manager to report on a host or an image.
 
+use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use kube::Resource;
+use serde::de::DeserializeOwned;
 
-use crate::api::latest::LibvirtHost;
+use super::management::Management;
+use super::output::Progress;
 use crate::api::{Condition, ConditionExt, Conditioned};
-use crate::cli::management::Management;
-use crate::cli::output::Progress;
 use crate::model::Key;
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
@@ -22,9 +24,9 @@ pub(super) struct Outcome {
 }
 
 /// Waits until the condition is True of the spec as it is now, or `is_hopeless`, or the `timeout` has passed.
-pub(super) async fn wait_for(
+pub(super) async fn wait_for<K: Resource<DynamicType = ()> + Conditioned + DeserializeOwned + Debug>(
     management: &Management,
-    host: &str,
+    name: &str,
     condition_type: &str,
     timeout: Duration,
     is_hopeless: fn(&Condition) -> bool,
@@ -32,11 +34,11 @@ pub(super) async fn wait_for(
     let began = Instant::now();
     let mut progress = Progress::start(timeout);
     loop {
-        let host: Result<LibvirtHost> = management.get(&Key::global(host)).await;
+        let object: Result<K> = management.get(&Key::global(name)).await;
         progress.clear();
-        let host = host?;
+        let object = object?;
         let current =
-            host.condition(condition_type).filter(|each| each.observed_generation == host.metadata.generation);
+            object.condition(condition_type).filter(|each| each.observed_generation == object.meta().generation);
         let is_met = current.is_some_and(Condition::is_true);
         let message = current.map_or(NO_REPORT, |condition| &condition.message);
         if is_met || current.is_some_and(is_hopeless) || progress.is_out_of_time() {
