@@ -8,15 +8,15 @@ LAB := test/e2e/lab/lab
 RUN_SCENARIOS := test/e2e/lab/scenarios.sh
 LONG_PARTS := simulation container installs operator image-build stock cluster-api-1.13 soak others
 RELEASE := $(DIST)/infrastructure-libvirt/$(VERSION)
-SCRIPTS = .ci/run $(LAB) $(shell find test/e2e/lab templates -name '*.sh')
+SCRIPTS = .ci/run $(LAB) $(shell find release templates test/e2e/lab -name '*.sh')
 
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .NOTPARALLEL:
-.PHONY: help demo test test-long bench unit e2e lint generate release tools image cargo scenarios $(addprefix long-,$(LONG_PARTS))
+.PHONY: help demo test test-long bench unit e2e lint generate release repository image-archive cli-packages tools image cargo scenarios $(addprefix long-,$(LONG_PARTS))
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[-a-z0-9]+:.*## / {printf "  %-9s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[-a-z0-9]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' Makefile
 
 demo: cargo image ## Make a real cluster in the lab; KEEP=1 leaves it up
 	cargo build --locked
@@ -31,7 +31,7 @@ long-simulation: cargo tools
 
 long-container: scenarios
 	$(LAB) container build
-	$(RUN_SCENARIOS) long::the_container_image --nocapture
+	$(RUN_SCENARIOS) long::the_container_image long::the_released_command --nocapture
 
 long-installs: scenarios
 	test/e2e/lab/installs.sh
@@ -59,8 +59,8 @@ long-soak: scenarios
 
 long-others: scenarios
 	$(RUN_SCENARIOS) long:: --nocapture \
-		--skip long::the_container_image --skip long::binaries_that_cargo_installed --skip stock::long:: --skip soak::long:: \
-		--skip operator::long:: --skip image_build::long::
+		--skip long::the_container_image --skip long::the_released_command --skip long::binaries_that_cargo_installed \
+		--skip stock::long:: --skip soak::long:: --skip operator::long:: --skip image_build::long::
 
 long-%:
 	@echo "'$*' is not one of the parts: $(LONG_PARTS)" >&2; exit 2
@@ -90,13 +90,24 @@ lint: cargo tools ## Check formatting, clippy, shellcheck and actionlint
 generate: cargo ## Rewrite the generated files from the Rust types
 	UPDATE_GENERATED=1 cargo test --test generated
 
-release: ## Write a clusterctl repository to dist/; IMAGE=name sets the manager's image
+release: repository image-archive cli-packages ## Write all of a release to dist/; IMAGE=name names the manager's image
+
+repository: ## Write only the files that clusterctl installs from
 	rm -rf "$(RELEASE)"
 	mkdir -p "$(RELEASE)"
 	$(KUSTOMIZE) config/default | sed 's|image: example.com/capi-libvirt:.*|image: $(IMAGE)|' \
 		> "$(RELEASE)/infrastructure-components.yaml"
 	cp metadata.yaml config/instance-types.yaml "$(RELEASE)"
 	templates/render.sh "$(RELEASE)" $(KUSTOMIZE)
+
+image-archive:
+	mkdir -p "$(DIST)"
+	buildah build $(BUILD_FLAGS) --tag "$(IMAGE)" .
+	buildah push --quiet "$(IMAGE)" "oci-archive:$(DIST)/capi-libvirt-$(VERSION:v%=%)-image.tar:$(IMAGE)"
+
+cli-packages: cargo
+	mkdir -p "$(DIST)"
+	release/cli-packages.sh $(VERSION) "$(DIST)"
 
 tools: ## Install the lab's pinned tools and the libraries that the build needs
 	@$(LAB) tools

@@ -32,15 +32,22 @@ jobs:
       - uses: actions/checkout@v4
       - run: docker build --tag capi-libvirt .
       - run: docker run --rm --read-only capi-libvirt --version
-      - if: github.ref_type == 'tag'
-        run: docker save --output image.tar capi-libvirt
-      - if: github.ref_type == 'tag'
-        uses: actions/upload-artifact@v4
-        with: {name: image, path: image.tar, retention-days: 1}
+
+  packages:
+    if: github.ref_type == 'tag'
+    runs-on: ubuntu-24.04
+    # The command runs only where the C library is at least as new as here.
+    container: rust:1.95-bookworm
+    steps:
+      - uses: actions/checkout@v4
+      - run: apt-get update && apt-get install -y --no-install-recommends jq libvirt-dev
+      - run: make cli-packages
+      - uses: actions/upload-artifact@v4
+        with: {name: packages, path: dist, retention-days: 1}
 
   release:
     if: github.ref_type == 'tag'
-    needs: [test, image]
+    needs: [test, image, packages]
     runs-on: ubuntu-24.04
     permissions:
       contents: write
@@ -50,17 +57,15 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: actions/download-artifact@v4
-        with: {name: image}
-      - name: Write the clusterctl files
+        with: {name: packages, path: dist}
+      - name: Write the clusterctl files and the image
         run: |
           echo "IMAGE=ghcr.io/${GITHUB_REPOSITORY,,}:$GITHUB_REF_NAME" >>"$GITHUB_ENV"
-          make release IMAGE="ghcr.io/${GITHUB_REPOSITORY,,}:$GITHUB_REF_NAME"
+          make repository image-archive IMAGE="ghcr.io/${GITHUB_REPOSITORY,,}:$GITHUB_REF_NAME"
           test -d "dist/infrastructure-libvirt/$GITHUB_REF_NAME" || { echo "::error::the tag is not Cargo.toml's version"; exit 1; }
       - name: Push the image
         run: |
-          docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
-          docker load --input image.tar
-          docker tag capi-libvirt "$IMAGE"
-          docker push "$IMAGE"
+          buildah login --username "$GITHUB_ACTOR" --password-stdin ghcr.io <<<"$GH_TOKEN"
+          buildah push "$IMAGE"
       - name: Publish the release
-        run: gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes "dist/infrastructure-libvirt/$GITHUB_REF_NAME"/*
+        run: gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes dist/capi-libvirt* "dist/infrastructure-libvirt/$GITHUB_REF_NAME"/*

@@ -1,4 +1,4 @@
-# The provider, installed by the Cluster API Operator. First give it the files that `make release` wrote:
+# The provider, installed by the Cluster API Operator. First give it the files that `make repository` wrote:
 #   cd dist/infrastructure-libvirt/v0.1.0
 #   kubectl create namespace capi-libvirt-system
 #   kubectl -n capi-libvirt-system create configmap v0.1.0 \

@@ -32,6 +32,25 @@ fn the_container_image_makes_a_machine_over_ssh_and_tls_as_its_user_on_a_read_on
 }
 
 #[test]
+fn the_released_command_comes_as_a_package_and_an_archive_and_both_add_a_host() {
+    let dist = format!("{}/dist", env("LAB_CONTAINER"));
+    assert_has(&sh(&format!("apt-get install --simulate {dist}/*.deb")), "Inst capi-libvirt");
+    assert_has(&sh(&format!("dpkg-deb --field {dist}/*.deb Depends")), "libvirt0 (>=");
+    let named = sh(&format!("tar -xOf {dist}/*-image.tar index.json | jq -r '.manifests[0].annotations[]'"));
+    assert_has(&sh(&format!("cat {dist}/*/*/infrastructure-components.yaml")), &format!("image: {named}\n"));
+
+    let (lab, folder) = (Lab::start(), tempfile::tempdir().unwrap());
+    let folder = folder.path().display();
+    sh(&format!("dpkg-deb --extract {dist}/*.deb {folder}; tar -C {folder} -xf {dist}/*.tar.gz"));
+    let key = lab_path("credentials/ssh-privatekey");
+    for (name, command) in [("a", "./capi-libvirt"), ("b", "PATH=$PWD/usr/bin:$PATH kubectl libvirt")] {
+        let uri = lab.boot_host(name).uri("ssh");
+        let flags = format!("--name {name} --emulated --bridge br0 --ssh-key {}", key.display());
+        assert_has(&sh(&format!("cd {folder}; echo y | {command} host add {uri} {flags}")), "is ready");
+    }
+}
+
+#[test]
 fn binaries_that_cargo_installed_make_a_machine_outside_the_checkout() {
     for source in ["package", "git"] {
         let binary = format!("{}/{source}/bin/capi-libvirt", env("LAB_INSTALLS"));

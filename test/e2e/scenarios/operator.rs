@@ -12,7 +12,7 @@ mod long {
         release=$(dirname "$(grep -o '/[^"]*core-components.yaml' "$XDG_CONFIG_HOME/cluster-api/clusterctl.yaml")")
         kubectl create namespace core
         kubectl -n core create configmap "$(basename "$release")" --from-file=metadata="$release/metadata.yaml" \
-          --from-literal=components="$(kubectl create deployment core --image none --dry-run=client -o yaml)"
+          --from-literal=components="$(kubectl create deployment core --image lab.invalid/core:v1 --dry-run=client -o yaml)"
         kubectl -n core label configmap --all provider-components=core
         kubectl -n core apply -f - <<<'{"apiVersion": "operator.cluster.x-k8s.io/v1alpha2", "kind": "CoreProvider",
           "metadata": {"name": "cluster-api"}, "spec": {"fetchConfig": {"selector": {"matchLabels": {"provider-components": "core"}}}}}'"#;

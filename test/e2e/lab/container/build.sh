@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds the Dockerfile with buildah, on base images made here, and unpacks the result for run.sh.
+# Runs `make release` on base images made here, and unpacks its image archive for run.sh.
 source "$(dirname "$0")/../common.sh"
 source "$LAB_SOURCE/cache.sh"
 "$LAB_SOURCE/tools/install.sh"
@@ -10,8 +10,8 @@ cached "$bases" "$LAB_SOURCE/container/base-images.sh" "$bases"
 
 storage=$(mktemp -d "$CACHE/buildah.XXXXXX")
 trap 'rm -rf "$storage"' EXIT
-export BUILDAH_ISOLATION=chroot
-buildah() { command buildah --root "$storage/root" --runroot "$storage/run" --storage-driver vfs "$@"; }
+export BUILDAH_ISOLATION=chroot CONTAINERS_STORAGE_CONF=$storage/storage.conf
+printf '%s\n' '[storage]' 'driver = "vfs"' "graphroot = \"$storage/root\"" "runroot = \"$storage/run\"" >"$CONTAINERS_STORAGE_CONF"
 
 for base in build runtime; do
   container=$(buildah from scratch)
@@ -19,11 +19,15 @@ for base in build runtime; do
   buildah config --env PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin "$container"
   buildah commit --quiet --rm "$container" "localhost/$base" >&2
 done
-buildah build --pull-never --tag localhost/capi-libvirt \
-  --build-arg BUILD_IMAGE=localhost/build --build-arg RUNTIME_IMAGE=localhost/runtime "$CHECKOUT" >&2
 
 rm -rf "$CONTAINER_DIR"
-mkdir -p "$CONTAINER_DIR"
-buildah inspect --type image localhost/capi-libvirt | jq .OCIv1.config >"$CONTAINER_DIR/config.json"
-cp -a "$(buildah mount "$(buildah from --pull-never localhost/capi-libvirt)")" "$CONTAINER_DIR/root"
+MAKEFLAGS='' make -C "$CHECKOUT" release DIST="$CONTAINER_DIR/dist" \
+  BUILD_FLAGS="--pull-never --build-arg BUILD_IMAGE=localhost/build --build-arg RUNTIME_IMAGE=localhost/runtime" >&2
+
+# What runs must come from the archive alone.
+buildah rmi --all --force >&2
+archives=("$CONTAINER_DIR"/dist/*-image.tar)
+container=$(buildah from --quiet "oci-archive:${archives[0]}")
+buildah inspect --type container "$container" | jq .OCIv1.config >"$CONTAINER_DIR/config.json"
+cp -a "$(buildah mount "$container")" "$CONTAINER_DIR/root"
 say "the image takes $(du -sm "$CONTAINER_DIR/root" | cut -f1) MiB, unpacked"

@@ -11,7 +11,7 @@ provider() {
 }
 
 # Without MAKEFLAGS, so that the options of an outer make do not reach this one.
-MAKEFLAGS='' make -C "$CHECKOUT" release DIST="$LAB_DIR/repository" >"$LAB_DIR/logs/release.log"
+MAKEFLAGS='' make -C "$CHECKOUT" repository DIST="$LAB_DIR/repository" >"$LAB_DIR/logs/release.log"
 
 mkdir -p "$XDG_CONFIG_HOME/cluster-api"
 {
