@@ -11,6 +11,6 @@ mod signs;
 
 pub use console::ConsoleReader;
 pub use network::{GuestInterface, GuestRoute, StaticAddress};
-pub use payload::{BootstrapData, BootstrapFormat, payload};
+pub use payload::{BootstrapData, BootstrapFormat, payload, payload_with_files};
 pub use scrub::{scrub_ignition, scrub_seed};
 pub use seed::MetaData;

@@ -36,3 +36,14 @@ pub fn payload(bootstrap: &BootstrapData, meta_data: &MetaData, interfaces: &[Gu
         }
     }
 }
+
+/// Builds a seed for cloud-init that also holds `files`. cloud-init copies the user data to the guest's disk, but not these.
+pub fn payload_with_files(
+    user_data: &str,
+    meta_data: &MetaData,
+    interfaces: &[GuestInterface],
+    files: &[(&str, &str)],
+) -> io::Result<Payload> {
+    let seed = seed::build_with(user_data.as_bytes(), meta_data, &network::cloud_init(interfaces), files)?;
+    Ok(Payload { seed, ignition: None })
+}

@@ -54,13 +54,24 @@ impl MetaData {
 
 /// Builds the image from its three files.
 pub(super) fn build(user_data: &[u8], meta_data: &MetaData, network_config: &Value) -> io::Result<Sensitive> {
+    build_with(user_data, meta_data, network_config, &[])
+}
+
+/// Builds the image with `more_files`, each a name and a content, which cloud-init does not read.
+pub(super) fn build_with(
+    user_data: &[u8],
+    meta_data: &MetaData,
+    network_config: &Value,
+    more_files: &[(&str, &str)],
+) -> io::Result<Sensitive> {
     let meta_data = meta_data.to_json();
     // JSON is YAML with every string quoted: cloud-init would read a bare MAC of digits as a base-60 number.
-    let files = vec![
+    let mut files = vec![
         InputEntry::file("meta-data", format!("{meta_data:#}\n")),
         InputEntry::file("network-config", format!("{network_config:#}\n")),
         InputEntry::file("user-data", user_data),
     ];
+    files.extend(more_files.iter().map(|&(name, content)| InputEntry::file(name, content)));
     let options = IsoFormatOptions {
         volume_name: "cidata".to_owned(),
         sector_size: SECTOR,

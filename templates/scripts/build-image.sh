@@ -1,11 +1,15 @@
 #!/bin/sh
 # Runs in the VM of `capi-libvirt image build`: installs Kubernetes, and erases all that is particular to this VM.
+# The proxy and the mirrors are kept in memory, because a deleted file's blocks would stay in the image.
 set -eu
 here=$(dirname "$0")
-setting() { sed -n "s/^$1=//p" /etc/kubernetes/node-settings; }
-marker=$(setting marker) version=$(setting version) apt_mirror=$(setting apt_mirror)
-KUBERNETES_MIRROR=$(setting kubernetes_mirror) no_proxy=$(setting no_proxy)
-export KUBERNETES_MIRROR no_proxy HOME=/root
+mkdir "$here/seed"
+mount -o ro LABEL=cidata "$here/seed"
+setting() { sed -n "s/^$1=//p" "$here/seed/settings"; }
+marker=$(setting marker) version=$(setting version) proxy=$(setting proxy)
+apt_mirror=$(setting apt_mirror) registry_mirror=$(setting registry_mirror)
+KUBERNETES_MIRROR=$(setting kubernetes_mirror)
+export KUBERNETES_MIRROR HOME=/root
 
 # The command follows these lines on the console.
 step() { echo "$marker: $*"; }
@@ -19,20 +23,29 @@ trap finish EXIT
 
 step "checking the distribution"
 command -v apt-get >/dev/null || { echo "the image has no apt-get; it must be Debian or Ubuntu" >&2; exit 1; }
-sh "$here/set-up-node.sh"
 
-# The image's own sources come back at the end, since the mirror is only for the build.
+if [ -n "$proxy" ]; then
+  no_proxy=$(setting no_proxy)
+  export http_proxy="$proxy" https_proxy="$proxy" no_proxy
+  printf '%s\n' "HTTP_PROXY=$proxy" "HTTPS_PROXY=$proxy" "NO_PROXY=$no_proxy" >"$here/proxy.env"
+  mkdir -p /run/systemd/system/containerd.service.d
+  printf '%s\n' '[Service]' "EnvironmentFile=$here/proxy.env" >/run/systemd/system/containerd.service.d/proxy.conf
+fi
+
+sources=/etc/apt/sources.list.d
+mkdir -p "$sources" "$here/sources"
 if [ -n "$apt_mirror" ]; then
-  mkdir "$here/apt"
-  find /etc/apt -maxdepth 1 -name 'sources.list*' -exec mv -t "$here/apt" {} +
-  mkdir /etc/apt/sources.list.d
   # shellcheck source=/dev/null
   . /etc/os-release
   components=main
   [ "$ID" != ubuntu ] || components="main universe"
   printf 'deb %s %s %s\n' "$apt_mirror" "$VERSION_CODENAME" "$components" \
-    "$apt_mirror" "$VERSION_CODENAME-updates" "$components" >/etc/apt/sources.list
+    "$apt_mirror" "$VERSION_CODENAME-updates" "$components" >"$here/sources/mirror.list"
+  [ ! -e /etc/apt/sources.list ] || mount --bind /dev/null /etc/apt/sources.list
+else
+  cp -a "$sources/." "$here/sources"
 fi
+mount --bind "$here/sources" "$sources"
 
 step "installing containerd and Kubernetes $version"
 sh "$here/install-kubernetes.sh" "$version"
@@ -40,21 +53,22 @@ sh "$here/install-kubernetes.sh" "$version"
 step "pulling the control plane's images"
 # containerd's own choice of a sandbox image is another, which each node would have to pull.
 sandbox=$(kubeadm config images list --kubernetes-version "$version" | grep /pause:)
-sed -i -E "s#^( *sandbox(_image)? = ).*#\1\"$sandbox\"#" /etc/containerd/config.toml
-sh "$here/set-up-node.sh"
+sed -i -E -e "s#^( *sandbox(_image)? = ).*#\1'$sandbox'#" \
+  -e "s#^( *config_path = )(\"\"|'')#\1'/etc/containerd/certs.d'#" /etc/containerd/config.toml
+if [ -n "$registry_mirror" ]; then
+  mkdir -p /etc/containerd/certs.d "$here/registries/registry.k8s.io"
+  printf '[host."%s"]\ncapabilities = ["pull", "resolve"]\n' "$registry_mirror" >"$here/registries/registry.k8s.io/hosts.toml"
+  mount --bind "$here/registries" /etc/containerd/certs.d
+fi
+systemctl restart containerd
 kubeadm config images pull --kubernetes-version "$version"
 
 step "sealing the image"
 systemctl stop kubelet containerd
-if [ -n "$apt_mirror" ]; then
-  rm /etc/apt/sources.list
-  cp -a "$here/apt/." /etc/apt
-fi
-sed -i 's#] [^ ]*/core:/#] https://pkgs.k8s.io/core:/#' /etc/apt/sources.list.d/kubernetes.list
 apt-get clean
-rm -rf /var/lib/apt/lists/* /etc/containerd/certs.d/*
-rm -f /etc/kubernetes/node-settings /etc/kubernetes/proxy.env /etc/systemd/system/containerd.service.d/proxy.conf \
-  /root/.curlrc /etc/apt/apt.conf.d/95proxy
+rm -rf /var/lib/apt/lists/*
+umount "$sources"
+sed 's#] [^ ]*/core:/#] https://pkgs.k8s.io/core:/#' "$here/sources/kubernetes.list" >"$sources/kubernetes.list"
 
 cloud-init clean --logs --seed
 # It saves a new seed when it stops.

@@ -4,7 +4,6 @@ use serde_json::json;
 use url::Url;
 
 const BUILD: &str = include_str!("../../../../templates/scripts/build-image.sh");
-const SET_UP_NODE: &str = include_str!("../../../../templates/scripts/set-up-node.sh");
 const INSTALL: &str = include_str!("../../../../templates/cloud-image/install-kubernetes.sh");
 const KUBERNETES_PACKAGES: &str = "https://pkgs.k8s.io";
 const FOLDER: &str = "/run/capi-libvirt-build";
@@ -56,45 +55,44 @@ fn parse_list(text: &str) -> Result<String, &'static str> {
 }
 
 impl Recipe {
-    /// The guest begins each of its reports with `marker`.
-    ///
-    /// What the user has typed goes only into a file of settings, and never into a command.
-    pub(super) fn user_data(&self, marker: &str) -> String {
+    /// Returns the file from which the guest reads all that the user has typed. Its reports begin with `marker`.
+    pub(super) fn settings(&self, marker: &str) -> String {
         let settings = [
             ("marker", marker),
             ("version", &self.kubernetes_version),
             ("apt_mirror", self.apt_mirror.as_deref().unwrap_or_default()),
             ("kubernetes_mirror", &self.kubernetes_mirror),
-            ("mirror", self.registry_mirror.as_deref().unwrap_or_default()),
+            ("registry_mirror", self.registry_mirror.as_deref().unwrap_or_default()),
             ("proxy", self.proxy.as_deref().unwrap_or_default()),
             ("no_proxy", &self.no_proxy),
         ];
-        let settings: String = settings.iter().map(|(name, value)| format!("{name}={value}\n")).collect();
-        // The script has no setting for this, since any change to it would roll out the clusters of its flavor.
-        let install = INSTALL.replace(KUBERNETES_PACKAGES, "$KUBERNETES_MIRROR");
-        let config = json!({
-            "users": [],
-            "ssh_genkeytypes": ["ed25519"],
-            "write_files": [
-                {"path": "/etc/kubernetes/node-settings", "permissions": "0600", "content": settings},
-                {"path": format!("{FOLDER}/set-up-node.sh"), "content": SET_UP_NODE},
-                {"path": format!("{FOLDER}/install-kubernetes.sh"), "content": install},
-                {"path": format!("{FOLDER}/build-image.sh"), "content": BUILD},
-            ],
-            // It runs after cloud-init, whose state it has to erase.
-            "runcmd": [[
-                "systemd-run", "--no-block", "--unit=capi-libvirt-build", "--property=After=cloud-final.service",
-                "--property=StandardOutput=journal+console", "sh", format!("{FOLDER}/build-image.sh"),
-            ]],
-        });
-        format!("#cloud-config\n{config:#}\n")
+        settings.iter().map(|(name, value)| format!("{name}={value}\n")).collect()
     }
+}
+
+/// This is the same for every build, since it ends up on the disk, and a URL can have a password.
+pub(super) fn user_data() -> String {
+    // The script has no setting for this, since any change to it would roll out the clusters of its flavor.
+    let install = INSTALL.replace(KUBERNETES_PACKAGES, "$KUBERNETES_MIRROR");
+    let config = json!({
+        "users": [],
+        "ssh_genkeytypes": ["ed25519"],
+        "write_files": [
+            {"path": format!("{FOLDER}/install-kubernetes.sh"), "content": install},
+            {"path": format!("{FOLDER}/build-image.sh"), "content": BUILD},
+        ],
+        // It runs after cloud-init, whose state it has to erase.
+        "runcmd": [[
+            "systemd-run", "--no-block", "--unit=capi-libvirt-build", "--property=After=cloud-final.service",
+            "--property=StandardOutput=journal+console", "sh", format!("{FOLDER}/build-image.sh"),
+        ]],
+    });
+    format!("#cloud-config\n{config:#}\n")
 }
 
 #[cfg(test)]
 mod tests {
     use clap::Parser;
-    use serde_json::Value;
 
     use super::*;
 
@@ -108,13 +106,10 @@ mod tests {
     fn a_mirror_reaches_the_guest_as_a_setting_and_never_as_part_of_a_script() {
         let mirror = "http://mirror.example/$(reboot);\nproxy=x/";
         let words = ["build", "--kubernetes-version", "1.34.3", "--kubernetes-mirror", mirror];
-        let config: Value = serde_saphyr::from_str(&Arguments::parse_from(words).recipe.user_data("m")).unwrap();
-        let files = config["write_files"].as_array().unwrap();
-        let contents: Vec<_> = files.iter().map(|file| file["content"].as_str().unwrap()).collect();
-        assert!(contents[0].contains("\nversion=v1.34.3\n"));
-        assert!(contents[0].contains("\nkubernetes_mirror=http://mirror.example/$(reboot);proxy=x\n"));
-        assert!(contents[2].contains("\npackages=$KUBERNETES_MIRROR/core:"));
-        assert!(contents[1..].iter().all(|script| !script.contains("mirror.example")));
+        let settings = Arguments::parse_from(words).recipe.settings("m");
+        assert!(settings.contains("\nversion=v1.34.3\n"));
+        assert!(settings.contains("\nkubernetes_mirror=http://mirror.example/$(reboot);proxy=x\n"));
+        assert!(user_data().contains("packages=$KUBERNETES_MIRROR/core:"));
     }
 
     #[test]

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use super::recipe::Recipe;
+use super::recipe::{Recipe, user_data};
 use super::transcript::{State, Transcript};
 use crate::api::Object;
 use crate::api::latest::LibvirtImage;
@@ -19,11 +19,11 @@ use crate::cli::output::print_stderr;
 use crate::fleet::console::ConsoleTail;
 use crate::fleet::job::{Belongings, Blueprint, DiskPlan, IfMigrated, VmOps};
 use crate::fleet::{Meter, import};
-use crate::guest::{self, BootstrapData, BootstrapFormat, GuestInterface, MetaData};
+use crate::guest::{self, GuestInterface, MetaData};
 use crate::hypervisor::{DomainCommand, Hypervisor, VolumeSpec};
 use crate::model::{
-    Attachment, Bytes, Claimant, Hardware, Image, Key, Nic, Payload, Power, Provenance, Sensitive, StopCause, VmId,
-    VolumeRef, VolumeRole, build_base_name,
+    Attachment, Bytes, Claimant, Hardware, Image, Key, Nic, Payload, Power, Provenance, StopCause, VmId, VolumeRef,
+    VolumeRole, build_base_name,
 };
 
 pub(super) const MEMORY: Bytes = Bytes::gib(2);
@@ -111,7 +111,7 @@ impl BuildVm {
             full_clone: false,
             root_disk: DiskPlan { name: "root".to_owned(), pool: self.base.pool.clone(), size },
             data_disks: Vec::new(),
-            payload: self.payload(recipe.user_data(&marker))?,
+            payload: self.payload(&recipe.settings(&marker))?,
             provenance: Provenance::default(),
             log_access: host.facts()?.log_access,
         })?;
@@ -142,7 +142,7 @@ impl BuildVm {
         Ok(stored.context("the cloud image is gone from the host")?.size)
     }
 
-    fn payload(&self, user_data: String) -> Result<Payload> {
+    fn payload(&self, settings: &str) -> Result<Payload> {
         let id = &self.claimant.id;
         let meta_data = MetaData {
             id: id.clone(),
@@ -154,8 +154,7 @@ impl BuildVm {
             kubernetes_version: None,
         };
         let interface = GuestInterface { name: "eth0".to_owned(), mac: id.mac("eth0"), ..GuestInterface::default() };
-        let data = BootstrapData { format: BootstrapFormat::CloudConfig, value: Sensitive(user_data.into_bytes()) };
-        Ok(guest::payload(&data, &meta_data, &[interface])?)
+        Ok(guest::payload_with_files(&user_data(), &meta_data, &[interface], &[("settings", settings)])?)
     }
 
     /// Succeeds only if the guest has said that it is sealed, and has then shut itself down.
