@@ -6,7 +6,7 @@ KUSTOMIZE ?= kubectl kustomize
 
 LAB := test/e2e/lab/lab
 RUN_SCENARIOS := test/e2e/lab/scenarios.sh
-LONG_PARTS := simulation container installs operator image-build stock cluster-api-1.13 soak others
+LONG_PARTS := simulation container installs operator image-build up stock cluster-api-1.13 soak others
 RELEASE := $(DIST)/infrastructure-libvirt/$(VERSION)
 SCRIPTS = .ci/run $(LAB) $(shell find release templates test/e2e/lab -name '*.sh')
 
@@ -46,6 +46,11 @@ long-image-build: scenarios
 	$(LAB) cloud-image
 	$(RUN_SCENARIOS) image_build::long:: --nocapture
 
+long-up: scenarios
+	$(LAB) container build
+	$(LAB) management build
+	$(RUN_SCENARIOS) up::long:: --nocapture
+
 long-stock: scenarios
 	$(LAB) stock build apparmor
 	$(LAB) stock build selinux
@@ -60,7 +65,7 @@ long-soak: scenarios
 long-others: scenarios
 	$(RUN_SCENARIOS) long:: --nocapture \
 		--skip long::the_container_image --skip long::the_released_command --skip long::binaries_that_cargo_installed \
-		--skip stock::long:: --skip soak::long:: --skip operator::long:: --skip image_build::long::
+		--skip stock::long:: --skip soak::long:: --skip operator::long:: --skip image_build::long:: --skip up::long::
 
 long-%:
 	@echo "'$*' is not one of the parts: $(LONG_PARTS)" >&2; exit 2
@@ -105,8 +110,7 @@ image-archive:
 	buildah build $(BUILD_FLAGS) --tag "$(IMAGE)" .
 	buildah push --quiet "$(IMAGE)" "oci-archive:$(DIST)/capi-libvirt-$(VERSION:v%=%)-image.tar:$(IMAGE)"
 
-cli-packages: cargo
-	mkdir -p "$(DIST)"
+cli-packages: cargo repository
 	release/cli-packages.sh $(VERSION) "$(DIST)"
 
 tools: ## Install the lab's pinned tools and the libraries that the build needs

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # cli-packages.sh VERSION FOLDER: builds the command, and writes it to FOLDER as an archive and as a Debian package.
+# Both carry FOLDER's clusterctl repository, which `up` installs from.
 set -euo pipefail
 umask 022
 version=${1#v} folder=$(realpath "$2")
@@ -13,12 +14,16 @@ trap 'rm -rf "$work"' EXIT
 
 install "$binary" "$work"
 install -m 644 LICENSE "$work"
-tar -C "$work" --owner=0 --group=0 -czf "$folder/capi-libvirt-$version-linux-$architecture.tar.gz" capi-libvirt LICENSE
+install -D -m 644 -t "$work/infrastructure-libvirt/v$version" "$folder/infrastructure-libvirt/v$version"/*
+tar -C "$work" --owner=0 --group=0 -czf "$folder/capi-libvirt-$version-linux-$architecture.tar.gz" \
+  capi-libvirt LICENSE infrastructure-libvirt
 
 cd "$work"
 install -D -t root/usr/bin capi-libvirt
 ln -s capi-libvirt root/usr/bin/kubectl-libvirt
 install -D -m 644 LICENSE root/usr/share/doc/capi-libvirt/copyright
+mkdir root/usr/share/capi-libvirt
+cp -r infrastructure-libvirt root/usr/share/capi-libvirt
 ./capi-libvirt completions bash | install -D -m 644 /dev/stdin root/usr/share/bash-completion/completions/capi-libvirt
 
 # dpkg-shlibdeps insists on this file, although it needs nothing from it.

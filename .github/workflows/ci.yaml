@@ -41,7 +41,9 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: apt-get update && apt-get install -y --no-install-recommends jq libvirt-dev
-      - run: make cli-packages
+      - uses: azure/setup-kubectl@v4
+      - run: make cli-packages IMAGE="ghcr.io/${GITHUB_REPOSITORY,,}:$GITHUB_REF_NAME"
+        shell: bash
       - uses: actions/upload-artifact@v4
         with: {name: packages, path: dist, retention-days: 1}
 

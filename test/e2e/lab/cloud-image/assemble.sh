@@ -16,7 +16,7 @@ gpg --quiet --batch --passphrase '' --quick-generate-key lab ed25519 sign never
 
 packages=(
   linux-image-cloud-amd64 tiny-initramfs systemd-sysv udev dbus kmod procps iproute2
-  cloud-init cloud-guest-utils e2fsprogs fdisk netplan.io ca-certificates curl openssh-server sudo
+  cloud-init cloud-guest-utils e2fsprogs fdisk netplan.io ca-certificates curl netbase openssh-server sudo
 )
 lacking=(containerd qemu-guest-agent iptables containernetworking-plugins busybox-static)
 # The machine's own APT settings carry its proxy, if it has one.

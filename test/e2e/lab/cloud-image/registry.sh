@@ -1,32 +1,42 @@
 #!/usr/bin/env bash
-# registry.sh DEBS MIRROR: the files that a registry would serve for kubeadm's images, as MIRROR/v2.
-# Each image is only a busybox that sleeps, which makes a real sandbox, and a stand-in for the others.
+# registry.sh DEBS MIRROR: the images that kubeadm pulls, as MIRROR/v2. All but two are of the pinned programs.
 source "$(dirname "$0")/../common.sh"
 source "$LAB_SOURCE/cache.sh"
+source "$LAB_SOURCE/oci.sh"
 debs=$1 mirror=$2
 
-digest() { echo "sha256:$(sha256sum <"$1" | cut -d' ' -f1)"; }
-# describe FILE KIND
-describe() {
-  jq -n --arg type "application/vnd.oci.image.$2" --arg digest "$(digest "$1")" --argjson size "$(stat -c %s "$1")" \
-    '{mediaType: $type, $digest, $size}'
+dpkg-deb --extract "$debs"/busybox-static_*.deb busybox
+# Kubernetes' programs need the loader, although ldd calls them static.
+install -D -t libc/lib64 root/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2
+install -D -t libc/lib/x86_64-linux-gnu root/lib/x86_64-linux-gnu/lib{c.so.6,pthread.so.0,resolv.so.2,dl.so.2,m.so.6}
+
+add_iptables() {
+  local deb
+  for deb in "$debs"/{iptables,libip[46]tc2,libxtables12,libmnl0,libnftnl11,libnfnetlink0,libnetfilter-conntrack3}_*.deb; do
+    dpkg-deb --extract "$deb" layer
+  done
+  install -D -t layer/lib/x86_64-linux-gnu root/usr/lib/x86_64-linux-gnu/lib{xtables.so.12,mnl.so.0}
+  install -D -t layer/etc root/etc/protocols
+  for name in ip{,6}tables{,-save,-restore}; do ln -s xtables-nft-multi "layer/usr/sbin/$name"; done
 }
 
-dpkg-deb --extract "$debs"/busybox-static_*.deb busybox
-tar -C busybox -cf layer bin
-jq -n --arg layer "$(digest layer)" '{
-  architecture: "amd64", os: "linux", rootfs: {type: "layers", diff_ids: [$layer]},
-  config: {Entrypoint: ["/bin/busybox", "sleep", "2147483647"]}
-}' >config
-jq -n --argjson config "$(describe config config.v1+json)" --argjson layer "$(describe layer layer.v1.tar)" \
-  '{schemaVersion: 2, mediaType: "application/vnd.oci.image.manifest.v1+json", $config, layers: [$layer]}' >manifest
-
 for image in $("$KUBERNETES_DIR/bin/kubeadm" config images list --kubernetes-version "v$KUBERNETES_PIN"); do
-  name=${image#*/}
-  repository=$mirror/v2/${name%:*}
-  install -D -m 644 manifest "$repository/manifests/${name#*:}"
-  install -D -m 644 manifest "$repository/manifests/$(digest manifest)"
-  for blob in config layer; do
-    install -D -m 644 "$blob" "$repository/blobs/$(digest "$blob")"
-  done
+  name=${image##*/} name=${name%:*}
+  case $name in
+    pause) publish "$mirror" "$image" busybox '{"Entrypoint": ["/bin/busybox", "sleep", "2147483647"]}' ;;
+    # It only answers CoreDNS's probes, since nothing in the lab looks up a name.
+    coredns)
+      mkdir -p busybox/www
+      touch busybox/www/{health,ready}
+      serve='/bin/busybox httpd -p 8080 -h /www && /bin/busybox httpd -f -p 8181 -h /www'
+      publish "$mirror" "$image" busybox "{\"Entrypoint\": [\"/bin/busybox\", \"sh\", \"-c\", \"$serve\"]}"
+      ;;
+    *)
+      rm -rf layer
+      cp -r libc layer
+      if [[ $name == kube-proxy ]]; then add_iptables; fi
+      install -D -t layer/usr/local/bin "$(PATH=$TOOLS_PATH command -v "$name")"
+      publish "$mirror" "$image" layer '{"Env": ["PATH=/usr/local/bin:/usr/sbin", "GOGC=400"]}'
+      ;;
+  esac
 done

@@ -23,6 +23,7 @@ claim_address() {
 
 mkdir -p "$dir"/{pool,layers/{upper,work,empty},lib/{images,boot},cache/qemu} "$LAB_DIR/logs/hosts/$name"
 chmod 711 "$dir/layers/upper"
+install -d -o 1000 -g 1000 -m 700 "$dir/home"
 # A removed host's logs stay, but the provider's pool among them must not pass to a new one of its name.
 rm -rf "$LAB_DIR/logs/hosts/$name/qemu/capi-libvirt"
 claim_address

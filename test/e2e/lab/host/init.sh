@@ -30,6 +30,7 @@ bind lib /var/lib/libvirt
 bind pool /var/lib/libvirt/images
 bind cache /var/cache/libvirt
 bind "$LAB_DIR/logs/hosts/$name" /var/log/libvirt
+bind home /var/home/capi
 bind run /run
 
 # The machine's own numbers for these accounts are not the host's.
