@@ -70,6 +70,13 @@ pub(super) async fn request<T>(what: &str, request: impl Future<Output = kube::R
     })
 }
 
+impl Target {
+    pub(super) fn of_kubeconfig(path: PathBuf) -> Self {
+        let provider_namespace = PROVIDER_NAMESPACE.to_owned();
+        Self { kubeconfig: Some(path), context: None, namespace: None, provider_namespace }
+    }
+}
+
 impl Management {
     pub(super) async fn connect(target: &Target) -> Result<Self> {
         let server = Server::own(target.kubeconfig.as_deref(), target.context.as_deref()).await;

@@ -17,11 +17,13 @@ mod migrate;
 mod mobility;
 mod orphans;
 mod output;
+mod own_vm;
 mod plan;
 mod query;
 mod snapshot;
 mod staleness;
 mod trial;
+mod up;
 mod usage;
 mod version;
 
@@ -47,6 +49,10 @@ pub(crate) struct Common {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    /// Make a management cluster in a VM on a bare host, with this provider in it. Run again, it carries on
+    Up(Box<up::Options>),
+    /// Remove what `up` has made
+    Down(up::down::Options),
     /// List, add or remove hosts, set their modes, or patch them all in turn
     #[command(subcommand)]
     Host(host::Command),
@@ -94,6 +100,8 @@ async fn dispatch(command: Command, common: &Common) -> Result<Report> {
     // This connects only for the commands that await it.
     let management = Management::connect(&common.target);
     match command {
+        Command::Up(options) => up::run(&options).await,
+        Command::Down(options) => up::down::run(&options).await,
         Command::Host(command) => host::run(command, &common.target).await,
         Command::Image(command) => image::run(command, &management.await?).await,
         Command::Doctor(options) => doctor::run(&management.await?, &options).await,

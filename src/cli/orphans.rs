@@ -10,6 +10,7 @@ use uuid::Uuid;
 
 use super::management::Management;
 use super::output::{Report, cell, confirm, print_stderr, table};
+use super::up;
 use crate::api::latest::LibvirtHost;
 use crate::api::{LibvirtMachine, LibvirtTombstone, Object, Orphan, counted};
 use crate::fleet::in_use::FilesInUse;
@@ -57,6 +58,7 @@ pub(super) async fn run(management: &Management, options: &Options) -> Result<Re
         from.is_none() || !options.delete || !options.only.is_empty(),
         "with --from, name each VM to remove: that management cluster may have had clusters which are not restored yet"
     );
+    ensure!(from != Some(up::OWNER) || !options.delete, "--from: that VM is a management cluster; `down` removes it");
     if let Some(id) = from
         && all.iter().all(|each| each.management_cluster != from)
     {

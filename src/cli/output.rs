@@ -8,6 +8,7 @@ use anstyle::{AnsiColor, Style};
 use anyhow::{Result, bail};
 use k8s_openapi::jiff::SignedDuration;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tabwriter::TabWriter;
 
@@ -169,6 +170,11 @@ pub(super) fn size(bytes: u64) -> String {
 /// Makes a user's text fit in one cell of a table, where it can neither break the row nor command the terminal.
 pub(super) fn cell(text: &str) -> String {
     text.replace(char::is_control, " ")
+}
+
+/// Reads a flag's value as the API reads a field of that type.
+pub(super) fn parse_as_field<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
+    serde_json::from_value(json!(text))
 }
 
 /// Reads the value of `--timeout`, such as `90`, `90s`, `5m` or `1h`.

@@ -6,7 +6,7 @@ use crate::hypervisor::{Endpoint, HostError, HostResult, Hypervisor};
 use crate::model::{LOG_POOL, LogPosition, Pool, VolumeRef};
 
 /// SELinux gives a folder in here the label that virtlogd may write to, and logrotate does not look into it.
-const SYSTEM_FOLDER: &str = "/var/log/libvirt/qemu/capi-libvirt";
+pub(crate) const SYSTEM_FOLDER: &str = "/var/log/libvirt/qemu/capi-libvirt";
 /// A position remembers this many bytes, by which its part is found after a rollover.
 const REMEMBERED_BYTES: usize = 256;
 /// virtlogd keeps three older parts by default.

@@ -83,4 +83,4 @@ echo localhost >/etc/hostname
 # ext4 frees the blocks of a deleted file only once its journal is written.
 sync
 fstrim /
-outcome=sealed
+outcome='done'

@@ -64,4 +64,5 @@ mod scenarios {
     mod templates;
     mod tenants;
     mod unknown;
+    mod up;
 }

@@ -138,7 +138,7 @@ fn keep_offers(spec: &mut crate::api::LibvirtHostSpec, existing: &LibvirtHostSpe
 }
 
 /// Takes a name from the URI's IP address, or from the first label of its DNS name.
-fn name_from(uri: &Url) -> String {
+pub(crate) fn name_from(uri: &Url) -> String {
     let address = uri.host_str().unwrap_or_default();
     if address.parse::<IpAddr>().is_ok() {
         return discovery::sanitize_name(address);

@@ -17,7 +17,7 @@ mod roll;
 
 use anyhow::Result;
 
-pub(super) use self::add::UUID_ADVICE;
+pub(super) use self::add::{UUID_ADVICE, name_from};
 use self::mode::{Clearing, Losing, Named};
 use super::management::Target;
 use super::output::Report;

@@ -49,7 +49,7 @@ pub(super) async fn run(management: &Management, options: &Options) -> Result<Re
     let existing: Option<LibvirtImage> = management.find(&Key::global(&options.name)).await?;
     let architecture = options.traits.architecture.unwrap_or_default();
     let spec_of = |source| options.traits.spec(source, options.kubernetes_version.clone());
-    let (spec, upload) = match source::pin(management, &options.source, &options.access, architecture).await? {
+    let (spec, upload) = match source::pin(Some(management), &options.source, &options.access, architecture).await? {
         Pinned::Remote { source, .. } => {
             ensure!(options.host.is_none(), "--host is only for a file; every host downloads from a server itself");
             (spec_of(*source), None)

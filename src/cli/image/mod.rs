@@ -1,10 +1,10 @@
 //! The commands that give the fleet its golden images.
 
 mod add;
-mod build;
+pub(super) mod build;
 mod hosts;
 mod register;
-mod source;
+pub(super) mod source;
 
 use anyhow::Result;
 use clap::Subcommand;

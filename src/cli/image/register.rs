@@ -5,7 +5,6 @@ use std::time::Duration;
 use anyhow::Result;
 use kube::Api;
 use kube::api::PostParams;
-use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use crate::api::latest::{LibvirtImage, LibvirtImageSpec};
@@ -13,25 +12,21 @@ use crate::api::request::pruned;
 use crate::api::{Condition, ConditionExt, Distribution, ImageSource, Object, READY, Reason, VolumeSource};
 use crate::cli::condition::{Outcome, wait_for};
 use crate::cli::management::{Management, request};
-use crate::cli::output::Report;
+use crate::cli::output::{Report, parse_as_field};
 use crate::model::{Architecture, Firmware};
 
 /// What the user says of an image, whatever its source.
 #[derive(clap::Args)]
 pub(super) struct Traits {
     /// amd64 or arm64 [default: amd64]
-    #[arg(long, value_parser = parse_variant::<Architecture>)]
+    #[arg(long, value_parser = parse_as_field::<Architecture>)]
     pub architecture: Option<Architecture>,
     /// BIOS, UEFI or UEFISecureBoot [default: BIOS, and UEFI on arm64]
-    #[arg(long, value_parser = parse_variant::<Firmware>)]
+    #[arg(long, value_parser = parse_as_field::<Firmware>)]
     firmware: Option<Firmware>,
     /// Copy the image to every host now, and not when a machine first needs it
     #[arg(long)]
     prefetch: bool,
-}
-
-fn parse_variant<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
-    serde_json::from_value(json!(text))
 }
 
 impl Traits {

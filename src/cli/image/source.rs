@@ -10,41 +10,51 @@ use url::Url;
 use crate::api::{HttpSource, ImageSource, OciSource, SecretRef};
 use crate::cli::management::Management;
 use crate::cli::output::print_stderr;
-use crate::fleet::import::LocalFile;
+use crate::fleet::import::{self, LocalFile};
 use crate::fleet::{Download, Meter, Origin, pin};
-use crate::hypervisor::Credentials;
-use crate::model::Architecture;
+use crate::hypervisor::{Credentials, Hypervisor};
+use crate::model::{Architecture, VolumeRef};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[group(skip)]
-pub(super) struct Options {
+pub(in crate::cli) struct Options {
     /// The SHA-256 or SHA-512 of the file at a URL [default: from SHA256SUMS or SHA512SUMS beside it]
     #[arg(long, value_parser = parse_checksum)]
-    checksum: Option<String>,
+    pub checksum: Option<String>,
     /// A Secret in the provider's namespace, with the server's login or CA
     #[arg(long, value_name = "SECRET")]
-    credentials: Option<String>,
+    pub credentials: Option<String>,
 }
 
 /// An image whose digest is known.
-pub(super) enum Pinned {
+pub(in crate::cli) enum Pinned {
     Remote { source: Box<ImageSource>, download: Download },
     Local(LocalFile),
 }
 
-fn parse_checksum(text: &str) -> Result<String, &'static str> {
+impl Pinned {
+    /// Makes `volume` from the image, through this machine.
+    pub(in crate::cli) fn store(&self, host: &dyn Hypervisor, volume: &VolumeRef, meter: Meter<'_>) -> Result<()> {
+        match self {
+            Self::Remote { download, .. } => import::download(host, volume, download, meter),
+            Self::Local(file) => file.store(host, volume, meter),
+        }
+    }
+}
+
+pub(in crate::cli) fn parse_checksum(text: &str) -> Result<String, &'static str> {
     pin::parse_digest(text).ok_or("give the 64 hex digits of a SHA-256, or the 128 of a SHA-512")
 }
 
 /// `text` is an http or https URL, `oci://` and a registry's image, or a path.
-pub(super) async fn pin(
-    management: &Management,
+pub(in crate::cli) async fn pin(
+    management: Option<&Management>,
     text: &str,
     options: &Options,
     architecture: Architecture,
 ) -> Result<Pinned> {
     let mut credentials = Credentials::new();
-    if let Some(name) = &options.credentials {
+    if let (Some(management), Some(name)) = (management, &options.credentials) {
         credentials = management.credentials(name).await.context("--credentials")?;
     }
     let credentials_ref = options.credentials.clone().map(|name| SecretRef { name });

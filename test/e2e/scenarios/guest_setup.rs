@@ -79,7 +79,8 @@ fn the_quick_starts_fourth_step_lets_another_network_reach_the_endpoint() {
     wait_until_eq(|| connects(""), true);
     assert!(!connects("ip netns exec kind"));
 
-    let commands = include_str!("../../../README.md").lines().filter_map(|line| line.strip_prefix("sudo "));
+    let page = include_str!("../../../docs/tasks/use-your-own-management-cluster.md");
+    let commands = page.lines().filter_map(|line| line.strip_prefix("sudo "));
     for command in commands.filter(|command| command.starts_with("virsh ") || command.starts_with("iptables ")) {
         host.sh(command);
     }

@@ -25,7 +25,7 @@ fn a_build_that_fails_shows_the_console_and_leaves_nothing() {
     assert_has(&lab.cli(&format!("{build} --network absent")).exits(2), "it has no network absent");
 
     let said = lab.cli(&build).exits(2);
-    assert_has(&said, "check --from and --firmware");
+    assert_has(&said, "check it, and its firmware");
     assert_has(&said, "  | No bootable device");
     assert!(lab.get(IMAGE, "os").is_null());
     host.assert_clean();

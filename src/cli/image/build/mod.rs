@@ -1,13 +1,13 @@
 //! `image build`: from a distribution's cloud image to a LibvirtImage with Kubernetes in it.
 
-mod recipe;
-mod transcript;
-mod vm;
+pub(in crate::cli) mod recipe;
+pub(in crate::cli) mod vm;
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::block_in_place;
@@ -15,14 +15,15 @@ use tokio_util::sync::CancellationToken;
 
 use self::recipe::Recipe;
 use self::vm::BuildVm;
-use super::hosts::{self, Needs, VmNeeds};
+use super::hosts::{self, Needs, Place, VmNeeds};
 use super::register::{self, Traits, volume_source};
 use super::source;
 use crate::api::latest::LibvirtImage;
 use crate::api::{DEFAULT, Object};
 use crate::cli::management::Management;
 use crate::cli::output::{Report, parse_duration, print_stderr};
-use crate::model::Key;
+use crate::cli::own_vm::Site;
+use crate::model::{Attachment, Key};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -57,13 +58,15 @@ pub(super) async fn run(management: &Management, options: &Options) -> Result<Re
     register::check(management, &image).await?;
 
     let architecture = options.traits.architecture.unwrap_or_default();
-    let base = source::pin(management, &options.from, &options.access, architecture).await.context("--from")?;
+    let base = source::pin(Some(management), &options.from, &options.access, architecture).await.context("--from")?;
     let own_id = management.get::<Namespace>(&Key::global("kube-system")).await?.uid().unwrap_or_default();
     let vm_needs = VmNeeds { architecture, memory: vm::MEMORY, network: &options.network };
     let needs = Needs { pool: None, free_space: vm::FREE_SPACE, vm: Some(vm_needs) };
     let place = hosts::choose(management, options.host.as_deref(), &needs).await?;
     let cancel = cancel_on_signal()?;
-    let vm = BuildVm::new(&own_id, &image, &place, &options.network);
+    // The name is new each time, since another management cluster may use an earlier result.
+    let result = format!("capi-built-{name:.63}-{}.qcow2", Timestamp::now().strftime("%Y%m%d-%H%M%S"));
+    let vm = BuildVm::new(name, &format!("{own_id}/{name}"), site(&place, &options.network, &image), result);
 
     print_stderr(format!("building on {}", place.host.key()));
     let built = async {
@@ -80,7 +83,7 @@ pub(super) async fn run(management: &Management, options: &Options) -> Result<Re
         Err(error) => Err(error),
     };
     if let Err(error) = removed {
-        print_stderr(format!("the build's VM {} is left on {}: {error:#}", vm.domain_name(), place.host.key()));
+        print_stderr(format!("the build's VM {} is left on {}: {error:#}", vm.id().domain_name(), place.host.key()));
     }
     ensure!(built.is_ok() || !cancel.is_cancelled(), "the build was interrupted");
     built?;
@@ -90,6 +93,25 @@ pub(super) async fn run(management: &Management, options: &Options) -> Result<Re
     register::create(management, &image).await.with_context(|| format!("{kept}, but it is not registered"))?;
     let report = cancel.run_until_cancelled(register::report(management, &image, true, options.timeout)).await;
     report.with_context(|| format!("LibvirtImage {name} is registered, and the wait for it was interrupted"))?
+}
+
+fn site(place: &Place, network: &str, image: &LibvirtImage) -> Site {
+    let host = &place.host.spec;
+    let network = host.network(network).cloned().unwrap_or_default();
+    Site {
+        pool: place.pool.pool.clone(),
+        attachment: match network.bridge {
+            Some(bridge) => Attachment::Bridge(bridge),
+            None => Attachment::Network(network.network.unwrap_or_default()),
+        },
+        vlan: network.vlan,
+        address: None,
+        nameservers: Vec::new(),
+        virtualization: host.virtualization.unwrap_or_default(),
+        cpu_model: host.named_cpu_model().map(str::to_owned),
+        architecture: image.spec.architecture.unwrap_or_default(),
+        firmware: image.spec.firmware(),
+    }
 }
 
 /// The first signal has the build clean up, and a second one ends the process at once.

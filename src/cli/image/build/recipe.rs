@@ -1,7 +1,9 @@
 //! What the VM of a build is told to do.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use url::Url;
+
+use crate::cli::own_vm::run_after_cloud_init;
 
 const BUILD: &str = include_str!("../../../../templates/scripts/build-image.sh");
 const INSTALL: &str = include_str!("../../../../templates/cloud-image/install-kubernetes.sh");
@@ -9,7 +11,7 @@ const KUBERNETES_PACKAGES: &str = "https://pkgs.k8s.io";
 const FOLDER: &str = "/run/capi-libvirt-build";
 
 #[derive(clap::Args)]
-pub(super) struct Recipe {
+pub(in crate::cli) struct Recipe {
     /// The version to install, such as v1.34.3
     #[arg(long, value_name = "VERSION", value_parser = parse_version)]
     pub kubernetes_version: String,
@@ -19,15 +21,15 @@ pub(super) struct Recipe {
     /// A mirror of Kubernetes' packages
     #[arg(long, value_name = "URL", value_parser = parse_web_url, default_value = KUBERNETES_PACKAGES)]
     kubernetes_mirror: String,
-    /// A mirror of registry.k8s.io
+    /// A mirror of the container registries
     #[arg(long, value_name = "URL", value_parser = parse_web_url)]
-    registry_mirror: Option<String>,
+    pub registry_mirror: Option<String>,
     /// The proxy through which the VM reaches packages and images
     #[arg(long, value_name = "URL", value_parser = parse_web_url)]
-    proxy: Option<String>,
+    pub proxy: Option<String>,
     /// The names and addresses that it reaches directly, with commas between them
     #[arg(long, value_name = "LIST", value_parser = parse_list, default_value = "localhost")]
-    no_proxy: String,
+    pub no_proxy: String,
 }
 
 fn parse_version(text: &str) -> Result<String, &'static str> {
@@ -71,23 +73,18 @@ impl Recipe {
 }
 
 /// This is the same for every build, since it ends up on the disk, and a URL can have a password.
-pub(super) fn user_data() -> String {
+pub(super) fn cloud_config() -> Value {
     // The script has no setting for this, since any change to it would roll out the clusters of its flavor.
     let install = INSTALL.replace(KUBERNETES_PACKAGES, "$KUBERNETES_MIRROR");
-    let config = json!({
+    json!({
         "users": [],
         "ssh_genkeytypes": ["ed25519"],
         "write_files": [
             {"path": format!("{FOLDER}/install-kubernetes.sh"), "content": install},
             {"path": format!("{FOLDER}/build-image.sh"), "content": BUILD},
         ],
-        // It runs after cloud-init, whose state it has to erase.
-        "runcmd": [[
-            "systemd-run", "--no-block", "--unit=capi-libvirt-build", "--property=After=cloud-final.service",
-            "--property=StandardOutput=journal+console", "sh", format!("{FOLDER}/build-image.sh"),
-        ]],
-    });
-    format!("#cloud-config\n{config:#}\n")
+        "runcmd": [run_after_cloud_init(&format!("{FOLDER}/build-image.sh"))],
+    })
 }
 
 #[cfg(test)]
@@ -109,7 +106,7 @@ mod tests {
         let settings = Arguments::parse_from(words).recipe.settings("m");
         assert!(settings.contains("\nversion=v1.34.3\n"));
         assert!(settings.contains("\nkubernetes_mirror=http://mirror.example/$(reboot);proxy=x\n"));
-        assert!(user_data().contains("packages=$KUBERNETES_MIRROR/core:"));
+        assert!(cloud_config().to_string().contains("packages=$KUBERNETES_MIRROR/core:"));
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! What the VM of a build has said on its console.
+//! What a command's VM has said on its console.
 
 use std::collections::VecDeque;
 
@@ -7,21 +7,21 @@ use crate::guest::redact::{printable, without_secrets};
 use crate::model::BootState;
 
 const LINES_KEPT: usize = 30;
-// `build-image.sh` ends with one of these steps.
-const SEALED: &str = "sealed";
+// The guest's script ends with one of these steps.
+const DONE: &str = "done";
 const FAILED: &str = "failed";
 
-/// How far the build has come.
+/// How far the script has come.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum State {
     Booting,
     Working { step: String },
-    Sealed,
+    Done,
     Failed { cause: String },
 }
 
 pub(super) struct Transcript {
-    /// Each build has its own, since a host may keep the log of an earlier one.
+    /// Each run has its own, since a host may keep the log of an earlier one.
     marker: String,
     boot: ConsoleReader,
     last_lines: VecDeque<String>,
@@ -43,9 +43,9 @@ impl Transcript {
                 break;
             }
             match (line.split_once(&self.marker), &self.state) {
-                (Some((_, SEALED)), _) => self.state = State::Sealed,
+                (Some((_, DONE)), _) => self.state = State::Done,
                 (Some((_, FAILED)), State::Working { step }) => {
-                    self.state = State::Failed { cause: format!("the build failed while {step}") };
+                    self.state = State::Failed { cause: format!("the VM failed while {step}") };
                 }
                 (Some((_, step)), _) => {
                     self.state = State::Working { step: step.to_owned() };
@@ -69,7 +69,7 @@ impl Transcript {
         self.boot.read(bytes);
         let diagnosis = self.boot.diagnosis(None);
         if matches!(diagnosis.state, BootState::NoBootableDisk | BootState::KernelPanic) {
-            let cause = format!("the cloud image does not run: {}; check --from and --firmware", diagnosis.detail);
+            let cause = format!("the image does not run: {}; check it, and its firmware", diagnosis.detail);
             self.state = State::Failed { cause };
         }
     }
@@ -90,11 +90,11 @@ mod tests {
         let mut transcript = Transcript::new("build-2");
         let noise = "[  OK  ] Stopped a service.\r\n".repeat(50);
         let console = format!(
-            "sh[1]: build-1: sealed\r\n{noise}[ 9.1] sh[2]: build-2: installing\r\n\
+            "sh[1]: build-1: done\r\n{noise}[ 9.1] sh[2]: build-2: installing\r\n\
              E: no route to http://me:hunter2@proxy.example\r\nsh[2]: build-2: failed\r\n{noise}"
         );
         assert_eq!(transcript.read(console.as_bytes()), ["installing"]);
-        assert_eq!(transcript.state, State::Failed { cause: "the build failed while installing".to_owned() });
+        assert_eq!(transcript.state, State::Failed { cause: "the VM failed while installing".to_owned() });
         let end = transcript.end();
         assert!(end.ends_with("proxy.example") && !end.contains("hunter2"), "{end}");
         assert_eq!(end.lines().count(), LINES_KEPT);
