@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# demo.sh MANAGER: the README's quick start, inside a lab. `make demo` runs it.
+# demo.sh MANAGER: two hosts and a real cluster on them, inside a lab. `make demo` runs it.
 source "$(dirname "$0")/common.sh"
 require_lab
 manager=$(realpath "${1:?usage: demo.sh PATH_OF_CAPI_LIBVIRT}")

@@ -62,7 +62,7 @@ fn a_dotted_name_gives_a_host_name_of_its_own_and_an_older_guest_keeps_the_one_i
 }
 
 #[test]
-fn the_quick_starts_fourth_step_lets_another_network_reach_the_endpoint() {
+fn the_manuals_step_for_nat_lets_another_network_reach_the_endpoint() {
     let lab = Lab::without_manager();
     let host = lab.boot_host("a");
     host.virsh("net-start default");

@@ -11,8 +11,8 @@ install -D -t libc/lib64 root/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2
 install -D -t libc/lib/x86_64-linux-gnu root/lib/x86_64-linux-gnu/lib{c.so.6,pthread.so.0,resolv.so.2,dl.so.2,m.so.6}
 
 add_iptables() {
-  local deb
-  for deb in "$debs"/{iptables,libip[46]tc2,libxtables12,libmnl0,libnftnl11,libnfnetlink0,libnetfilter-conntrack3}_*.deb; do
+  local deb name
+  for deb in "$debs"/{iptables,libnftnl11}_*.deb; do
     dpkg-deb --extract "$deb" layer
   done
   install -D -t layer/lib/x86_64-linux-gnu root/usr/lib/x86_64-linux-gnu/lib{xtables.so.12,mnl.so.0}
@@ -35,7 +35,7 @@ for image in $("$KUBERNETES_DIR/bin/kubeadm" config images list --kubernetes-ver
       rm -rf layer
       cp -r libc layer
       if [[ $name == kube-proxy ]]; then add_iptables; fi
-      install -D -t layer/usr/local/bin "$(PATH=$TOOLS_PATH command -v "$name")"
+      install -D -t layer/usr/local/bin "$(PATH=$KUBERNETES_DIR/bin:$ETCD_DIR/bin type -P "$name")"
       publish "$mirror" "$image" layer '{"Env": ["PATH=/usr/local/bin:/usr/sbin", "GOGC=400"]}'
       ;;
   esac

@@ -16,6 +16,8 @@ add_program() {
 add_provider() {
   cp -r "$3" repository
   local components=("$PWD/repository/${3##*/}"/*/*-components.yaml)
+  # A release's images are in registry.k8s.io.
+  sed -i -e 's#image: gcr.io/#image: registry.k8s.io/#' "${components[0]}"
   sed -i -e '/^ *- --leader-elect$/s/$/=false/' -e '/^        livenessProbe:$/,/^        name: manager$/{/^        name:/!d}' \
     -e 's/^            cpu: 500m$/            cpu: "2"/; s/^            memory: 128Mi$/            memory: 512Mi/' "${components[0]}"
   add_program "${components[0]}" controller "$4"
