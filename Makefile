@@ -49,7 +49,7 @@ long-image-build: scenarios
 long-up: scenarios
 	$(LAB) container build
 	$(LAB) management build
-	$(RUN_SCENARIOS) up::long:: --nocapture
+	$(RUN_SCENARIOS) scenarios::up::long:: --nocapture
 
 long-stock: scenarios
 	$(LAB) stock build apparmor
@@ -65,7 +65,7 @@ long-soak: scenarios
 long-others: scenarios
 	$(RUN_SCENARIOS) long:: --nocapture \
 		--skip long::the_container_image --skip long::the_released_command --skip long::binaries_that_cargo_installed \
-		--skip stock::long:: --skip soak::long:: --skip operator::long:: --skip image_build::long:: --skip up::long::
+		--skip stock::long:: --skip soak::long:: --skip operator::long:: --skip image_build::long:: --skip scenarios::up::long::
 
 long-%:
 	@echo "'$*' is not one of the parts: $(LONG_PARTS)" >&2; exit 2

@@ -22,6 +22,8 @@ pub struct Image {
 pub const DOWNLOAD_HEADROOM: Bytes = Bytes::mib(64);
 
 const COPY_PREFIX: &str = "capi-image-";
+const UPLOADED_PREFIX: &str = "capi-image-original-";
+const BUILT_PREFIX: &str = "capi-built-";
 const MARKER: &str = ".whole.";
 
 /// Returns the beginning of the name of every copy that this management cluster makes.
@@ -36,7 +38,17 @@ pub fn copy_name(management_cluster: &str, content_id: &str) -> String {
 
 /// Returns the name of a file that a command has uploaded. No management cluster's clean-up takes it for its own.
 pub fn original_name(checksum: &str) -> String {
-    format!("{COPY_PREFIX}original-{}", digest(checksum, 32))
+    format!("{UPLOADED_PREFIX}{}", digest(checksum, 32))
+}
+
+/// Returns the name of a build's result. `tag` tells it from other builds of that image.
+pub fn built_name(image: &str, tag: impl std::fmt::Display) -> String {
+    format!("{BUILT_PREFIX}{image:.63}-{tag}.qcow2")
+}
+
+/// Returns whether a command has uploaded or built the volume.
+pub fn is_original(volume: &str) -> bool {
+    volume.starts_with(UPLOADED_PREFIX) || volume.starts_with(BUILT_PREFIX)
 }
 
 /// Returns the name of the cloud image under the VM of a build.

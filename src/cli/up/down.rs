@@ -15,7 +15,7 @@ use crate::cli::output::{Report, confirm};
 use crate::fleet::import;
 use crate::fleet::in_use::FilesInUse;
 use crate::hypervisor::Hypervisor;
-use crate::model::{Image, VolumeRef, copy_prefix};
+use crate::model::{Image, VolumeRef, copy_prefix, is_original};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -50,13 +50,13 @@ pub(in crate::cli) async fn run(options: &Options) -> Result<Report> {
         return Ok(Report { text, json: json!({"removed": false, "obstacles": obstacles}), is_good: false });
     }
     if !options.yes {
-        let question = format!("Remove the management cluster {} and its image from {}?", state.name, state.uri);
+        let question = format!("Remove the management cluster {} and its images from {}?", state.name, state.uri);
         confirm(&question, "give --yes")?;
     }
 
     if libvirt.pool(&state.pool)?.is_some_and(|pool| pool.active) {
         vms::management_vm(&state).remove(&*libvirt)?;
-        remove_copies(&*libvirt, &state)?;
+        remove_images(&*libvirt, &state)?;
         vms::remove_image(&*libvirt, &state)?;
     } else {
         ensure!(!has_vm, "the pool {} is not active, so the VM's disk cannot be removed; start it", state.pool);
@@ -105,12 +105,16 @@ fn domains_in_the_way(login: &Login, libvirt: &dyn Hypervisor, state: &State) ->
     Ok(found)
 }
 
-/// Removes the manager's copies of images, but for those that a moved cluster's disks are still backed by.
-fn remove_copies(libvirt: &dyn Hypervisor, state: &State) -> Result<()> {
+/// Removes the manager's copies, and from a pool of our own also the originals that were added later.
+///
+/// An image stays if a moved cluster's disks are still backed by it.
+fn remove_images(libvirt: &dyn Hypervisor, state: &State) -> Result<()> {
     let Some(prefix) = state.management_cluster.as_deref().map(copy_prefix) else { return Ok(()) };
+    let is_own_pool = state.new_pools.contains(&state.pool);
     let in_use = FilesInUse::read(libvirt, None, &BTreeSet::from([state.pool.clone()]))?;
     for name in libvirt.volume_names(&state.pool)? {
-        if name.starts_with(&prefix) && Image::from_marker(&name).is_none() && in_use.user_of(&name).is_none() {
+        let is_ours = name.starts_with(&prefix) || (is_own_pool && is_original(&name));
+        if is_ours && Image::from_marker(&name).is_none() && in_use.user_of(&name).is_none() {
             import::delete(libvirt, &VolumeRef { pool: state.pool.clone(), name })?;
         }
     }

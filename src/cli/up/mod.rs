@@ -15,6 +15,8 @@ mod release;
 mod state;
 mod vms;
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::ResourceExt;
@@ -35,6 +37,7 @@ use super::management::{Management, Target};
 use super::output::{Report, STRONG, print_stderr, styled};
 use crate::api::READY;
 use crate::api::latest::{LibvirtHost, LibvirtImage};
+use crate::hypervisor::Hypervisor;
 use crate::model::{Architecture, Key};
 
 const STEPS: usize = 7;
@@ -108,17 +111,31 @@ async fn take_steps(options: &Options, folder: &Folder) -> Result<Report> {
     folder.save(&state)?;
 
     step(7, "Registering the host, the image, the instance types and the addresses");
-    let key = folder.key(MANAGER_KEY)?;
-    host::authorize(&login, &state, &key.public)?;
-    let objects = register::objects(&login, &libvirt.facts()?, &state, &key.private)?;
-    keep_trying(options.timeout, async || register::create_missing(&management, &objects).await).await?;
-    let host =
-        wait_for::<LibvirtHost>(&management, &register::host_name(&state), READY, options.timeout, |_| false).await?;
-    ensure!(host.is_met, "the manager cannot use the host: {}", host.message);
-    let image = wait_for::<LibvirtImage>(&management, vms::IMAGE_NAME, READY, options.timeout, |_| false).await?;
-    ensure!(image.is_met, "the manager cannot use the image: {}", image.message);
+    // A run that only opens the tunnel again must not bring back what the user has removed since.
+    if !folder.file(register::SETTINGS).exists() {
+        register_fleet(&management, &login, &*libvirt, &state, folder, options.timeout).await?;
+    }
     folder.write(register::SETTINGS, &register::settings(&state, folder))?;
     Ok(report(&state, folder))
+}
+
+async fn register_fleet(
+    management: &Management,
+    login: &Login,
+    libvirt: &dyn Hypervisor,
+    state: &State,
+    folder: &Folder,
+    timeout: Duration,
+) -> Result<()> {
+    let key = folder.key(MANAGER_KEY)?;
+    host::authorize(login, state, &key.public)?;
+    let objects = register::objects(login, &libvirt.facts()?, state, &key.private)?;
+    keep_trying(timeout, async || register::create_missing(management, &objects).await).await?;
+    let host = wait_for::<LibvirtHost>(management, &register::host_name(state), READY, timeout, |_| false).await?;
+    ensure!(host.is_met, "the manager cannot use the host: {}", host.message);
+    let image = wait_for::<LibvirtImage>(management, vms::IMAGE_NAME, READY, timeout, |_| false).await?;
+    ensure!(image.is_met, "the manager cannot use the image: {}", image.message);
+    Ok(())
 }
 
 fn refuse_change(state: &State, options: &Options) -> Result<()> {

@@ -14,7 +14,9 @@ use crate::cli::own_vm::{Contents, Ending, OwnVm, Site, new_marker};
 use crate::fleet::{Meter, import};
 use crate::guest::StaticAddress;
 use crate::hypervisor::Hypervisor;
-use crate::model::{Architecture, Attachment, Bytes, Firmware, Power, Virtualization, VolumeRef, original_name};
+use crate::model::{
+    Architecture, Attachment, Bytes, Firmware, Power, Virtualization, VolumeRef, built_name, original_name,
+};
 
 /// The management VM's metadata has this in place of a management cluster.
 pub(in crate::cli) const OWNER: &str = "management";
@@ -46,7 +48,7 @@ pub(super) fn management_vm(state: &State) -> OwnVm {
 }
 
 fn build_vm(state: &State) -> BuildVm {
-    BuildVm::new(IMAGE_NAME, &state.id, site(state), format!("capi-built-{IMAGE_NAME}-{}.qcow2", state.id))
+    BuildVm::new(IMAGE_NAME, &state.id, site(state), built_name(IMAGE_NAME, &state.id))
 }
 
 pub(super) fn uuids(state: &State) -> [Uuid; 2] {

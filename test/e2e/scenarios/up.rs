@@ -238,6 +238,7 @@ mod long {
         wait_until_eq(|| host.running().len(), 1);
         println!("{}", workstation.sh(up));
         eventually("capi-libvirt doctor");
+        eventually("kubectl wait --all-namespaces --all pods --for condition=Ready --timeout 10s");
         println!("{}", eventually("kubectl get pods --all-namespaces"));
 
         workstation.sh("capi-libvirt down --yes");

@@ -23,7 +23,7 @@ use crate::api::{DEFAULT, Object};
 use crate::cli::management::Management;
 use crate::cli::output::{Report, parse_duration, print_stderr};
 use crate::cli::own_vm::Site;
-use crate::model::{Attachment, Key};
+use crate::model::{Attachment, Key, built_name};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -65,7 +65,7 @@ pub(super) async fn run(management: &Management, options: &Options) -> Result<Re
     let place = hosts::choose(management, options.host.as_deref(), &needs).await?;
     let cancel = cancel_on_signal()?;
     // The name is new each time, since another management cluster may use an earlier result.
-    let result = format!("capi-built-{name:.63}-{}.qcow2", Timestamp::now().strftime("%Y%m%d-%H%M%S"));
+    let result = built_name(name, Timestamp::now().strftime("%Y%m%d-%H%M%S"));
     let vm = BuildVm::new(name, &format!("{own_id}/{name}"), site(&place, &options.network, &image), result);
 
     print_stderr(format!("building on {}", place.host.key()));
