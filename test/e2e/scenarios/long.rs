@@ -47,6 +47,8 @@ fn the_released_command_comes_as_a_package_and_an_archive_and_both_add_a_host() 
         let uri = lab.boot_host(name).uri("ssh");
         let flags = format!("--name {name} --emulated --bridge br0 --ssh-key {}", key.display());
         assert_has(&sh(&format!("cd {folder}; echo y | {command} host add {uri} {flags}")), "is ready");
+        // Only a command that has found its release knows that no registry has the image.
+        assert_has(&sh(&format!("cd {folder}; {command} up {uri} 2>&1 || true")), "give --manager-archive");
     }
 }
 
