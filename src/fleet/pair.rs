@@ -31,7 +31,7 @@ impl End {
     }
 
     fn endpoint(&self) -> Option<Endpoint> {
-        self.session.as_ref()?.current_config()?.endpoint.clone().ok()
+        self.session.as_ref()?.endpoint()
     }
 
     async fn read_again(&self, vm: Uuid) {

@@ -74,10 +74,15 @@ impl Session {
 
     /// Opens a connection of its own for an image, which then does not hold up the machines' jobs. The call blocks.
     pub(super) fn connect_for_transfer(&self) -> anyhow::Result<Arc<dyn Hypervisor>> {
-        let Some(endpoint) = self.current_config().and_then(|config| config.endpoint.clone().ok()) else {
+        let Some(endpoint) = self.endpoint() else {
             anyhow::bail!("the host is not connected");
         };
         self.connect(&endpoint, None).map_err(|problem| anyhow::anyhow!(problem.message))
+    }
+
+    /// Returns where the host is reached, unless its configuration has a problem or the session has ended.
+    pub(super) fn endpoint(&self) -> Option<Endpoint> {
+        self.current_config()?.endpoint.clone().ok()
     }
 
     /// Returns the configuration, or `None` once the session has ended.

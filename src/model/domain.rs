@@ -192,6 +192,16 @@ pub enum Attachment {
     Network(String),
 }
 
+impl Attachment {
+    /// Takes the bridge if there is one, and else libvirt's network.
+    pub(crate) fn of(bridge: Option<&str>, network: Option<&str>) -> Self {
+        match bridge {
+            Some(bridge) => Self::Bridge(bridge.to_owned()),
+            None => Self::Network(network.unwrap_or_default().to_owned()),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Nic {
     pub mac: String,

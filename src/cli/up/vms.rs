@@ -29,10 +29,7 @@ fn site(state: &State) -> Site {
     let (ip, gateway) = (network.management().into(), Some(network.gateway.into()));
     Site {
         pool: state.pool.clone(),
-        attachment: match &network.bridge {
-            Some(bridge) => Attachment::Bridge(bridge.clone()),
-            None => Attachment::Network(state.name.clone()),
-        },
+        attachment: Attachment::of(network.bridge.as_deref(), Some(&state.name)),
         vlan: None,
         address: Some(StaticAddress { ip, prefix: network.prefix, gateway }),
         nameservers: vec![network.nameserver.to_string()],

@@ -110,10 +110,7 @@ pub(in crate::controllers) fn hardware(
 }
 
 fn nic(vm: &VmId, interface: &BoundInterface) -> Nic {
-    let attachment = match &interface.bridge {
-        Some(bridge) => Attachment::Bridge(bridge.clone()),
-        None => Attachment::Network(interface.network.clone().unwrap_or_default()),
-    };
+    let attachment = Attachment::of(interface.bridge.as_deref(), interface.network.as_deref());
     Nic { mac: vm.mac(&interface.name), attachment, vlan: interface.vlan }
 }
 

@@ -100,10 +100,7 @@ fn site(place: &Place, network: &str, image: &LibvirtImage) -> Site {
     let network = host.network(network).cloned().unwrap_or_default();
     Site {
         pool: place.pool.pool.clone(),
-        attachment: match network.bridge {
-            Some(bridge) => Attachment::Bridge(bridge),
-            None => Attachment::Network(network.network.unwrap_or_default()),
-        },
+        attachment: Attachment::of(network.bridge.as_deref(), network.network.as_deref()),
         vlan: network.vlan,
         address: None,
         nameservers: Vec::new(),
