@@ -15,8 +15,9 @@ RUN cargo build --locked --release --bin capi-libvirt
 
 FROM ${RUNTIME_IMAGE}
 # ssh looks its user up, and fails if it has no entry. libvirt0 brings GnuTLS, which the binary also calls.
+# The CSI driver formats and grows volumes with e2fsprogs and xfsprogs.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates libvirt0 openssh-client \
+    && apt-get install -y --no-install-recommends ca-certificates e2fsprogs libvirt0 openssh-client xfsprogs \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 65532 --user-group --no-create-home --home-dir /tmp --shell /usr/sbin/nologin capi-libvirt
 COPY --from=build /src/target/release/capi-libvirt /usr/local/bin/

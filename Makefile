@@ -6,7 +6,7 @@ KUSTOMIZE ?= kubectl kustomize
 
 LAB := test/e2e/lab/lab
 RUN_SCENARIOS := test/e2e/lab/scenarios.sh
-LONG_PARTS := simulation container installs operator image-build up stock cluster-api-1.13 soak others
+LONG_PARTS := simulation container installs operator csi image-build up stock cluster-api-1.13 soak others
 RELEASE := $(DIST)/infrastructure-libvirt/$(VERSION)
 SCRIPTS = .ci/run $(LAB) $(shell find release templates test/e2e/lab -name '*.sh')
 
@@ -28,6 +28,7 @@ test-long: $(addprefix long-,$(or $(PARTS),$(LONG_PARTS))) ## Run what is too sl
 
 long-simulation: cargo tools
 	SEEDS=1000..10000 cargo test --locked --test simulation every_history
+	SEEDS=1000100..1002000 cargo test --locked --test simulation every_history
 
 long-container: scenarios
 	$(LAB) container build
@@ -41,6 +42,10 @@ long-installs: scenarios
 long-operator: scenarios
 	$(LAB) operator build
 	$(RUN_SCENARIOS) operator::long:: --nocapture
+
+long-csi: scenarios
+	$(LAB) csi build
+	$(RUN_SCENARIOS) csi::long:: --nocapture
 
 long-image-build: scenarios
 	$(LAB) cloud-image
@@ -65,7 +70,8 @@ long-soak: scenarios
 long-others: scenarios
 	$(RUN_SCENARIOS) long:: --nocapture \
 		--skip long::the_container_image --skip long::the_released_command --skip long::binaries_that_cargo_installed \
-		--skip stock::long:: --skip soak::long:: --skip operator::long:: --skip image_build::long:: --skip scenarios::up::long::
+		--skip stock::long:: --skip soak::long:: --skip operator::long:: --skip image_build::long:: --skip scenarios::up::long:: \
+		--skip csi::long::
 
 long-%:
 	@echo "'$*' is not one of the parts: $(LONG_PARTS)" >&2; exit 2

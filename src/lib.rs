@@ -10,6 +10,7 @@ mod cache;
 mod cli;
 mod command;
 mod controllers;
+mod csi;
 mod fleet;
 #[cfg(test)]
 mod fuzz;

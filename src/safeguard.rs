@@ -120,6 +120,40 @@ safeguards! {
     CleaningSparesLastCopy,
     /// A migration in which a call went unanswered ends only after its clean-up was done twice.
     CleaningLooksTwice,
+    /// A copy of a disk is read back and compared.
+    CopyIsVerified,
+    /// A copy of a disk is on stable storage before its original goes.
+    CopyIsFlushed,
+    /// A volume is not copied over a file of which nothing is known.
+    CopySparesUnknownFile,
+    /// A volume's file is neither copied nor removed while a domain uses it.
+    FileInUseIsLeftAlone,
+    /// A detach takes the volume out of the stored definition too.
+    DetachEditsDefinition,
+    /// A volume counts as detached only once the running domain is seen without it.
+    DetachIsConfirmed,
+    /// A volume stays with the VM of a silent host, until that host is marked Lost.
+    SilentHostKeepsVolume,
+    /// A volume that was taken from a Lost host's VM is detached when that host answers again.
+    AbandonedVolumeIsDetached,
+    /// A VM is not started while it has a volume that was taken from it.
+    ForfeitedVolumeBlocksStart,
+    /// A volume is not attached while a domain that its binding does not name has it.
+    StrayUserBlocksAttach,
+    /// A volume's job waits until the calls that went unanswered on its hosts can no longer land.
+    VolumeWaitsForLateCalls,
+    /// An attached volume is not deleted.
+    AttachedVolumeIsKept,
+    /// A volume's old copy is removed only if the current one is there.
+    ObsoleteCopyNeedsCurrent,
+    /// An old copy in a shared pool is not removed once the volume has returned to that very file.
+    SharedFileIsNotObsolete,
+    /// A deletion by `clusterctl move` keeps a volume's data.
+    MoveKeepsVolume,
+    /// A migration ends only once its volumes have recorded the outcome.
+    MigrationWaitsForVolumes,
+    /// A volume attaches only to a machine of its own cluster.
+    VolumeStaysInItsCluster,
 }
 
 #[cfg(feature = "testing")]

@@ -13,3 +13,4 @@ resources:
 - libvirtqueries.yaml
 - libvirtquotas.yaml
 - libvirttombstones.yaml
+- libvirtvolumes.yaml

@@ -48,7 +48,9 @@ spec:
         description: The infrastructure of a Cluster API Cluster on libvirt hosts.
         properties:
           spec:
-            description: The cluster's endpoint, and the hosts that it may use.
+            description: >-
+              The cluster's endpoint, the hosts that it may use, and what the provider does
+              for its workloads.
             properties:
               controlPlaneEndpoint:
                 description: >-
@@ -107,6 +109,12 @@ spec:
                 maxItems: 100
                 type: array
                 x-kubernetes-list-type: atomic
+              csiDriver:
+                description: "`Enabled` has the manager deploy the CSI driver, with a default StorageClass. Default: `Disabled`."
+                enum:
+                - Disabled
+                - Enabled
+                type: string
               hostSelector:
                 description: The cluster's machines go only on hosts with these labels.
                 properties:
@@ -154,6 +162,57 @@ spec:
                     description: Labels that must all be present, with these values.
                     maxProperties: 32
                     type: object
+                type: object
+              kubeletCertificates:
+                description: "`Approve` approves a kubelet's serving certificate if its names and addresses are its machine's. Default: `Ignore`."
+                enum:
+                - Ignore
+                - Approve
+                type: string
+              loadBalancer:
+                description: Gives each Service of type LoadBalancer an address, which kube-vip announces.
+                properties:
+                  addressesFromPools:
+                    description: >-
+                      IPAM pools, each of which gives a Service one address. A second pool is for the
+                      other IP family.
+                    items:
+                      properties:
+                        apiGroup:
+                          description: The pool's API group, such as `ipam.cluster.x-k8s.io`.
+                          maxLength: 253
+                          minLength: 1
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                        kind:
+                          description: The pool's kind, such as `InClusterIPPool`.
+                          maxLength: 63
+                          minLength: 1
+                          pattern: ^[A-Za-z][A-Za-z0-9]*$
+                          type: string
+                        name:
+                          description: The pool's name.
+                          maxLength: 253
+                          minLength: 1
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - apiGroup
+                      - kind
+                      - name
+                      type: object
+                    maxItems: 2
+                    minItems: 1
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  maxServices:
+                    description: "How many Services may have an address, so that one cluster cannot empty a pool that others share. Default: 32."
+                    format: int32
+                    maximum: 1000
+                    minimum: 1
+                    type: integer
+                required:
+                - addressesFromPools
                 type: object
             type: object
             x-kubernetes-validations:

@@ -711,6 +711,9 @@ spec:
                       - message: must be from 1Mi to 1Pi, with a unit such as Mi or Gi
                         messageExpression: "type(self) == int && self > 0 && self < 16777216 ? '%d is a number of bytes: did you mean %dGi?'.format([self, self]) : 'must be from 1Mi to 1Pi, with a unit such as Mi or Gi'"
                         rule: "!isQuantity(string(self)) || [quantity(string(self))].all(q, q == quantity('0') || !q.isLessThan(quantity('1Mi')) && !q.isGreaterThan(quantity('1Pi')))"
+                    shared:
+                      description: "The pool is the same storage on each host that lists this name as shared. The manager verifies that. Default: false."
+                      type: boolean
                   required:
                   - name
                   - pool
@@ -1067,6 +1070,13 @@ spec:
                   tagsOnBridges:
                     description: Whether its libvirt can tag a VLAN on a Linux bridge.
                     type: boolean
+                  takenElsewhere:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      What other hosts have been promised of each shared pool, by libvirt's name for
+                      it here.
+                    type: object
                   unbound:
                     additionalProperties:
                       additionalProperties:

@@ -17,6 +17,7 @@ rules:
       - libvirtqueries
       - libvirtquotas
       - libvirttombstones
+      - libvirtvolumes
     verbs: [get, list, watch]
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources:
@@ -30,10 +31,15 @@ rules:
       - libvirtqueries/status
       - libvirtquotas/status
       - libvirttombstones/status
+      - libvirtvolumes/status
     verbs: [patch]
   - apiGroups: [infrastructure.cluster.x-k8s.io]
-    resources: [libvirtclusters, libvirthosts, libvirtmachines, libvirtmigrations]
+    resources: [libvirtclusters, libvirthosts, libvirtmachines, libvirtmigrations, libvirtvolumes]
     verbs: [patch]
+  # It deletes none, but the API server may let only those who could do so give a volume its Cluster as an owner.
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [libvirtvolumes]
+    verbs: [delete]
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: [libvirtmigrations, libvirttombstones]
     verbs: [create, delete]
@@ -75,6 +81,20 @@ rules:
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
+  # To deploy a cluster's CSI driver. The policy capi-libvirt-csi-deployment allows no other use of these.
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [create, patch, delete]
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    verbs: [create, patch, delete]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [rolebindings]
+    verbs: [create, patch, delete]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [capi-libvirt-system-csi]
+    verbs: [bind]
   # Bootstrap data and workload kubeconfigs, read by name.
   - apiGroups: [""]
     resources: [secrets]

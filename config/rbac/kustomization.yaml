@@ -6,3 +6,4 @@ resources:
   - role.yaml
   - tenant-role.yaml
   - autoscaler-role.yaml
+  - csi-role.yaml

@@ -5,7 +5,13 @@ metadata:
   name: capi-libvirt-system-tenant
 rules:
   - apiGroups: [infrastructure.cluster.x-k8s.io]
-    resources: [libvirtclusters, libvirtclustertemplates, libvirtmachines, libvirtmachinetemplates, libvirtqueries]
+    resources:
+      - libvirtclusters
+      - libvirtclustertemplates
+      - libvirtmachines
+      - libvirtmachinetemplates
+      - libvirtqueries
+      - libvirtvolumes
     verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: [libvirtquotas]

@@ -2,7 +2,7 @@
 
 use super::{
     Condition, LibvirtCluster, LibvirtHost, LibvirtImage, LibvirtInstanceType, LibvirtMachine, LibvirtMigration,
-    LibvirtQuota, LibvirtTombstone, READY, latest,
+    LibvirtQuota, LibvirtTombstone, LibvirtVolume, READY, latest,
 };
 
 /// A kind whose status has conditions.
@@ -36,6 +36,8 @@ conditioned!(
     LibvirtMigration,
     LibvirtQuota,
     LibvirtTombstone,
+    LibvirtVolume,
+    latest::LibvirtCluster,
     latest::LibvirtHost,
     latest::LibvirtImage
 );

@@ -4,10 +4,10 @@ use kube::CustomResourceExt;
 use schemars::Schema;
 use serde_json::{Value, json};
 
-use super::latest::{LibvirtHost, LibvirtImage};
+use super::latest::{LibvirtCluster, LibvirtClusterTemplate, LibvirtHost, LibvirtImage};
 use super::{
-    ARRIVED, LibvirtCluster, LibvirtClusterTemplate, LibvirtInstanceType, LibvirtMachine, LibvirtMachineTemplate,
-    LibvirtMigration, LibvirtQuery, LibvirtQuota, LibvirtTombstone, MIGRATING, capi, schema,
+    ARRIVED, LibvirtInstanceType, LibvirtMachine, LibvirtMachineTemplate, LibvirtMigration, LibvirtQuery, LibvirtQuota,
+    LibvirtTombstone, LibvirtVolume, MIGRATING, capi, schema,
 };
 
 const IMMUTABLE_MACHINE_FIELDS: &[&str] =
@@ -31,6 +31,11 @@ pub fn all() -> Vec<Value> {
     edit_spec(&mut migration, |spec| {
         schema::frozen(&["machine", "host", "method"], "is immutable: delete the migration, and make another")(spec);
     });
+    let mut volume = definition::<LibvirtVolume>(Some(capi::MOVE_LABEL));
+    edit_spec(&mut volume, |spec| {
+        schema::frozen(&["storagePool", "zone"], "is immutable: make another volume")(spec);
+        schema::volume_keeps_its_data(spec);
+    });
     vec![
         cluster,
         definition::<LibvirtClusterTemplate>(None),
@@ -43,6 +48,7 @@ pub fn all() -> Vec<Value> {
         definition::<LibvirtQuery>(None),
         definition::<LibvirtQuota>(Some(capi::MOVE_LABEL)),
         definition::<LibvirtTombstone>(None),
+        volume,
     ]
 }
 

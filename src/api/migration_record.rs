@@ -1,5 +1,7 @@
 //! What the manager has decided about a migration. It is a stored format, and an annotation since a status can be lost.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
@@ -37,6 +39,16 @@ pub struct MigrationRoute {
     pub uses_image: bool,
     /// The domain was set to start with its host.
     pub autostart: bool,
+    /// The storage that both hosts have. No file in it is copied, and none is removed.
+    #[serde(default)]
+    pub shared_pools: Vec<SharedPool>,
+}
+
+/// libvirt's names for one shared pool on the two hosts.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SharedPool {
+    pub from: String,
+    pub to: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,6 +119,12 @@ impl MigrationRecord {
 impl MigrationRoute {
     pub fn touches(&self, host: &str) -> bool {
         self.from.host == host || self.to.host == host
+    }
+
+    /// Returns libvirt's names for the shared pools on one of the two hosts.
+    pub fn shared_pools_on(&self, host: &str) -> BTreeSet<String> {
+        let name = |pool: &SharedPool| if host == self.from.host { pool.from.clone() } else { pool.to.clone() };
+        self.shared_pools.iter().map(name).collect()
     }
 }
 

@@ -34,6 +34,7 @@ mod schema;
 mod selector;
 mod template;
 mod tombstone;
+mod volume;
 
 pub use binding::*;
 pub use cluster::*;
@@ -55,3 +56,4 @@ pub use quota::*;
 pub use selector::*;
 pub use template::*;
 pub use tombstone::*;
+pub use volume::*;

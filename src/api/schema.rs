@@ -172,3 +172,30 @@ pub(super) fn binding_moves_only_by_migration(machine: &mut Schema, condition: &
     let message = "cannot change once providerID is set; a LibvirtMigration moves a machine";
     add_rule(machine, json!({"rule": rule, "message": message, "fieldPath": ".spec.binding"}));
 }
+
+/// Refuses the edits of a volume that would lose track of its data, cut it short, or hand it over while it is in use.
+pub(super) fn volume_keeps_its_data(volume: &mut Schema) {
+    let is_detached = "!has(self.machine) && !(has(oldSelf.binding) && has(oldSelf.binding.attachment))";
+    for (field, rule, message) in [
+        (
+            ".binding",
+            "!has(oldSelf.binding) || (has(self.binding) && self.binding.uuid == oldSelf.binding.uuid)".to_owned(),
+            "cannot be removed or replaced, since it says where the data is",
+        ),
+        (
+            ".size",
+            "!has(self.binding) || self.size == oldSelf.size || !isQuantity(string(self.size)) \
+             || !quantity(string(self.size)).isLessThan(quantity(string(oldSelf.size))) \
+             || !quantity(string(self.size)).isLessThan(quantity(string(self.binding.size)))"
+                .to_owned(),
+            "cannot shrink",
+        ),
+        (
+            ".clusterName",
+            format!("self.clusterName == oldSelf.clusterName || ({is_detached})"),
+            "can change only while the volume is detached",
+        ),
+    ] {
+        add_rule(volume, json!({"rule": rule, "message": message, "fieldPath": field}));
+    }
+}

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use crate::api::capi::{self, Cluster, IpAddress, IpAddressClaim, OwnerMachine};
-use crate::api::latest::{LibvirtHost, LibvirtImage};
+use crate::api::latest::{LibvirtCluster, LibvirtHost, LibvirtImage};
 use crate::api::*;
 use crate::model::Key;
 
@@ -22,11 +22,11 @@ pub enum IndexKey {
     Domain(Uuid),
     Cluster(Key),
     Owner(Key),
-    /// This finds all migrations of a LibvirtMachine.
+    /// This finds all migrations of a LibvirtMachine, and the volumes that it has or is to have.
     Machine(Key),
     /// This finds those of them that have not finished.
     Unfinished(Key),
-    /// This finds the migrations that have yet to begin.
+    /// This finds the migrations that have yet to begin, and the volumes that wait for something.
     Pending,
     /// This finds the LibvirtMachines whose VMs an administrator has taken to another host.
     Away,
@@ -144,9 +144,28 @@ impl Cached for LibvirtMigration {
     }
 }
 
+impl Cached for LibvirtVolume {
+    fn index_keys(&self) -> Vec<IndexKey> {
+        let mut keys = vec![IndexKey::Cluster(self.cluster())];
+        let machines = self.spec.machine.iter().chain(self.attachment().map(|attachment| &attachment.machine));
+        keys.extend(machines.map(|name| IndexKey::Machine(self.key().sibling(name))));
+        if let Some(binding) = &self.spec.binding {
+            keys.extend(binding.hosts().cloned().map(IndexKey::Host));
+            keys.extend(binding.attachment.iter().chain(&binding.abandoned).map(|each| IndexKey::Domain(each.uuid)));
+        }
+        if !self.ready().is_some_and(|ready| ready.is_true() && ready.message.is_empty()) {
+            keys.push(IndexKey::Pending);
+        }
+        keys
+    }
+}
+
 impl Cached for Cluster {
     fn trim(&mut self) {
+        // Volumes name it as their owner.
+        let uid = self.metadata.uid.take();
         trim_read_only(&mut self.metadata, |label| label == capi::WATCH_FILTER_LABEL);
+        self.metadata.uid = uid;
     }
 }
 

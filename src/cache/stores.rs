@@ -8,12 +8,12 @@ use super::delta::Delta;
 use super::kinds::IndexKey;
 use super::store::Store;
 use crate::api::capi::{self, Cluster, IpAddress, IpAddressClaim, OwnerMachine};
-use crate::api::latest::{LibvirtHost, LibvirtImage};
+use crate::api::latest::{LibvirtCluster, LibvirtHost, LibvirtImage};
 use crate::api::{
-    LibvirtCluster, LibvirtInstanceType, LibvirtMachine, LibvirtMachineTemplate, LibvirtMigration, LibvirtQuery,
-    LibvirtQuota, LibvirtTombstone, MigrationStage, Object, Tenant,
+    LibvirtInstanceType, LibvirtMachine, LibvirtMachineTemplate, LibvirtMigration, LibvirtQuery, LibvirtQuota,
+    LibvirtTombstone, LibvirtVolume, MigrationStage, Object, Tenant, VolumeLocation,
 };
-use crate::model::Key;
+use crate::model::{Key, VmId};
 
 macro_rules! cache {
     ($($store:ident: $kind:ident),* $(,)?) => {
@@ -56,6 +56,7 @@ cache! {
     queries: LibvirtQuery,
     clusters: LibvirtCluster,
     machines: LibvirtMachine,
+    volumes: LibvirtVolume,
     templates: LibvirtMachineTemplate,
     capi_clusters: Cluster,
     capi_machines: OwnerMachine,
@@ -122,6 +123,40 @@ impl Cache {
     /// Gives the migrations that have begun and not finished, to or from the host.
     pub fn migrations_on(&self, host: &str) -> Vec<Arc<LibvirtMigration>> {
         self.migrations.find(&IndexKey::Host(host.to_owned()))
+    }
+
+    /// Gives the volumes whose bindings name the VM as their attachment.
+    pub fn volumes_of(&self, vm: &VmId) -> Vec<Arc<LibvirtVolume>> {
+        let mut volumes = self.volumes.find(&IndexKey::Domain(vm.uuid));
+        volumes.retain(|volume| {
+            volume.attachment().is_some_and(|attachment| attachment.vm(&volume.key().namespace) == *vm)
+        });
+        volumes
+    }
+
+    /// Returns whether a volume was taken from the VM while its host was Lost, and has yet to be detached from it.
+    pub fn has_forfeited_volume(&self, vm: &VmId) -> bool {
+        self.volumes.find(&IndexKey::Domain(vm.uuid)).iter().any(|volume| volume.abandoned_vms().contains(vm))
+    }
+
+    /// Gives the volumes whose bindings mention the host.
+    pub fn volumes_on(&self, host: &str) -> Vec<Arc<LibvirtVolume>> {
+        self.volumes.find(&IndexKey::Host(host.to_owned()))
+    }
+
+    /// Gives libvirt's name on `host` for the pool of `location`, if the two hosts share it.
+    pub fn shared_pool_on(&self, host: &str, location: &VolumeLocation) -> Option<String> {
+        let (there, here) = (self.hosts.get(&Key::global(host))?, self.hosts.get(&Key::global(&location.host))?);
+        there.spec.pool_shared_with(&here.spec, &location.pool).map(str::to_owned)
+    }
+
+    pub fn is_shared(&self, location: &VolumeLocation) -> bool {
+        self.shared_pool_on(&location.host, location).is_some()
+    }
+
+    /// Gives the LibvirtCluster of the Cluster of that name.
+    pub fn infrastructure_of(&self, cluster: &Key) -> Option<Arc<LibvirtCluster>> {
+        self.clusters.get(&self.capi_clusters.get(cluster)?.libvirt_cluster()?)
     }
 
     pub fn tenant(&self, namespace: &str) -> Tenant {

@@ -31,6 +31,7 @@ pub async fn fill(cache: &Cache, client: &Client, namespace: Option<&str>, own_n
         follow(&cache.queries, scoped(client, namespace), None),
         follow(&cache.clusters, scoped(client, namespace), None),
         follow(&cache.machines, scoped(client, namespace), None),
+        follow(&cache.volumes, scoped(client, namespace), None),
         follow(&cache.templates, scoped(client, namespace), None),
         follow(&cache.capi_clusters, scoped(client, namespace), None),
         follow(&cache.capi_machines, scoped(client, namespace), None),

@@ -11,13 +11,16 @@ use crate::api::{PROVIDER_NAMESPACE, crd};
 pub(super) const MANAGER_NAME: &str = "capi-libvirt-controller-manager";
 
 /// These hold the same objects as `config/default`, which a test compares.
-const FILES: [&str; 8] = [
+const FILES: [&str; 11] = [
     include_str!("../../config/manager/namespace.yaml"),
     include_str!("../../config/rbac/service-account.yaml"),
     include_str!("../../config/rbac/cluster-role.yaml"),
     include_str!("../../config/rbac/role.yaml"),
     include_str!("../../config/rbac/tenant-role.yaml"),
     include_str!("../../config/rbac/autoscaler-role.yaml"),
+    include_str!("../../config/rbac/csi-role.yaml"),
+    include_str!("../../config/admission/csi-deployment.yaml"),
+    include_str!("../../config/admission/volume-binding.yaml"),
     include_str!("../../config/admission/machine-template-immutability.yaml"),
     include_str!("../../config/manager/deployment.yaml"),
 ];

@@ -4,6 +4,7 @@ mod bundle;
 mod capacity;
 mod condition;
 mod console;
+mod csi;
 mod doctor;
 #[cfg(test)]
 mod foresight;
@@ -77,6 +78,9 @@ pub(crate) enum Command {
     Bundle(bundle::Options),
     /// Print the versions of this program, of the installed manager and of the hosts' libvirt
     Version(version::Options),
+    /// Run a half of the CSI driver. The manager deploys both
+    #[command(subcommand)]
+    Csi(csi::Command),
     /// Print the install
     Manifests(manifests::Options),
 }
@@ -113,6 +117,7 @@ async fn dispatch(command: Command, common: &Common) -> Result<Report> {
         Command::Orphans(options) => orphans::run(&management.await?, &options).await,
         Command::Bundle(options) => bundle::run(&management.await?, &options).await,
         Command::Version(options) => version::run(&common.target, &options).await,
+        Command::Csi(command) => csi::run(command, &common.target).await,
         Command::Manifests(options) => manifests::run(&options, &common.target.provider_namespace),
     }
 }

@@ -8,11 +8,11 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::Resource;
 use serde::de::DeserializeOwned;
 
-use super::management::{Management, is_forbidden};
+use super::management::{Management, is_forbidden, is_not_found};
 use super::query;
 use crate::api::capi::{CLUSTER_NAME_LABEL, Cluster, Machine};
-use crate::api::latest::{HOST_PASSTHROUGH, LibvirtHost, LibvirtImage};
-use crate::api::{LibvirtCluster, LibvirtInstanceType, LibvirtMachine, LibvirtQuota, LibvirtTombstone, Object, Tenant};
+use crate::api::latest::{HOST_PASSTHROUGH, LibvirtCluster, LibvirtHost, LibvirtImage};
+use crate::api::{LibvirtInstanceType, LibvirtMachine, LibvirtQuota, LibvirtTombstone, LibvirtVolume, Object, Tenant};
 use crate::model::Key;
 
 /// All objects of one kind.
@@ -28,6 +28,7 @@ pub(super) struct Snapshot {
     pub tombstones: Objects<LibvirtTombstone>,
     pub clusters: Objects<LibvirtCluster>,
     pub machines: Objects<LibvirtMachine>,
+    pub volumes: Objects<LibvirtVolume>,
     pub capi_clusters: Objects<Cluster>,
     pub capi_machines: Objects<Machine>,
     pub namespaces: Objects<Namespace>,
@@ -87,7 +88,19 @@ impl Snapshot {
             load(management, namespace, &mut self.capi_clusters),
             load(management, namespace, &mut self.capi_machines),
         )?;
-        Ok(())
+        // An account or a provider that was set up before there were volumes cannot list them.
+        match load(management, namespace, &mut self.volumes).await {
+            Err(error) if !is_forbidden(&error) && !is_not_found(&error) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Returns the volumes whose bindings name the machine as their attachment.
+    pub(super) fn volumes_of<'a>(&'a self, machine: &'a LibvirtMachine) -> impl Iterator<Item = &'a LibvirtVolume> {
+        let is_its = |volume: &&LibvirtVolume| {
+            volume.attachment().is_some_and(|attachment| Some(attachment.vm(&volume.key().namespace)) == machine.vm())
+        };
+        self.volumes.values().map(Arc::as_ref).filter(is_its)
     }
 
     pub(super) fn owner_of(&self, machine: &LibvirtMachine) -> Option<&Machine> {

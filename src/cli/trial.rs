@@ -45,6 +45,13 @@ impl<'a> Trial<'a> {
                 bound_by_host.entry(host).or_default().add_bound(resolved);
             }
         }
+        for (key, volume) in &snapshot.volumes {
+            let Some(binding) = &volume.spec.binding else { continue };
+            trial.scheduler.set_volume(key, Some(binding.clone()));
+            for location in binding.locations() {
+                bound_by_host.entry(&location.host).or_default().add_storage(&location.pool, binding.size);
+            }
+        }
         for (key, host) in &snapshot.hosts {
             let bound = bound_by_host.remove(key.name.as_str()).unwrap_or_default();
             trial.set_host(host, HostState::of_status(host, &catalog, &bound));
@@ -168,8 +175,14 @@ impl<'a> Trial<'a> {
     fn move_request(&self, machine: &LibvirtMachine, host: Option<&str>) -> Result<MoveRequest, NoTarget> {
         let from = machine.spec.binding.clone().ok_or(NoTarget::Never("it has no host".to_owned()))?;
         let owner = self.snapshot.owner_of(machine).cloned().unwrap_or_default();
+        let mut demand = self.demand_of(&machine.key(), &machine.spec, &owner);
+        for volume in self.snapshot.volumes_of(machine) {
+            demand
+                .volumes
+                .extend(volume.spec.binding.as_ref().map(|binding| (volume.spec.pool().to_owned(), binding.size)));
+        }
         Ok(MoveRequest {
-            demand: self.demand_of(&machine.key(), &machine.spec, &owner),
+            demand,
             from,
             method: MigrationMethod::Live,
             host: host.map(str::to_owned),

@@ -53,10 +53,15 @@ pub(super) async fn run(management: &Management, options: &Options, format: Form
     Ok(Report::new(text, json!({"namespaces": rows})))
 }
 
-/// Returns the namespaces that have a machine, a quota, or a VM that has outlived its machine.
+/// Returns the namespaces that have a machine, a volume, a quota, or a VM that has outlived its machine.
 fn namespaces(snapshot: &Snapshot) -> BTreeSet<&String> {
-    let mut names: BTreeSet<_> =
-        snapshot.machines.keys().chain(snapshot.quotas.keys()).map(|key| &key.namespace).collect();
+    let mut names: BTreeSet<_> = snapshot
+        .machines
+        .keys()
+        .chain(snapshot.volumes.keys())
+        .chain(snapshot.quotas.keys())
+        .map(|key| &key.namespace)
+        .collect();
     for placement in snapshot.hosts.values().filter_map(|host| host.status.as_ref()?.placement.as_ref()) {
         names.extend(placement.unbound.keys());
     }

@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
 use crate::api::request::with_deadline;
-use crate::api::{Condition, ConditionExt, MigrationPhase, Object, PAUSED, Reason};
+use crate::api::{Condition, ConditionExt, MigrationPhase, Object, PAUSED, Reason, volume_reason};
 use crate::fleet::Permit;
 use crate::model::shorten;
 
@@ -53,6 +53,7 @@ impl Note {
             message => message.to_owned(),
         };
         let is_warning = Reason::named(&condition.reason).is_some_and(Reason::is_fault)
+            || volume_reason::FAULTS.contains(&condition.reason.as_str())
             || condition.reason == MigrationPhase::Failed.as_str();
         Self { is_warning, reason: condition.reason.clone(), message }
     }

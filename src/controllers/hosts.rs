@@ -9,9 +9,10 @@ use tracing::Instrument;
 use uuid::Uuid;
 
 use super::migration::{MigrationJob, Party};
+use super::volume::VolumeJob;
 use crate::fleet::job::{JobError, JobResult};
 use crate::fleet::{End, Fleet, Lane, Session, run_on_pair};
-use crate::hypervisor::Hypervisor;
+use crate::hypervisor::{HostError, Hypervisor};
 use crate::lifecycle::{Outcome, Task};
 use crate::model::{Link, VmId};
 
@@ -33,6 +34,9 @@ pub trait Hosts: Send + Sync {
 
     /// Has a migration's job run in the background, and returns at once.
     fn spawn_on_pair(&self, job: MigrationJob);
+
+    /// Has a volume's job run in the background, and returns at once.
+    fn spawn_for_volume(&self, job: VolumeJob);
 
     fn link(&self, host: &str) -> Link {
         self.session(host).map_or(Link::Connecting, |session| session.link())
@@ -72,11 +76,29 @@ impl Hosts for Fleet {
         let MigrationJob { task, vm, source, target, work, finish } = job;
         let end = |party: Party| End { session: Fleet::session(self, &party.host), host_uuid: party.host_uuid };
         let span = tracing::debug_span!("job", controller = "migration", object = %vm.machine, ?task);
-        let run = run_on_pair(end(source), end(target), vm.uuid, work);
+        let run = run_on_pair(end(source), end(target), Some(vm.uuid), work);
         let run = async {
             finish(run.await.unwrap_or_else(|error| Err(JobError::Failed { step: "reaching the hosts", error })))
         };
         tokio::spawn(run.instrument(span));
+    }
+
+    fn spawn_for_volume(&self, job: VolumeJob) {
+        let VolumeJob { task, volume, first, second, domain, work, finish } = job;
+        let end = |party: Party| End { session: Fleet::session(self, &party.host), host_uuid: party.host_uuid };
+        let (first, second) = (end(first), second.map(end));
+        let lane = if domain.is_some() { Lane::Power } else { Lane::Storage };
+        let run = async move {
+            let result = match (second, &first.session) {
+                (Some(second), _) => run_on_pair(first, second, None, |pair| work(pair.source, pair.target)).await,
+                (None, Some(session)) => {
+                    Session::run(session, first.host_uuid, lane, domain, |host| work(host, host)).await
+                }
+                (None, None) => Err(HostError::Disconnected("the host is not connected".into())),
+            };
+            finish(result.unwrap_or_else(|error| Err(JobError::Failed { step: "reaching the host", error })));
+        };
+        tokio::spawn(run.instrument(tracing::debug_span!("job", controller = "volume", object = %volume, ?task)));
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod api_server;
 mod claims;
+mod cloud;
 mod cluster;
 mod controller;
 mod credentials;
@@ -31,6 +32,7 @@ mod state_metrics;
 mod template;
 mod tombstone;
 mod trigger;
+mod volume;
 mod writer;
 
 #[cfg(test)]
@@ -58,5 +60,6 @@ pub mod parts {
     pub use super::services::Services;
     pub use super::tombstone::TombstoneController;
     pub use super::trigger::{Trigger, Triggers};
+    pub use super::volume::{VolumeController, VolumeJob, VolumeTask};
     pub use super::writer::Writer;
 }

@@ -6,6 +6,7 @@ use std::time::Instant;
 use kube::Client;
 use tokio::task::JoinSet;
 
+use super::cloud::CloudController;
 use super::cluster::{ClusterController, ProbeController};
 use super::controller::Controller;
 use super::credentials::CredentialsController;
@@ -27,6 +28,7 @@ use super::state_metrics::StateCollector;
 use super::template::TemplateController;
 use super::tombstone::TombstoneController;
 use super::trigger::{Trigger, Triggers};
+use super::volume::VolumeController;
 use super::writer::Writer;
 use crate::cache::{self, Cache};
 use crate::fleet::{Fleet, Permit};
@@ -59,7 +61,7 @@ pub async fn run(
         metrics,
     });
 
-    let Running { mut tasks, watches, .. } = start_controllers(services, fleet);
+    let Running { mut tasks, watches, .. } = start_controllers(services, fleet, client.clone());
     tasks.spawn(backlog.send(client, is_leader));
     tasks.spawn(async move {
         while let Some(trigger) = received.recv().await {
@@ -107,7 +109,7 @@ impl Running {
 }
 
 /// The constructors' arguments show all that one controller can read of another's.
-fn start_controllers(services: Arc<Services>, fleet: Arc<Fleet>) -> Running {
+fn start_controllers(services: Arc<Services>, fleet: Arc<Fleet>, client: Client) -> Running {
     let scheduler = Arc::new(SchedulerHandle::new(services.cache.clone()));
     let machines = Arc::new(MachineMemory::default());
     let migrations = Arc::new(MigrationMemory::default());
@@ -115,6 +117,7 @@ fn start_controllers(services: Arc<Services>, fleet: Arc<Fleet>) -> Running {
     let drain = DrainController::new(services.clone(), scheduler.clone());
     let probe = ProbeController::new(services.clone());
     let nodes = NodesController::new(services.clone());
+    let cloud = CloudController::new(services.clone(), client);
     let mut running = Running { services: services.clone(), tasks: JoinSet::new(), watches: Vec::new() };
 
     // The scheduler is shown each trigger first, so that a pass which asks it something finds the change marked.
@@ -126,14 +129,22 @@ fn start_controllers(services: Arc<Services>, fleet: Arc<Fleet>) -> Running {
     running.start(MachineController::new(services.clone(), machines.clone(), scheduler.clone(), silences.clone()));
     running.start(TombstoneController::new(services.clone(), silences.clone()));
     running.start(MigrationController::new(services.clone(), migrations.clone(), scheduler.clone(), silences.clone()));
+    running.start(VolumeController::new(services.clone(), scheduler.clone(), silences.clone()));
     running.start(EvacuationController::new(services.clone()));
     running.start(FollowingController::new(services.clone(), scheduler.clone()));
     running.start(QueryController::new(services.clone(), fleet.clone()));
     running.start(HostController::new(services.clone(), fleet, silences, scheduler.clone(), drain.drains()));
-    running.start(ClusterController::new(services.clone(), scheduler.clone(), probe.results(), nodes.workloads()));
+    running.start(ClusterController::new(
+        services.clone(),
+        scheduler.clone(),
+        probe.results(),
+        nodes.workloads(),
+        cloud.faults(),
+    ));
     running.start(drain);
     running.start(probe);
     running.start(nodes);
+    running.start(cloud);
     running.start(CredentialsController::new(services.clone()));
     running.start(ImageController::new(services.clone()));
     running.start(InstanceTypeController::new(services.clone()));

@@ -12,7 +12,8 @@ use super::metrics::Metrics;
 use super::trigger::Triggers;
 use super::writer::Writer;
 use crate::api::capi::{MANAGED_BY_ANNOTATION, WATCH_FILTER_LABEL};
-use crate::api::{LibvirtCluster, Object, SecretRef};
+use crate::api::latest::LibvirtCluster;
+use crate::api::{Object, SecretRef};
 use crate::cache::Cache;
 use crate::fleet::Permit;
 use crate::hypervisor::Credentials;
@@ -29,6 +30,9 @@ pub struct Settings {
     pub management_cluster: String,
     /// The metrics may name namespaces.
     pub tenant_metrics: bool,
+    /// The image of the CSI driver, if one is known.
+    pub csi_image: Option<String>,
+    pub csi_sidecar_repository: String,
     /// The VM that this process runs in, if it is known to run in one.
     pub own_vm: Option<Uuid>,
     /// This has the process hand over the Lease and end. There is none without an election.

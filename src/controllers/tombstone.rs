@@ -1,6 +1,6 @@
 //! LibvirtTombstone: removes the VM once its host answers, and only then frees its addresses.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use kube::ResourceExt;
@@ -165,12 +165,8 @@ impl TombstoneController {
     }
 
     fn work(&self, tombstone: &LibvirtTombstone, removal: &Removal, link: &Link, is_own_host: bool) -> HostWork {
-        let mut belongings = Belongings {
-            bound_pools: BTreeSet::new(),
-            host_pools: link.inventory().map(|inventory| inventory.pools.keys().cloned().collect()).unwrap_or_default(),
-            data_disks: tombstone.data_disks(),
-            log_access: link.log_access(),
-        };
+        let mut belongings = link.inventory().map(Belongings::on).unwrap_or_default();
+        belongings.data_disks = tombstone.data_disks();
         if is_own_host {
             belongings.bound_pools.extend(tombstone.spec.pools.iter().cloned());
         }

@@ -29,6 +29,8 @@ pub enum Trigger {
     HostAvoided(Key),
     /// A job of one of this machine's migrations has ended, or has got further.
     MigrationJob(Key),
+    /// A job of this volume, or one that was in its way, has ended or has got further.
+    VolumeJob(Key),
     /// The job of this tombstone has ended.
     TombstoneJob(Key),
     /// This host has been silent for `lostAfterSeconds`, or no longer counts as such.
@@ -37,7 +39,9 @@ pub enum Trigger {
     DrainObstacle(String),
     /// The endpoint of this LibvirtCluster answers differently.
     Probe(Key),
-    /// There is news of this Cluster's Nodes or of its kubeconfig.
+    /// A round of a cloud's duties for this Cluster has ended.
+    Round(Key),
+    /// There is news of this Cluster's Nodes, of its kubeconfig, or of those duties.
     Workload(Key),
     /// The server of this LibvirtImage answers differently.
     ImageSource(Key),

@@ -13,6 +13,8 @@ pub struct HostConfig {
     pub endpoint: Result<Endpoint, LinkProblem>,
     /// These pools are kept in the snapshot.
     pub pools: BTreeSet<String>,
+    /// Those of them that are declared shared, each with the name that all of its hosts give it.
+    pub shared_pools: BTreeMap<String, String>,
     /// These images are kept in the snapshot. Copies that are not listed are removed, once nothing is backed by them.
     pub images: BTreeSet<VolumeRef>,
     /// This is false for a second name of a host, which does not know what the first one wants.

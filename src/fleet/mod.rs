@@ -60,8 +60,14 @@ impl Fleet {
         is_leader: Permit,
         notify: NoticeSink,
     ) -> Arc<Self> {
-        let shared =
-            Arc::new(Shared { connector, management_cluster, is_leader, notify, pools_changed: Notify::new() });
+        let shared = Arc::new(Shared {
+            connector,
+            management_cluster,
+            is_leader,
+            notify,
+            pools_changed: Notify::new(),
+            turns_in_shared_pools: Default::default(),
+        });
         let sessions = Arc::new(Sessions::default());
         tokio::spawn(sharing::watch(shared.clone(), sessions.clone()));
         Arc::new(Self { shared, sessions })

@@ -1,4 +1,4 @@
-//! Work on two hosts at once, for a migration.
+//! Work on two hosts at once, for a migration or for a volume.
 
 use std::sync::Arc;
 
@@ -42,12 +42,12 @@ impl End {
     }
 }
 
-/// Runs `work` at once, since the number of migrations is limited already. Both snapshots show its effect on the
+/// Runs `work` at once, since the number of copies is limited already. Both snapshots show its effect on the
 /// domain `vm` before this returns.
 pub async fn run_on_pair<T: Send + 'static>(
     source: End,
     target: End,
-    vm: Uuid,
+    vm: Option<Uuid>,
     work: impl FnOnce(&HostPair<'_>) -> T + Send + 'static,
 ) -> HostResult<T> {
     let (from, to) = (source.clone(), target.clone());
@@ -61,6 +61,8 @@ pub async fn run_on_pair<T: Send + 'static>(
         Ok(work(&HostPair { source: &*from.connection(), target: &*to.connection(), migrate: &migrate }))
     });
     let output = output.await;
-    tokio::join!(source.read_again(vm), target.read_again(vm));
+    if let Some(vm) = vm {
+        tokio::join!(source.read_again(vm), target.read_again(vm));
+    }
     output
 }

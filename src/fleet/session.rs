@@ -91,11 +91,16 @@ impl Session {
     }
 
     pub(super) fn configure(&self, config: Option<HostConfig>) {
+        let shared_pools = config.as_ref().map(|config| &config.shared_pools);
+        let shares_anew = self.current_config().as_ref().map(|config| &config.shared_pools) != shared_pools;
         self.config.send_if_modified(|current| {
             let differs = current.as_deref() != config.as_ref();
             *current = config.map(Arc::new);
             differs
         });
+        if shares_anew {
+            self.shared.pools_changed.notify_one();
+        }
     }
 
     pub(super) fn notify(&self, notice: Notice) {

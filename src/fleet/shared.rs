@@ -1,7 +1,9 @@
 //! What all sessions have in common.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::notice::NoticeSink;
@@ -18,4 +20,6 @@ pub(super) struct Shared {
     pub notify: NoticeSink,
     /// This wakes the task that looks for pools which two hosts share.
     pub pools_changed: Notify,
+    /// Hosts take turns to put images into a shared pool, which is known here by its name on all of them.
+    pub turns_in_shared_pools: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
 }

@@ -1,8 +1,8 @@
 //! Finds pools that two hosts share, such as one NFS folder behind two `dir` pools.
 //!
-//! Each host would promise the same space, and remove image copies under the other's disks. libvirt
-//! does not say where a folder really is, so a new pool gets an empty volume for a moment, and pools
-//! of the same size on other hosts are searched for it. A pool is not used until that has worked.
+//! Unless both declare it shared, each would promise the same space. And a pool that is wrongly declared so would lack
+//! the other's disks. libvirt does not say where a folder really is, so a new pool gets an empty volume for a moment,
+//! and like pools on other hosts are searched for it. A pool is not used until that has worked.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use super::session::Session;
 use super::sessions::Sessions;
 use super::shared::Shared;
 use crate::hypervisor::{HostError, HostResult, Hypervisor, VolumeSpec};
-use crate::model::{Pool, PoolKind, Sharing, VolumeRef, backoff, digest};
+use crate::model::{Pool, Sharing, VolumeRef, backoff, digest};
 
 /// A sick host must not keep the checks of others waiting. A slow one gets longer each time.
 const FIRST_TIMEOUT: Duration = Duration::from_secs(2);
@@ -74,6 +74,8 @@ struct ActivePool {
     session: Arc<Session>,
     host_uuid: Uuid,
     facts: Pool,
+    /// The name under which it is declared shared.
+    shared_as: Option<String>,
     is_checked: bool,
 }
 
@@ -82,6 +84,7 @@ fn active_pools(sessions: &Sessions) -> Vec<ActivePool> {
     for session in sessions.all() {
         let link = session.link();
         let Some(inventory) = link.inventory() else { continue };
+        let config = session.current_config();
         for (name, pool) in &inventory.pools {
             if let Some(pool) = pool
                 && pool.active
@@ -91,7 +94,8 @@ fn active_pools(sessions: &Sessions) -> Vec<ActivePool> {
                     session: session.clone(),
                     host_uuid: inventory.facts.uuid,
                     facts: pool.clone(),
-                    is_checked: matches!(inventory.sharing.get(name), Some(Sharing::Alone | Sharing::Shared)),
+                    shared_as: config.as_ref().and_then(|config| config.shared_pools.get(name).cloned()),
+                    is_checked: !matches!(inventory.sharing.get(name), None | Some(Sharing::Unchecked(_))),
                 });
             }
         }
@@ -102,7 +106,12 @@ fn active_pools(sessions: &Sessions) -> Vec<ActivePool> {
 impl ActivePool {
     /// Returns whether the two may be one folder on two hosts.
     fn resembles(&self, other: &Self) -> bool {
-        self.facts.capacity == other.facts.capacity && self.host_uuid != other.host_uuid
+        self.is_declared_with(other)
+            || (self.facts.capacity == other.facts.capacity && self.host_uuid != other.host_uuid)
+    }
+
+    fn is_declared_with(&self, other: &Self) -> bool {
+        self.shared_as.is_some() && self.shared_as == other.shared_as && self.host_uuid != other.host_uuid
     }
 
     /// Returns whether the host has reconnected since the round began, which drops the pool's verdict.
@@ -254,12 +263,21 @@ impl Checks {
     }
 
     /// Returns `None` while the pool's check has failed too few times to be reported.
-    fn verdict(&self, id: &PoolId) -> Option<Sharing> {
-        if self.pairs.iter().any(|pair| pair.contains(id)) {
+    fn verdict(&self, sessions: &Sessions, pool: &ActivePool, all: &[ActivePool]) -> Option<Sharing> {
+        let pairs = self.pairs.iter().filter(|pair| pair.contains(&pool.id));
+        let partners: BTreeSet<_> = pairs.flatten().filter(|id| **id != pool.id).collect();
+        if partners.iter().any(|id| pool.shared_as.is_none() || shared_name(sessions, id) != pool.shared_as) {
             return Some(Sharing::Shared);
         }
-        match self.retries.get(id) {
-            None => Some(Sharing::Alone),
+        match self.retries.get(&pool.id) {
+            None if pool.shared_as.is_none() => Some(Sharing::Alone),
+            None => {
+                // One host whose mount has failed must not stop all the others.
+                let peers =
+                    all.iter().filter(|other| pool.is_declared_with(other) && !self.retries.contains_key(&other.id));
+                let (same, different): (Vec<_>, Vec<_>) = peers.partition(|other| partners.contains(&other.id));
+                Some(if same.len() >= different.len() { Sharing::AsDeclared } else { Sharing::Separate })
+            }
             Some(retry) if retry.failures <= UNREPORTED_FAILURES => None,
             Some(retry) => Some(Sharing::Unchecked(retry.cause.to_string())),
         }
@@ -273,7 +291,7 @@ impl Checks {
             if pool.has_lost_its_verdict() {
                 continue;
             }
-            if let Some(verdict) = self.verdict(&pool.id) {
+            if let Some(verdict) = self.verdict(sessions, pool, pools) {
                 by_host.entry(&pool.id.host).or_default().insert(pool.id.pool.clone(), verdict);
             }
         }
@@ -286,6 +304,10 @@ impl Checks {
             );
         }
     }
+}
+
+fn shared_name(sessions: &Sessions, id: &PoolId) -> Option<String> {
+    sessions.get(&id.host)?.current_config()?.shared_pools.get(&id.pool).cloned()
 }
 
 fn is_configured(sessions: &Sessions, id: &PoolId) -> bool {
@@ -311,7 +333,7 @@ async fn group_file_systems(due: &[&ActivePool], all: &[ActivePool], limit: Dura
 async fn group_on_host_of(pool: &ActivePool, all: &[ActivePool], limit: Duration) -> Result<(), CheckError> {
     let folders: BTreeMap<_, _> = all
         .iter()
-        .filter(|other| other.id.host == pool.id.host && other.facts.kind == PoolKind::Dir)
+        .filter(|other| other.id.host == pool.id.host && other.facts.kind.is_supported())
         .map(|other| (other.id.pool.clone(), other.facts.clone()))
         .collect();
     let groups = if folders.len() > 1 {

@@ -37,6 +37,9 @@ macro_rules! forward_calls {
             fn create_volume(volume: &VolumeRef, spec: &VolumeSpec) -> ();
             fn write_volume(volume: &VolumeRef, offset: u64, data: &mut dyn Read) -> ();
             fn read_volume(volume: &VolumeRef, offset: u64, limit: u64) -> Vec<u8>;
+            fn read_extents(volume: &VolumeRef, offset: u64, limit: u64) -> Vec<Extent>;
+            fn append_extents(volume: &VolumeRef, offset: u64, extents: &mut dyn Iterator<Item = Extent>) -> ();
+            fn resize_volume(volume: &VolumeRef, size: Bytes) -> ();
             fn volume_length(volume: &VolumeRef) -> u64;
             fn delete_volume(volume: &VolumeRef) -> ();
         }
@@ -51,8 +54,10 @@ macro_rules! forward_calls {
             use $crate::hypervisor::error::HostResult;
             use $crate::hypervisor::migration::{Departure, Outgoing, Relocation};
             use $crate::hypervisor::traits::Hypervisor;
-            use $crate::hypervisor::types::{AddressSource, Detail, DomainCommand, SeenAddress, Volume, VolumeSpec};
-            use $crate::model::{Domain, DomainSpec, DomainState, HostFacts, Network, Pool, VolumeRef};
+            use $crate::hypervisor::types::{
+                AddressSource, Detail, DomainCommand, Extent, SeenAddress, Volume, VolumeSpec,
+            };
+            use $crate::model::{Bytes, Domain, DomainSpec, DomainState, HostFacts, Network, Pool, VolumeRef};
 
             impl Hypervisor for $wrapper {
                 $refresh_pool

@@ -72,6 +72,8 @@ pub struct LiveMigration<'a> {
     pub devices: Vec<String>,
     /// The target has the backing files, so only what is not in them is copied.
     pub is_incremental: bool,
+    /// Some disks are on storage that both hosts have.
+    pub has_shared_disks: bool,
     pub channel: Channel,
     /// The limit for each second.
     pub bandwidth: Option<Bytes>,

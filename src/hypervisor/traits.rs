@@ -11,8 +11,8 @@ use super::endpoint::Endpoint;
 use super::error::HostResult;
 use super::event::EventSink;
 use super::migration::{Departure, LiveMigration, Outgoing, Relocation};
-use super::types::{AddressSource, Detail, DomainCommand, SeenAddress, Volume, VolumeSpec};
-use crate::model::{Domain, DomainSpec, DomainState, HostFacts, LinkProblem, Network, Pool, VolumeRef};
+use super::types::{AddressSource, Detail, DomainCommand, Extent, SeenAddress, Volume, VolumeSpec};
+use crate::model::{Bytes, Domain, DomainSpec, DomainState, HostFacts, LinkProblem, Network, Pool, VolumeRef};
 
 /// A connector opens connections to hosts.
 pub trait Connector: Send + Sync {
@@ -114,6 +114,22 @@ pub trait Hypervisor: Send + Sync {
 
     /// Reads at most `limit` bytes of a volume, from `offset` on.
     fn read_volume(&self, volume: &VolumeRef, offset: u64, limit: u64) -> HostResult<Vec<u8>>;
+
+    /// Reads as [`Self::read_volume`] does, but the file's holes are not sent.
+    fn read_extents(&self, volume: &VolumeRef, offset: u64, limit: u64) -> HostResult<Vec<Extent>>;
+
+    /// Writes at the end of a volume's file, or beyond it. A hole cuts off whatever follows it.
+    fn append_extents(
+        &self,
+        volume: &VolumeRef,
+        offset: u64,
+        extents: &mut dyn Iterator<Item = Extent>,
+    ) -> HostResult<()>;
+
+    /// Gives a qcow2 volume that no domain has open this size, which may be the one that it has.
+    ///
+    /// Its whole file is then on stable storage. libvirt has no other way to ask for that, and an upload does not do it.
+    fn resize_volume(&self, volume: &VolumeRef, size: Bytes) -> HostResult<()>;
 
     /// Returns the length of a volume's file.
     fn volume_length(&self, volume: &VolumeRef) -> HostResult<u64>;

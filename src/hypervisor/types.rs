@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use crate::model::{Bytes, DiskFile, Owner, Shape, VolumeRef};
+use crate::model::{Bytes, DiskFile, Owner, Serial, Shape, VolumeRef};
 
 /// A command is one change to a domain that exists.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,6 +26,46 @@ pub enum DomainCommand {
     Persist,
     /// Cancels its migration to another host, if that is still copying.
     AbortMigration,
+    /// Gives a volume to the running domain, or to its definition. A SCSI controller is added if there is none.
+    AttachVolume {
+        serial: Serial,
+        path: String,
+        scope: Scope,
+    },
+    /// Asks for the volume to be taken away. Only a later look shows whether it has been.
+    DetachVolume {
+        serial: Serial,
+        scope: Scope,
+    },
+    /// Grows a disk that the domain's QEMU has open.
+    GrowDisk {
+        path: String,
+        size: Bytes,
+    },
+}
+
+/// Which of a domain's two descriptions a change is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Live,
+    Definition,
+}
+
+/// A stretch of a file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Extent {
+    Data(Vec<u8>),
+    /// This many zeros, which take no room and are not sent.
+    Hole(u64),
+}
+
+impl Extent {
+    pub fn length(&self) -> u64 {
+        match self {
+            Self::Data(bytes) => bytes.len() as u64,
+            Self::Hole(length) => *length,
+        }
+    }
 }
 
 /// A host can learn a guest's addresses from the guest agent, from its own DHCP leases, or from its ARP table.

@@ -70,6 +70,8 @@ pub struct Observed<'a> {
     /// Another host has that volume. This is looked up only while its download is failing.
     pub image_is_on_another_host: bool,
     pub has_tombstone: bool,
+    /// A volume was taken from the VM while its host was Lost, and has yet to be detached from it.
+    pub has_forfeited_volume: bool,
     pub progress: &'a Progress,
     pub management_cluster: &'a str,
     pub now: Instant,

@@ -146,6 +146,7 @@ impl Case {
             image_is_offered: true,
             image_is_on_another_host: false,
             has_tombstone: *has_tombstone,
+            has_forfeited_volume: false,
             progress,
             management_cluster: "here",
             now: *now,

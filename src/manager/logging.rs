@@ -6,10 +6,10 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use super::options::LogFormat;
+pub(crate) use super::options::LogFormat;
 
 /// Sets up logging for the whole process.
-pub(super) fn init(format: LogFormat, level: Level) {
+pub(crate) fn init(format: LogFormat, level: Level) {
     // Only our own logs are kept. kube logs a response that it cannot parse, which may be a Secret, and HTTP libraries
     // log headers.
     let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);

@@ -3,7 +3,7 @@
 mod election;
 mod http;
 pub mod ignored_flags;
-mod logging;
+pub(crate) mod logging;
 mod metrics_auth;
 mod options;
 mod run;

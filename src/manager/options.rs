@@ -57,6 +57,15 @@ pub struct Options {
     /// The Node that this process runs on. If that is one of the machines, another replica migrates it
     #[arg(long, env = "NODE_NAME")]
     pub node_name: Option<String>,
+    /// This process's Pod, whose image the CSI driver gets too
+    #[arg(long, env = "POD_NAME")]
+    pub pod_name: Option<String>,
+    /// The image of the CSI driver, which the workload clusters must be able to pull [default: the manager's own]
+    #[arg(long, value_name = "IMAGE")]
+    pub csi_image: Option<String>,
+    /// Where the images csi-provisioner, csi-attacher and csi-resizer are
+    #[arg(long, default_value = "registry.k8s.io/sig-storage", value_name = "REPOSITORY")]
+    pub csi_sidecar_repository: String,
     // These were taken off the command line before it was parsed.
     #[arg(skip)]
     pub ignored_flags: Vec<String>,

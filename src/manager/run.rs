@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use k8s_openapi::api::core::v1::{Namespace, Node};
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
 use kube::{Api, Client};
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
@@ -48,6 +48,7 @@ pub async fn run(options: Options, connector: Arc<dyn Connector>) -> Result<()> 
     let lead = async {
         let settings = Settings {
             own_vm: own_vm(&client, options.node_name.as_deref()).await,
+            csi_image: csi_image(&client, &options).await,
             resignation: election.as_ref().map(|_| resignation.clone()),
             ..settings(&options, management_cluster(&client).await)
         };
@@ -100,6 +101,8 @@ fn settings(options: &Options, management_cluster: String) -> Settings {
         own_namespace: options.pod_namespace.clone(),
         management_cluster,
         tenant_metrics: options.tenant_metrics,
+        csi_image: None,
+        csi_sidecar_repository: options.csi_sidecar_repository.clone(),
         own_vm: None,
         resignation: None,
         max_concurrent_reconciles: options.max_concurrent_reconciles.get(),
@@ -124,6 +127,26 @@ async fn own_vm(client: &Client, node: Option<&str>) -> Option<Uuid> {
         match with_deadline(Api::<Node>::all(client.clone()).get_opt(name)).await {
             Ok(node) => return node?.status?.node_info?.system_uuid.parse().ok(),
             Err(error) => tracing::warn!("cannot read the Node {name}, and will try again: {error:#}"),
+        }
+        tokio::time::sleep(Duration::from_secs(2)).await;
+    }
+}
+
+/// Returns `--csi-image`, or else the image that this process runs from, as clusterctl or the Operator may have changed it.
+async fn csi_image(client: &Client, options: &Options) -> Option<String> {
+    if options.csi_image.is_some() {
+        return options.csi_image.clone();
+    }
+    let name = options.pod_name.as_deref().filter(|name| !name.is_empty())?;
+    let pods = Api::<Pod>::namespaced(client.clone(), &options.pod_namespace);
+    loop {
+        match with_deadline(pods.get_opt(name)).await {
+            Ok(pod) => return pod?.spec?.containers.into_iter().find(|container| container.name == "manager")?.image,
+            // Rights that were written by hand for an earlier release do not have to cover this.
+            Err(error) if matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 403) => {
+                return None;
+            }
+            Err(error) => tracing::warn!("cannot read the Pod {name}, and will try again: {error:#}"),
         }
         tokio::time::sleep(Duration::from_secs(2)).await;
     }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Bytes, DiskFormat, Key, Owner, Provenance, Shape, StopCause, VmId, file_name};
+use super::{AttachedVolume, Bytes, DiskFormat, Key, Owner, Provenance, Serial, Shape, StopCause, VmId, file_name};
 use crate::safeguard::Safeguard;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
@@ -79,7 +79,9 @@ pub struct Domain {
     pub cpu_model: Option<String>,
     /// Such as `pc-q35-7.2`. This is read only for a machine's domain.
     pub machine_type: Option<String>,
+    /// Its writable disks. A machine's `volumes` are not among them, since their own objects count them.
     pub disks: Vec<DiskUse>,
+    pub volumes: Vec<AttachedVolume>,
     /// The files that it reads: its disks, what they are backed by, and its Ignition file.
     pub files: Vec<String>,
     /// Those of `files` that may have a backing file which is not known.
@@ -131,6 +133,7 @@ impl Domain {
         self.cpu_model.clone_from(&earlier.cpu_model);
         self.machine_type.clone_from(&earlier.machine_type);
         self.disks.clone_from(&earlier.disks);
+        self.volumes.clone_from(&earlier.volumes);
         self.console_log.clone_from(&earlier.console_log);
         self.pci_addresses.clone_from(&earlier.pci_addresses);
         self.unplugged_from.clone_from(&earlier.unplugged_from);
@@ -139,6 +142,17 @@ impl Domain {
     /// Returns the size that it runs with, or would start with if it is off.
     pub fn shape(&self) -> Shape {
         Shape { vcpus: self.cpu, memory: self.memory }
+    }
+
+    pub fn volume(&self, serial: &Serial) -> Option<&AttachedVolume> {
+        self.volumes.iter().find(|volume| volume.serial == *serial)
+    }
+
+    /// Returns whether the guest has the volume now if it runs, and will have it after its next start.
+    pub fn has_attached(&self, serial: &Serial) -> bool {
+        self.volume(serial).is_some_and(|volume| {
+            (volume.is_live || self.state.power == Power::Off) && (volume.is_defined || !self.state.persistent)
+        })
     }
 
     /// Stopped domains take no room unless the next boot of the host starts them.

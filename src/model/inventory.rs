@@ -122,8 +122,12 @@ pub struct Inventory {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Sharing {
     Alone,
-    /// Another host has the same files.
+    /// Another host has the same files, and the two LibvirtHosts do not both say so.
     Shared,
+    /// It is declared shared, and has the same files as most hosts that answer and declare the same.
+    AsDeclared,
+    /// It is declared shared, and does not have the files that those hosts have.
+    Separate,
     /// The check failed, for this cause, and is being tried again.
     Unchecked(String),
 }

@@ -15,6 +15,7 @@ mod shape;
 mod spelling;
 mod stop;
 mod storage;
+mod volume;
 
 pub use address::*;
 pub use backoff::*;
@@ -31,3 +32,4 @@ pub use shape::*;
 pub use spelling::*;
 pub use stop::*;
 pub use storage::*;
+pub use volume::*;

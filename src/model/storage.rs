@@ -37,14 +37,24 @@ pub enum PoolKind {
     /// Each volume is a file in one folder.
     #[default]
     Dir,
+    /// The same, in a folder that libvirt mounts from a server.
+    Netfs,
     /// A type of pool that gets no machines, such as `logical`.
     Other(String),
+}
+
+impl PoolKind {
+    /// Returns whether disks can be made in it.
+    pub fn is_supported(&self) -> bool {
+        !matches!(self, Self::Other(_))
+    }
 }
 
 impl From<&str> for PoolKind {
     fn from(name: &str) -> Self {
         match name {
             "dir" => Self::Dir,
+            "netfs" => Self::Netfs,
             other => Self::Other(other.to_owned()),
         }
     }
@@ -54,6 +64,7 @@ impl fmt::Display for PoolKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Dir => "dir",
+            Self::Netfs => "netfs",
             Self::Other(name) => name,
         })
     }

@@ -50,6 +50,7 @@ struct Rank {
     is_avoided: bool,
     keeps_failing: bool,
     rivals: usize,
+    lacks_volumes: bool,
     machines_that_fit: Reverse<u64>,
     free_memory: Reverse<Bytes>,
     /// The host's place among the candidates, which are in the order of their names.
@@ -160,6 +161,7 @@ impl<'a> Search<'a> {
             is_avoided: self.avoided.iter().any(|name| name == view.name()),
             keeps_failing: view.keeps_failing(),
             rivals: view.rivals_of(self.demand),
+            lacks_volumes: !self.demand.volume_hosts.contains(view.name()),
             machines_that_fit: Reverse(view.count_fitting(free, size)),
             free_memory: Reverse(free.memory),
             index,

@@ -1,8 +1,12 @@
 //! What placement is asked, gathered from a machine and the objects around it.
 
+use std::collections::BTreeSet;
+
 use super::peer::Peer;
 use crate::api::capi::Machine;
-use crate::api::{LabelSelector, LibvirtClusterSpec, LibvirtMachineSpec, Tenant};
+use crate::api::latest::LibvirtClusterSpec;
+use crate::api::{LabelSelector, LibvirtMachineSpec, Tenant};
+use crate::model::Bytes;
 
 /// Everything that decides where a machine may go. Machines with equal demands get equal answers.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -15,6 +19,10 @@ pub struct Demand {
     pub zones: Vec<String>,
     pub cluster_selector: Option<LabelSelector>,
     pub peer: Option<Peer>,
+    /// These hosts have volumes that the machine is likely to be given.
+    pub volume_hosts: BTreeSet<String>,
+    /// The pool and the size of each volume that it takes along, if it is migrated.
+    pub volumes: Vec<(String, Bytes)>,
 }
 
 impl Demand {
@@ -36,6 +44,7 @@ impl Demand {
             zones,
             cluster_selector: cluster.and_then(|cluster| cluster.host_selector.clone()),
             peer: Peer::of(owner),
+            ..Self::default()
         }
     }
 }

@@ -32,14 +32,18 @@ impl<'a> Obstacles<'a> {
         self.0.keys().all(|obstacle| obstacle.is_lasting())
     }
 
-    /// Writes a sentence such as `kvm.large (8 vCPU, 16Gi) fits 0/3 hosts: 2 short of memory, 1 cordoned`.
     fn sentence(&self, type_name: &str, size: &LibvirtInstanceTypeSpec) -> String {
+        self.sentence_on(&describe_type(type_name, size))
+    }
+
+    /// Writes a sentence such as `kvm.large (8 vCPU, 16Gi) fits 0/3 hosts: 2 short of memory, 1 cordoned`.
+    pub(super) fn sentence_on(&self, subject: &str) -> String {
         let mut counts: Vec<_> = self.0.iter().collect();
         counts.sort_by_key(|(obstacle, count)| (!obstacle.is_lack_of_room(), Reverse(**count)));
         let total: usize = self.0.values().sum();
         let causes: Vec<_> = counts.iter().map(|(obstacle, count)| format!("{count} {obstacle}")).collect();
         let causes = if causes.is_empty() { "no LibvirtHost is registered".to_owned() } else { causes.join(", ") };
-        format!("{} fits 0/{total} hosts: {causes}", describe_type(type_name, size))
+        format!("{subject} fits 0/{total} hosts: {causes}")
     }
 }
 

@@ -8,8 +8,8 @@ use super::image::WantedImage;
 use super::obstacle::{Checked, Obstacle, Part};
 use super::summary::{HostState, HostSummary, ImageSummary, LEAST_FREE_SPACE, PoolState};
 use super::view::HostView;
-use crate::api::latest::{LibvirtHost, LibvirtHostSpec};
-use crate::api::{AntiAffinity, HostPool, LibvirtInstanceTypeSpec, Object, selects};
+use crate::api::latest::{HostPool, LibvirtHost, LibvirtHostSpec};
+use crate::api::{AntiAffinity, LibvirtInstanceTypeSpec, Object, Tenant, selects};
 use crate::model::{Architecture, Bytes, DOWNLOAD_HEADROOM, VolumeRef};
 
 /// A host that would take the machine if it had room.
@@ -24,6 +24,8 @@ pub(super) struct Eligible<'a> {
     image_size: Bytes,
     /// The room that the image has yet to take in its pool, as far as that is known.
     download: Bytes,
+    /// The machine's disks are in these pools already, since its present host shares them.
+    pub shared_pools: Vec<&'a str>,
 }
 
 impl<'a> Eligible<'a> {
@@ -43,7 +45,7 @@ impl<'a> Eligible<'a> {
             None => image.length_elsewhere(&volume.name).unwrap_or_default(),
         };
         let root_size = demand.spec.root_disk.size_for(image_size);
-        Ok(Self { view, summary, image: volume, root_size, demand, image_size, download })
+        Ok(Self { view, summary, image: volume, root_size, demand, image_size, download, shared_pools: Vec::new() })
     }
 
     /// Does as [`Self::check`] for a VM whose root disk comes whole, so that it needs nothing of `image`.
@@ -56,7 +58,16 @@ impl<'a> Eligible<'a> {
         let summary = check_host(view, demand, architecture)?;
         check_anti_affinity(view, demand)?;
         let root_size = demand.spec.root_disk.size_for(Bytes(0));
-        Ok(Self { view, summary, image, root_size, demand, image_size: Bytes(0), download: Bytes(0) })
+        Ok(Self {
+            view,
+            summary,
+            image,
+            root_size,
+            demand,
+            image_size: Bytes(0),
+            download: Bytes(0),
+            shared_pools: Vec::new(),
+        })
     }
 
     /// Checks that a machine of this instance type is allowed here, and fits.
@@ -85,19 +96,17 @@ impl<'a> Eligible<'a> {
         let host = &self.view.host.spec;
         let root_disk = (machine.root_disk.pool(), self.root_size);
         let data_disks = machine.data_disks.iter().map(|disk| (disk.pool(), disk.size.rounded_up_to_mib()));
-        std::iter::once(root_disk).chain(data_disks).filter_map(|(name, size)| Some((host.pool(name)?, size)))
+        let volumes = self.demand.volumes.iter().map(|(pool, size)| (pool.as_str(), *size));
+        let all = std::iter::once(root_disk).chain(data_disks).chain(volumes);
+        all.filter(|(name, _)| !self.shared_pools.contains(name))
+            .filter_map(|(name, size)| Some((host.pool(name)?, size)))
     }
 
     fn check_room_in(&self, pool: &'a HostPool) -> Checked<'a> {
         let takes_from_it = |other: &str| self.summary.share_a_file_system(other, &pool.pool);
         let needed: Bytes = self.disks().filter(|(other, _)| takes_from_it(&other.pool)).map(|(_, size)| size).sum();
-        let space = self.summary.pool_space(&pool.pool).ok_or(Obstacle::Loading)?;
-        let promised = self.view.taken_of_file_system(self.summary, &pool.pool);
-        require(promised + needed <= pool.allocatable(space.capacity), Obstacle::ShortOfStorage(&pool.name))?;
-
-        // Files that no running domain owns are in no sum, so the real free space must cover the new disks too.
-        let available = if takes_from_it(&self.image.pool) { space.available - self.download } else { space.available };
-        require(available >= LEAST_FREE_SPACE && needed <= pool.allocatable(available), Obstacle::PoolFull(&pool.name))
+        let download = if takes_from_it(&self.image.pool) { self.download } else { Bytes(0) };
+        check_storage(self.view, pool, needed, download)
     }
 
     fn check_room_for_download(&self) -> Checked<'a> {
@@ -110,6 +119,18 @@ impl<'a> Eligible<'a> {
     }
 }
 
+/// Checks that `needed` more can be promised in a pool, once a `download` has taken some of its free space.
+pub(super) fn check_storage<'a>(view: &HostView, pool: &'a HostPool, needed: Bytes, download: Bytes) -> Checked<'a> {
+    let summary = view.summary().ok_or(Obstacle::Loading)?;
+    let space = summary.pool_space(&pool.pool).ok_or(Obstacle::Loading)?;
+    let promised = view.taken_of_file_system(summary, &pool.pool);
+    require(promised + needed <= pool.allocatable(space.capacity), Obstacle::ShortOfStorage(&pool.name))?;
+
+    // Files that no running domain owns are in no sum, so the real free space must cover the new disks too.
+    let available = space.available - download;
+    require(available >= LEAST_FREE_SPACE && needed <= pool.allocatable(available), Obstacle::PoolFull(&pool.name))
+}
+
 pub(super) fn require(holds: bool, otherwise: Obstacle<'_>) -> Checked<'_> {
     if holds { Ok(()) } else { Err(otherwise) }
 }
@@ -117,12 +138,7 @@ pub(super) fn require(holds: bool, otherwise: Obstacle<'_>) -> Checked<'_> {
 fn check_host<'a>(view: &'a HostView, demand: &'a Demand, architecture: Architecture) -> Checked<'a, &'a HostSummary> {
     let spec = &view.host.spec;
     check_is_open(&view.host, demand)?;
-    let summary: &HostSummary = match &view.state {
-        HostState::Up(summary) => summary,
-        HostState::Connecting => return Err(Obstacle::Loading),
-        HostState::Unreachable => return Err(Obstacle::Unreachable),
-    };
-    require(view.duplicate_of.is_none(), Obstacle::Duplicate)?;
+    let summary = check_answers(view)?;
     if !summary.architectures.contains(&architecture) {
         return Err(Obstacle::CannotRun(spec.virtualization.unwrap_or_default(), architecture));
     }
@@ -131,6 +147,16 @@ fn check_host<'a>(view: &'a HostView, demand: &'a Demand, architecture: Architec
     }
     check_pools(spec, summary, demand)?;
     check_networks(spec, summary, demand)?;
+    Ok(summary)
+}
+
+pub(super) fn check_answers(view: &HostView) -> Checked<'static, &HostSummary> {
+    let summary = match &view.state {
+        HostState::Up(summary) => summary,
+        HostState::Connecting => return Err(Obstacle::Loading),
+        HostState::Unreachable => return Err(Obstacle::Unreachable),
+    };
+    require(view.duplicate_of.is_none(), Obstacle::Duplicate)?;
     Ok(summary)
 }
 
@@ -152,12 +178,24 @@ fn check_is_open(host: &LibvirtHost, demand: &Demand) -> Checked<'static> {
 
 fn check_pools<'a>(host: &LibvirtHostSpec, summary: &'a HostSummary, demand: &'a Demand) -> Checked<'a> {
     let data_pools = demand.spec.data_disks.iter().map(|disk| disk.pool());
-    for name in std::iter::once(demand.spec.root_disk.pool()).chain(data_pools) {
-        let pool = host.pool(name).ok_or(Obstacle::Missing(Part::Pool, name))?;
-        require(demand.tenant.is_in(&pool.allowed_namespaces), Obstacle::Forbidden(Part::Pool, name))?;
-        summary.pool_state(&pool.pool).check(name)?;
+    let volume_pools = demand.volumes.iter().map(|(pool, _)| pool.as_str());
+    for name in std::iter::once(demand.spec.root_disk.pool()).chain(data_pools).chain(volume_pools) {
+        check_pool(host, summary, &demand.tenant, name)?;
     }
     Ok(())
+}
+
+/// Returns the pool that tenants call `name`, if this one may make disks in it.
+pub(super) fn check_pool<'a, 'h>(
+    host: &'h LibvirtHostSpec,
+    summary: &'a HostSummary,
+    tenant: &Tenant,
+    name: &'a str,
+) -> Checked<'a, &'h HostPool> {
+    let pool = host.pool(name).ok_or(Obstacle::Missing(Part::Pool, name))?;
+    require(tenant.is_in(&pool.allowed_namespaces), Obstacle::Forbidden(Part::Pool, name))?;
+    summary.pool_state(&pool.pool).check(name)?;
+    Ok(pool)
 }
 
 fn check_networks<'a>(host: &LibvirtHostSpec, summary: &HostSummary, demand: &'a Demand) -> Checked<'a> {

@@ -18,13 +18,16 @@ pub fn followed_binding(view: &HostView, demand: &Demand, from: &Binding, vm: &V
         let mut pools = spec.pools().iter().map(|pool| &pool.pool);
         pools.find(|pool| inventory.pool(pool).is_some_and(|facts| facts.path == folder_of(path)))
     };
-    // The old host's files are removed afterwards, so they must not be the very files that the VM runs on.
-    let own_pool = |role: VolumeRole<'_>| {
-        let name = vm.volume_name(role);
+    // The old host's files are removed afterwards, unless they are declared shared. So no others may be shared.
+    let pool_with = |name: String| {
         let path = domain.files.iter().find(|path| file_name(path) == name);
         let pool = path.and_then(pool_of).filter(|pool| *summary.pool_state(pool) == PoolState::Usable);
-        pool.cloned().ok_or("its disks are not all in pools that the LibvirtHost names and no other host shares")
+        pool.cloned().ok_or("its disks are not all in pools that the LibvirtHost names and can use")
     };
+    let own_pool = |role: VolumeRole<'_>| pool_with(vm.volume_name(role));
+    for volume in &domain.volumes {
+        pool_with(volume.serial.file_name())?;
+    }
 
     let mut resolved = resolved_on(spec, demand, old);
     resolved.host_uuid = summary.uuid;

@@ -10,6 +10,7 @@ use super::rights::Rights;
 use super::tally::Tally;
 use super::usage::Usage;
 use super::view::HostView;
+use crate::model::Bytes;
 
 /// Every host, and who holds room on it.
 #[derive(Default)]
@@ -67,6 +68,33 @@ impl Hosts {
         if let Some(view) = self.views.get_mut(name) {
             view.usage = Usage::of(&view.host.spec, view.summary(), self.ledger.on(name), &self.rights);
         }
+        if self.views.get(name).is_some_and(|view| view.host.spec.shared_pools().next().is_some()) {
+            self.measure_shared_pools();
+        }
+    }
+
+    /// Tells each host with a shared pool what the others have been promised of it.
+    pub(super) fn measure_shared_pools(&mut self) {
+        let own_part = |view: &HostView, pool: &str| view.usage.taken.storage.get(pool).copied().unwrap_or_default();
+        let mut totals: BTreeMap<String, Bytes> = BTreeMap::new();
+        for view in self.views.values().filter(|view| view.duplicate_of.is_none()) {
+            for pool in view.host.spec.shared_pools() {
+                *totals.entry(pool.name.clone()).or_default() += own_part(view, &pool.pool);
+            }
+        }
+        for view in self.views.values_mut() {
+            let mut elsewhere = BTreeMap::new();
+            for pool in view.host.spec.shared_pools() {
+                let total = totals.get(&pool.name).copied().unwrap_or_default();
+                elsewhere.insert(pool.pool.clone(), total - own_part(view, &pool.pool));
+            }
+            view.taken_elsewhere = elsewhere;
+        }
+    }
+
+    /// Returns the names of the hosts that have a shared pool.
+    pub(super) fn with_shared_pools(&self) -> impl Iterator<Item = &str> {
+        self.views.values().filter(|view| view.host.spec.shared_pools().next().is_some()).map(HostView::name)
     }
 
     /// Marks each LibvirtHost that stands for the same libvirt host as another, and returns those whose mark changed.

@@ -11,22 +11,23 @@ use crate::model::Key;
 
 /// Something that holds room, on one host or on several.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Holder {
+pub(super) struct Holder {
     /// The namespace is the one whose quota the room counts against, and is empty if there is none.
     pub key: Key,
     pub kind: HolderKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum HolderKind {
+pub(super) enum HolderKind {
     Machine,
     /// A machine that Cluster API has yet to make, in the place of one that goes.
     Successor,
     /// A machine's move to another host. It counts against no quota, since the machine itself does.
     Migration,
-    /// A disk that is no part of any machine's binding.
-    #[allow(dead_code, reason = "no controller makes volumes of their own")]
+    /// A LibvirtVolume.
     Volume,
+    /// Its other copies, which count against no quota.
+    VolumeCopy,
 }
 
 impl Holder {
@@ -92,7 +93,7 @@ impl Holding {
 
     /// Returns what this counts as against its holder's quota.
     fn tally(&self, holder: &Holder) -> Tally {
-        if holder.kind == HolderKind::Migration {
+        if matches!(holder.kind, HolderKind::Migration | HolderKind::VolumeCopy) {
             return Tally::default();
         }
         match self {

@@ -30,6 +30,7 @@ mod tally;
 mod target;
 mod usage;
 mod view;
+mod volume;
 pub mod zones;
 
 pub use amount::{Amount, Resource};
@@ -37,8 +38,6 @@ pub use catalog::Catalog;
 pub use demand::Demand;
 pub use explain::SURGE_ADVICE;
 pub use followed::followed_binding;
-#[cfg(feature = "testing")]
-pub use ledger::{Holder, HolderKind};
 pub use obstacle::{Obstacle, Part};
 pub use peer::Peer;
 pub use publish::placement_status;
@@ -51,6 +50,7 @@ pub use summary::{HostState, HostSummary, LEAST_FREE_SPACE, NetworkState, PoolSt
 pub use tally::{Tally, lowest_limit};
 pub use target::{MoveRequest, NoTarget, Target, immovable, transport_between};
 pub use view::HostView;
+pub use volume::{VolumeRequest, VolumeWish};
 
 #[cfg(test)]
 mod tests;

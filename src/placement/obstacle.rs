@@ -35,6 +35,7 @@ pub enum Obstacle<'a> {
     UncheckedPool(&'a str),
     UnsupportedPool(&'a str, &'a PoolKind),
     SharedPool(&'a str),
+    SeparatePool(&'a str),
     NoVlans(&'a str),
     NoImage(&'a str),
     UnsupportedFormat(&'a DiskFormat),
@@ -54,6 +55,9 @@ pub enum Obstacle<'a> {
     NoRelay,
     NoAddress,
     Busy,
+
+    // Only a volume meets this.
+    HasVolumeCopy,
 }
 
 /// A kind of thing that a LibvirtHost offers by name.
@@ -132,10 +136,19 @@ impl fmt::Display for Obstacle<'_> {
             Self::Unreadable(part, name) => write!(f, "with {part} {name} unreadable"),
             Self::UncheckedPool(name) => write!(f, "with pool {name} not yet checked for being shared"),
             Self::UnsupportedPool(name, kind) => {
-                write!(f, "with pool {name} of type {kind} (only dir pools are supported)")
+                write!(f, "with pool {name} of type {kind} (only dir and netfs pools are supported)")
             }
             Self::SharedPool(name) => {
-                write!(f, "with pool {name} shared with another host (a shared pool can only hold staged images)")
+                write!(
+                    f,
+                    "with pool {name} shared with another host (to use it, list it under one name with shared: true on each)"
+                )
+            }
+            Self::SeparatePool(name) => {
+                write!(
+                    f,
+                    "with pool {name} marked shared, though other hosts have other files in theirs (is it mounted?)"
+                )
             }
             Self::NoVlans(name) => write!(
                 f,
@@ -159,6 +172,7 @@ impl fmt::Display for Obstacle<'_> {
             ),
             Self::NoAddress => write!(f, "without a migration.address"),
             Self::Busy => write!(f, "at its migration.maxConcurrent"),
+            Self::HasVolumeCopy => write!(f, "with a copy of the volume already"),
         }
     }
 }

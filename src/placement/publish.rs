@@ -21,6 +21,9 @@ pub fn placement_status(
         keeps_failing: summary.keeps_failing,
         ..HostPlacement::default()
     };
+    for (pool, size) in &view.taken_elsewhere {
+        placement.taken_elsewhere.insert(pool.clone(), size.to_string());
+    }
     for (namespace, tally) in &view.usage.unbound {
         placement.unbound.insert(namespace.clone(), tally.to_amounts());
     }

@@ -12,11 +12,10 @@ use super::summary::{
 use super::tally::Tally;
 use super::usage::Usage;
 use crate::api::latest::{
-    HostPlacement, LibvirtHost, LibvirtHostSpec, LibvirtHostStatus, LibvirtImage, LibvirtNetwork,
+    HostPlacement, HostPool, LibvirtHost, LibvirtHostSpec, LibvirtHostStatus, LibvirtImage, LibvirtNetwork,
 };
 use crate::api::{
-    Amounts, ConditionExt, Conditioned, DeviceUnit, HostNetwork, HostPool, ImageState, Object, PartState, PartStatus,
-    Reason,
+    Amounts, ConditionExt, Conditioned, DeviceUnit, HostNetwork, ImageState, Object, PartState, PartStatus, Reason,
 };
 use crate::model::{Bytes, HostCpu, Network, PoolKind, Quantity, Shape};
 
@@ -178,8 +177,10 @@ fn unbound(
         let file_system = file_system_of(&pool.pool);
         let on_it = bound.storage.iter().filter(|(other, _)| file_system_of(other) == file_system);
         let bound_storage: Bytes = on_it.map(|(_, size)| *size).sum();
+        let elsewhere = placement.taken_elsewhere.iter().filter(|(other, _)| file_system_of(other) == file_system);
+        let elsewhere: Bytes = elsewhere.filter_map(|(_, size)| size.parse::<Quantity>().ok()).map(Bytes::from).sum();
         if counted.insert(file_system) {
-            rest.storage.insert(pool.pool.clone(), storage(&status.allocated, pool) - bound_storage);
+            rest.storage.insert(pool.pool.clone(), storage(&status.allocated, pool) - bound_storage - elsewhere);
         }
     }
     let is_bound = |unit: &DeviceUnit| bound.pci_addresses.iter().any(|address| unit.has(address));

@@ -26,12 +26,18 @@ impl Resources {
         self.pci_addresses.extend(resolved.pci_addresses().cloned());
     }
 
-    pub(super) fn add_storage(&mut self, pool: &str, size: Bytes) {
+    pub fn add_storage(&mut self, pool: &str, size: Bytes) {
         // This runs for every disk of a host at each change, so the name is copied only once.
         if let Some(total) = self.storage.get_mut(pool) {
             *total += size;
         } else {
             self.storage.insert(pool.to_owned(), size);
+        }
+    }
+
+    pub(super) fn remove_storage(&mut self, pool: &str, size: Bytes) {
+        if let Some(total) = self.storage.get_mut(pool) {
+            *total = *total - size;
         }
     }
 

@@ -19,14 +19,13 @@ use super::ledger::{BoundRoom, Holder};
 use super::obstacle::Obstacle;
 use super::peer::Peer;
 use super::request::{MachineFacts, Request};
-use super::resources::Resources;
 use super::summary::HostState;
 use super::tally::Tally;
 use super::target::{MoveRequest, NoTarget, Target, find_target};
-use super::usage::Usage;
 use super::view::HostView;
-use crate::api::latest::LibvirtHost;
-use crate::api::{Binding, Finding, Object, Reason, Tenant, Verdict};
+use super::volume::{VolumeRequest, VolumeRoom, VolumeSearch};
+use crate::api::latest::{self, LibvirtHost};
+use crate::api::{Binding, Finding, Object, Reason, Tenant, Verdict, VolumeBinding};
 use crate::model::{Key, Link};
 use crate::safeguard::Safeguard;
 
@@ -38,6 +37,7 @@ pub struct Scheduler {
     catalog: Catalog,
     hosts: Hosts,
     machines: HashMap<Key, Entry>,
+    volumes: HashMap<Key, VolumeRoom>,
     holds: Holds,
     waiting: BTreeSet<QueuePosition>,
     /// Something has changed that could change a verdict.
@@ -188,7 +188,7 @@ impl Scheduler {
     pub fn set_host(&mut self, name: &str, host: Option<(Arc<LibvirtHost>, Link)>) {
         let view = host.map(|(host, link)| {
             let state = HostState::of_link(&host.spec, &link);
-            HostView { host, link, state, duplicate_of: None, usage: Usage::default() }
+            HostView::new(host, link, state)
         });
         self.replace_view(name, view);
     }
@@ -196,15 +196,16 @@ impl Scheduler {
     /// Sets a host that this process knows only by what the manager reports.
     pub fn set_reported_host(&mut self, host: Arc<LibvirtHost>, state: HostState) {
         let name = host.key().name;
-        let view = HostView { host, link: Link::Connecting, state, duplicate_of: None, usage: Usage::default() };
-        self.replace_view(&name, Some(view));
+        self.replace_view(&name, Some(HostView::new(host, Link::Connecting, state)));
     }
 
     fn replace_view(&mut self, name: &str, view: Option<HostView>) {
         let previous = self.hosts.views.remove(name);
         let is_other_host = previous.as_ref().and_then(libvirt_uuid) != view.as_ref().and_then(libvirt_uuid);
         let mut duplicate_of = None;
+        let mut had_shared_pools = false;
         if let Some(previous) = previous {
+            had_shared_pools = !previous.taken_elsewhere.is_empty();
             self.changes.namespaces.extend(previous.usage.unbound.into_keys());
             duplicate_of = previous.duplicate_of;
         }
@@ -214,6 +215,10 @@ impl Scheduler {
         self.recount(name);
         if is_other_host {
             self.changes.hosts.extend(self.hosts.mark_duplicates());
+        }
+        if had_shared_pools {
+            self.hosts.measure_shared_pools();
+            self.changes.hosts.extend(self.hosts.with_shared_pools().map(str::to_owned));
         }
     }
 
@@ -253,13 +258,6 @@ impl Scheduler {
         }
         self.machines.insert(key.clone(), Entry { facts, verdict, fingerprint, position: None });
         self.sync_machine(key);
-    }
-
-    /// Sets or gives up the room that a volume holds on one host. It does not check that it fits.
-    #[allow(dead_code, reason = "no controller makes volumes of their own")]
-    pub fn set_reservation(&mut self, holder: &Holder, host: &str, resources: Option<Resources>) {
-        self.hosts.set_reservation(holder, host, resources);
-        self.note_change_of_room(holder, host);
     }
 
     /// Brings the queue and the ledger in line with a machine's facts and verdict.
@@ -331,6 +329,10 @@ impl Scheduler {
                     self.set_verdict(key, verdict);
                 }
             }
+        }
+        // What is promised of a shared pool on one host shows on all of them.
+        if self.changes.hosts.iter().filter_map(|name| self.host(name)).any(|view| !view.taken_elsewhere.is_empty()) {
+            self.changes.hosts.extend(self.hosts.with_shared_pools().map(str::to_owned));
         }
         mem::take(&mut self.changes)
     }
@@ -482,6 +484,66 @@ impl Scheduler {
         self.hosts.ledger().on(&binding.host).any(|(holder, holding)| {
             !holder.is_machine(key) && holding.bound().is_some_and(|room| room.binding.uuid == binding.uuid)
         })
+    }
+}
+
+// How it keeps room for volumes.
+impl Scheduler {
+    /// Sets or forgets a volume's binding. A new one takes the place of whatever was granted before it.
+    pub fn set_volume(&mut self, key: &Key, binding: Option<VolumeBinding>) {
+        let known = self.volumes.get(key).and_then(|room| room.written.as_ref());
+        if known != binding.as_ref() {
+            self.replace_volume_room(key, VolumeRoom { written: binding, granted: None });
+        }
+    }
+
+    /// Finds room for a volume and keeps it, until its binding changes or [`Self::release_volume_grant`] is called.
+    pub fn reserve_volume(&mut self, key: &Key, request: &VolumeRequest) -> Result<VolumeBinding, latest::Finding> {
+        let written = request.binding.clone();
+        // A request that is repeated must not look like news, so its earlier grant is set aside unseen.
+        let before = self.swap_volume_room(key, VolumeRoom { written: written.clone(), granted: None });
+        let search = VolumeSearch {
+            catalog: &self.catalog,
+            hosts: &self.hosts.views,
+            request,
+            tally: self.tally_for_quota(&key.namespace).unwrap_or_default(),
+            new_uuid: self.uuids.unwrap_or(Uuid::new_v4),
+        };
+        let found = search.run();
+        self.swap_volume_room(key, before);
+        self.replace_volume_room(key, VolumeRoom { written, granted: found.as_ref().ok().cloned() });
+        found
+    }
+
+    pub fn release_volume_grant(&mut self, key: &Key, written: Option<VolumeBinding>) {
+        self.replace_volume_room(key, VolumeRoom { written, granted: None });
+    }
+
+    fn replace_volume_room(&mut self, key: &Key, room: VolumeRoom) {
+        let new = room.entries(key);
+        let old = self.swap_volume_room(key, room).entries(key);
+        if new != old {
+            for (holder, host) in old.keys().chain(new.keys()) {
+                self.note_change_of_room(holder, host);
+            }
+        }
+    }
+
+    fn swap_volume_room(&mut self, key: &Key, room: VolumeRoom) -> VolumeRoom {
+        let before = self.volumes.remove(key).unwrap_or_default();
+        let (old, new) = (before.entries(key), room.entries(key));
+        if old != new {
+            for (holder, host) in old.into_keys() {
+                self.hosts.set_reservation(&holder, &host, None);
+            }
+            for ((holder, host), resources) in new {
+                self.hosts.set_reservation(&holder, &host, Some(resources));
+            }
+        }
+        if room.written.is_some() || room.granted.is_some() {
+            self.volumes.insert(key.clone(), room);
+        }
+        before
     }
 }
 

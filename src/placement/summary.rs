@@ -95,8 +95,10 @@ pub enum PoolState {
     Inactive,
     /// The check for sharing failed, and is being tried again.
     Unchecked,
-    /// Another host has the same files.
+    /// Another host has the same files, and the two do not both declare that.
     Shared,
+    /// It is declared shared, and has other files than the other hosts that declare that.
+    Separate,
 }
 
 /// Whether machines may be attached to a network.
@@ -206,7 +208,7 @@ impl PoolSummary {
 }
 
 impl PoolState {
-    fn of(inventory: &Inventory, pool: &str) -> Self {
+    pub fn of(inventory: &Inventory, pool: &str) -> Self {
         if inventory.unreadable_pools.contains_key(pool) {
             return Self::Unreadable;
         }
@@ -215,7 +217,7 @@ impl PoolState {
             Some(None) => return Self::Missing,
             Some(Some(facts)) => facts,
         };
-        if facts.kind != PoolKind::Dir {
+        if !facts.kind.is_supported() {
             return Self::Unsupported(facts.kind.clone());
         }
         if !facts.active {
@@ -225,7 +227,8 @@ impl PoolState {
             None => Self::Loading,
             Some(Sharing::Unchecked(_)) => Self::Unchecked,
             Some(Sharing::Shared) => Self::Shared,
-            Some(Sharing::Alone) => Self::Usable,
+            Some(Sharing::Separate) => Self::Separate,
+            Some(Sharing::Alone | Sharing::AsDeclared) => Self::Usable,
         }
     }
 
@@ -240,6 +243,7 @@ impl PoolState {
             Self::Inactive => Err(Obstacle::Inactive(Part::Pool, name)),
             Self::Unchecked => Err(Obstacle::UncheckedPool(name)),
             Self::Shared => Err(Obstacle::SharedPool(name)),
+            Self::Separate => Err(Obstacle::SeparatePool(name)),
         }
     }
 }

@@ -210,7 +210,7 @@ impl<'a> TargetSearch<'a> {
         require(view.name() != self.source.name(), Obstacle::Source)?;
         require(view.host.spec.zone() == self.resolved.zone, Obstacle::OtherZone)?;
         self.check_guest(view)?;
-        let host = match image {
+        let mut host = match image {
             Some(image) => Eligible::check(view, self.demand, image)?,
             None => Eligible::check_without_image(view, self.demand, self.old_image, self.resolved.image.architecture)?,
         };
@@ -221,6 +221,9 @@ impl<'a> TargetSearch<'a> {
             let has_address = view.host.spec.migration_address().is_some();
             require(has_address || transport == MigrationTransport::Relayed, Obstacle::NoAddress)?;
         }
+        let (here, there) = (&self.source.host.spec, &view.host.spec);
+        let shared = there.shared_pools().filter(|pool| here.pool_shared_with(there, &pool.pool).is_some());
+        host.shared_pools = shared.map(|pool| pool.name.as_str()).collect();
         host.check_room(&request.from.instance_type, self.size)?;
         Ok(host)
     }

@@ -524,30 +524,25 @@ fn a_migration_holds_room_on_a_second_host_and_no_more_quota() {
     let mut world = World::new(&[("a", 2)]);
     let binding = world.set("m", wants(json!({}))).binding("m");
     world.host("b", json!({}), inventory("b", 2));
-    let mut resources = Resources::default();
-    resources.add_bound(binding.resolved.as_ref().unwrap());
-    let migration = Holder { key: key("m"), kind: HolderKind::Migration };
-    world.scheduler.set_reservation(&migration, "b", Some(resources));
+    world.scheduler.set_migration("move", Some(Binding { host: "b".into(), ..Binding::clone(&binding) }), None);
     assert!(world.set("n", wants(json!({}))).refusal("n").ends_with("2 short of memory"));
     assert_eq!(world.scheduler.tally("team").get("memory"), Bytes::gib(2).0);
     assert_eq!(world.scheduler.host("b").unwrap().usage.machines, 0);
 
-    world.scheduler.set_reservation(&migration, "b", None);
+    world.scheduler.set_migration("move", None, None);
     assert_eq!(world.binding("n").host, "b");
 }
 
 #[test]
-fn a_volume_holds_storage_on_each_of_its_hosts_and_counts_against_its_quota() {
+fn a_volume_holds_storage_on_each_of_its_hosts_and_counts_against_its_quota_once() {
     let mut world = World::new(&[("a", 8), ("b", 8)]);
-    let volume = Holder { key: key("data"), kind: HolderKind::Volume };
-    let resources = Resources { storage: [("default".into(), Bytes::gib(990))].into(), ..Resources::default() };
-    for host in ["a", "b"] {
-        world.scheduler.set_reservation(&volume, host, Some(resources.clone()));
-    }
+    let on = |host: &str| VolumeLocation { host: host.into(), pool: "default".into(), ..VolumeLocation::default() };
+    let binding = VolumeBinding { size: Bytes::gib(990), location: on("a"), ..VolumeBinding::default() };
+    world.scheduler.set_volume(&key("data"), Some(VolumeBinding { incoming: Some(on("b")), ..binding.clone() }));
     assert!(world.set("m", wants(json!({}))).refusal("m").ends_with("2 short of storage in pool default"));
-    assert_eq!(world.scheduler.tally("team").get("storage"), Bytes::gib(1980).0);
+    assert_eq!(world.scheduler.tally("team").get("storage"), Bytes::gib(990).0);
 
-    world.scheduler.set_reservation(&volume, "b", None);
+    world.scheduler.set_volume(&key("data"), Some(binding));
     assert_eq!(world.binding("m").host, "b");
     assert_eq!(world.scheduler.tally("team").get("storage"), Bytes::gib(1010).0);
 }

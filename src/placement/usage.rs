@@ -88,6 +88,12 @@ impl Count<'_> {
         if is_believed {
             self.usage.taken.add_bound(resolved);
         }
+        // A migration makes no second copy of a disk in a shared pool.
+        if holder.kind == HolderKind::Migration {
+            for disk in resolved.disks().filter(|disk| self.host.shared_pools().any(|pool| pool.pool == disk.pool)) {
+                self.usage.taken.remove_storage(&disk.pool, disk.size);
+            }
+        }
         if let Some(domain) = own_domain {
             let counted = if is_believed { Some(resolved) } else { None };
             self.add_domain(domain, counted);

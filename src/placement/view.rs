@@ -1,5 +1,6 @@
 //! A host together with what is taken of it, and so how much of it is left.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::amount::{Amount, Resource};
@@ -21,9 +22,15 @@ pub struct HostView {
     /// The LibvirtHost that was first to stand for the same libvirt host.
     pub duplicate_of: Option<String>,
     pub usage: Usage,
+    /// What other hosts have been promised of each shared pool, by libvirt's name for it here.
+    pub taken_elsewhere: BTreeMap<String, Bytes>,
 }
 
 impl HostView {
+    pub(super) fn new(host: Arc<LibvirtHost>, link: Link, state: HostState) -> Self {
+        Self { host, link, state, duplicate_of: None, usage: Usage::default(), taken_elsewhere: BTreeMap::new() }
+    }
+
     pub fn name(&self) -> &str {
         self.host.metadata.name.as_deref().unwrap_or_default()
     }
@@ -81,7 +88,7 @@ impl HostView {
 
     /// Returns what is promised in `pool`, and in the host's other pools on the same file system.
     pub(super) fn taken_of_file_system(&self, summary: &HostSummary, pool: &str) -> Bytes {
-        let storage = self.usage.taken.storage.iter();
+        let storage = self.usage.taken.storage.iter().chain(&self.taken_elsewhere);
         storage.filter(|(other, _)| summary.share_a_file_system(pool, other)).map(|(_, size)| *size).sum()
     }
 

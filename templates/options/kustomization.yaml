@@ -2,6 +2,10 @@
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:
+  - target: {kind: LibvirtCluster}
+    patch: |
+      - {op: add, path: /spec/csiDriver, value: option-csi-driver}
+      - {op: add, path: /spec/loadBalancer, value: option-service-pool}
   - target: {kind: KubeadmControlPlane}
     patch: |
       - {op: add, path: /spec/kubeadmConfigSpec/users, value: option-ssh}
@@ -14,6 +18,7 @@ patches:
       - {op: add, path: /spec/kubeadmConfigSpec/files/-, value: option-cni-script}
       - {op: add, path: /spec/kubeadmConfigSpec/preKubeadmCommands/-, value: option-node-command}
       - {op: add, path: /spec/kubeadmConfigSpec/preKubeadmCommands/-, value: option-etcd-command}
+      - {op: add, path: /spec/kubeadmConfigSpec/preKubeadmCommands/-, value: option-service-command}
       - {op: add, path: /spec/kubeadmConfigSpec/postKubeadmCommands/-, value: option-cni-command}
   - target: {kind: KubeadmConfigTemplate}
     patch: |

@@ -44,3 +44,5 @@ patches:
             - option-class-trusted-cas
             - option-class-registry-mirror
             - option-class-cni-url
+            - option-class-csi-driver
+            - option-class-service-ip-pool

@@ -167,6 +167,10 @@ impl World {
         let volumes = self.hosts[source].0.lock().volumes.clone();
         let mut logs = self.hosts[source].0.lock().logs.clone().unwrap_or_default();
         logs.retain(|name, _| self.has_migrations && name.starts_with(&vm.volume_prefix()));
+        for volume in &domain.volumes {
+            let file = self.hosts[source].0.lock().with_file(&volume.path, |file| file.clone()).unwrap();
+            self.put_file(target, &volume.path, Some(file));
+        }
         let mut state = self.hosts[target].0.lock();
         // Only a VM that is followed has its log read there.
         state.logs.get_or_insert_default().extend(logs);

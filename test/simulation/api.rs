@@ -16,6 +16,8 @@ use super::HOSTS;
 
 pub const NAMESPACE: &str = "team";
 pub const CLUSTER: &str = "web";
+/// It has volumes, and no machines.
+pub const OTHER_CLUSTER: &str = "other";
 
 pub type Objects<K> = BTreeMap<Key, Arc<K>>;
 
@@ -43,14 +45,20 @@ pub struct Api {
     pub owners: Objects<OwnerMachine>,
     pub tombstones: Objects<LibvirtTombstone>,
     pub migrations: Objects<LibvirtMigration>,
+    pub volumes: Objects<LibvirtVolume>,
     pub claims: Objects<IpAddressClaim>,
     pub addresses: Objects<IpAddress>,
     pub modes: [HostMode; HOSTS.len()],
     pub is_paused: bool,
+    pub lists_shared_pool: bool,
     version: u64,
 }
 
 impl Api {
+    pub fn new(lists_shared_pool: bool) -> Self {
+        Self { lists_shared_pool, ..Self::default() }
+    }
+
     /// Gives the object a new version, and a UID if it has none.
     pub fn stamp(&mut self, metadata: &mut ObjectMeta) {
         self.version += 1;
@@ -123,6 +131,30 @@ impl Api {
     pub fn delete_migration(&mut self, mut migration: LibvirtMigration) {
         migration.metadata.deletion_timestamp = Some(Time(Timestamp::UNIX_EPOCH));
         self.store_migration(migration);
+    }
+
+    /// Gives the volume as it was stored, or as it was last if it has gone.
+    pub fn store_volume(&mut self, mut volume: LibvirtVolume) -> Arc<LibvirtVolume> {
+        self.stamp(&mut volume.metadata);
+        let volume = Arc::new(volume);
+        if volume.is_deleting() && !volume.has_finalizer() {
+            self.volumes.remove(&volume.key());
+        } else {
+            self.volumes.insert(volume.key(), volume.clone());
+        }
+        volume
+    }
+
+    pub fn edit_volume(&mut self, key: &Key, edit: impl FnOnce(&mut LibvirtVolume)) {
+        if let Some(volume) = self.volumes.get(key) {
+            let mut volume = LibvirtVolume::clone(volume);
+            edit(&mut volume);
+            self.store_volume(volume);
+        }
+    }
+
+    pub fn delete_volume(&mut self, key: &Key) {
+        self.edit_volume(key, |volume| volume.metadata.deletion_timestamp = Some(Time(Timestamp::UNIX_EPOCH)));
     }
 
     /// Gives the migrations that still have work on a host.

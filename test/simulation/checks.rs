@@ -26,6 +26,9 @@ impl World {
         if self.has_migrations {
             self.let_guests_write();
         }
+        if self.has_volumes {
+            self.check_volumes();
+        }
         let hosts = self.hosts.each_ref().map(|host| host.0.lock());
         let mut running_for = BTreeSet::new();
         for host in &hosts {
@@ -106,12 +109,14 @@ impl World {
             self.pass_time(Duration::from_secs(if quiet_rounds > 0 { 1000 } else { 6 }));
             if quiet_rounds > 0 {
                 self.follow_advice();
+                self.detach_deleted_volumes();
             }
             let was_busy = [self.round(self.home), self.round(1 - self.home)].contains(&true);
             quiet_rounds = if was_busy { 0 } else { quiet_rounds + 1 };
             if quiet_rounds == 2 {
                 self.check_that_no_wake_up_was_lost();
                 self.check_outcome();
+                self.check_volumes_at_rest();
                 self.fault_every = fault_every;
                 return;
             }

@@ -16,6 +16,12 @@ const MOST_MACHINES: usize = 7;
 impl World {
     pub fn step(&mut self) {
         match self.random.usize(..100) {
+            52..55 if self.has_volumes => self.volume_race(),
+            55..62 if self.has_volumes => {
+                let plane = &self.planes[self.home];
+                Watch::Volumes.catch_up(&plane.manager.cache, &plane.api);
+            }
+            62..70 if self.has_volumes => self.users_volume(),
             0..70 => self.managers_move(),
             70..86 => self.users_move(),
             86..90 if self.has_migrations => self.users_migration(),
@@ -37,7 +43,7 @@ impl World {
         let plane = &mut self.planes[index];
         match self.random.usize(..23) {
             0 => Watch::Machines.catch_up(&plane.manager.cache, &plane.api),
-            1..6 => self.random.choice(Watch::ALL).unwrap().catch_up(&plane.manager.cache, &plane.api),
+            1..6 => self.random.choice(Watch::BASIC).unwrap().catch_up(&plane.manager.cache, &plane.api),
             6..8 => self.survey(index, host),
             8..10 => plane.manager.schedule(),
             10..17 => {
@@ -100,8 +106,9 @@ impl World {
                     Lost,
                     Lost,
                 ]);
-                // To call a host lost that may run a migration's guest is a lie, which no provider could make up for.
-                let mode = mode.map(|mode| if mode == Lost && self.has_migrations { Evacuating } else { mode });
+                // To call a host lost whose guests may still write is a lie, which no provider could make up for.
+                let would_lie = self.has_migrations || self.has_volumes;
+                let mode = mode.map(|mode| if mode == Lost && would_lie { Evacuating } else { mode });
                 self.planes[home].api.modes[host] = mode.unwrap_or_default();
                 format!("sets {} to {mode:?}", HOSTS[host])
             }
@@ -121,7 +128,8 @@ impl World {
         self.converge();
         let source = self.home;
         let target = 1 - source;
-        let is_restore = self.random.bool();
+        // Two managers must never have the same volumes.
+        let is_restore = self.random.bool() && !self.has_volumes;
         self.tell(format!("the user {} the machines to plane {target}", if is_restore { "restores" } else { "moves" }));
         self.planes[target].api.machines.clear();
         self.planes[target].api.owners.clear();
@@ -142,9 +150,11 @@ impl World {
                 api.delete(&key);
             }
         }
+        self.move_volumes(source, target);
         self.home = target;
         self.round(source);
         let api = &mut self.planes[source].api;
+        api.volumes.clear();
         for key in api
             .machines
             .values()

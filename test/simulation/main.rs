@@ -19,29 +19,37 @@ mod races;
 mod server;
 mod sessions;
 mod teeth;
+mod volume_checks;
+mod volume_races;
+mod volumes;
 mod watches;
 mod world;
-
-use std::ops::Range;
 
 use history::{in_parallel, live};
 
 const HOSTS: [&str; 3] = ["h0", "h1", "h2"];
 
+/// The histories from this seed on have LibvirtVolumes.
+const WITH_VOLUMES: u64 = 1_000_000;
+
 fn host_index(name: &str) -> usize {
     HOSTS.iter().position(|host| *host == name).unwrap()
 }
 
-fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("SEEDS") else { return 0..1000 };
+/// The first host has a pool of its own under the shared pool's name.
+fn shares_pool(host: usize) -> bool {
+    host != 0
+}
+
+fn seeds() -> Vec<u64> {
+    let Ok(text) = std::env::var("SEEDS") else { return (0..1000).chain(WITH_VOLUMES..WITH_VOLUMES + 100).collect() };
     let (from, to) = text.split_once("..").expect("SEEDS is a range, such as 17..18");
-    from.parse().unwrap()..to.parse().unwrap()
+    (from.parse().unwrap()..to.parse().unwrap()).collect()
 }
 
 #[test]
 fn every_history_keeps_the_invariants_and_converges() {
-    let seeds: Vec<_> = seeds().collect();
-    if let Some(story) = in_parallel(&seeds, |seed| live(*seed).err()) {
+    if let Some(story) = in_parallel(&seeds(), |seed| live(*seed).err()) {
         panic!("\n{story}");
     }
 }
@@ -50,7 +58,8 @@ fn every_history_keeps_the_invariants_and_converges() {
 fn a_seed_gives_one_history_and_the_histories_reach_every_step() {
     let stories: Vec<_> = (0..100).map(live).collect();
     assert_eq!(stories[..10], (0..10).map(live).collect::<Vec<_>>());
-    let all: String = stories.into_iter().flatten().collect();
+    let with_volumes = (WITH_VOLUMES..WITH_VOLUMES + 20).map(live);
+    let all: String = stories.into_iter().chain(with_volumes).flatten().collect();
     let steps = [
         r#""providerID":"#,
         r#""binding":null"#,
@@ -81,6 +90,12 @@ fn a_seed_gives_one_history_and_the_histories_reach_every_step() {
         "migration runs PowerOff",
         "cut: Some(AfterSwitching)",
         "Some(Evacuating)",
+        "volume runs Attach",
+        "volume runs Detach",
+        "volume runs Grow",
+        "volume runs Copy",
+        "volume runs Remove",
+        "report Migrating",
     ];
     assert_eq!(steps.into_iter().find(|step| !all.contains(step)), None);
 }

@@ -1,5 +1,5 @@
-//! A manager: the product's own cache, scheduler task, and controllers of machines, tombstones and migrations, with
-//! their watches. Only the order in which they run is the simulation's.
+//! A manager: the product's own cache, scheduler task, and controllers of machines, tombstones, migrations and
+//! volumes, with their watches. Only the order in which they run is the simulation's.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -29,8 +29,8 @@ thread_local! {
     pub static UUIDS: Cell<u32> = const { Cell::new(0) };
 }
 
-/// A migration's pass waits for the scheduler's answer at most this often.
-const MOST_QUESTIONS: usize = 2;
+/// A pass waits for the scheduler's answer at most this often.
+const MOST_QUESTIONS: usize = 3;
 
 static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics::register(&mut Registry::default()));
 
@@ -41,6 +41,7 @@ pub enum Kind {
     Migration,
     Evacuation,
     Following,
+    Volume,
 }
 
 /// An object for one of the controllers.
@@ -64,6 +65,7 @@ pub struct Manager {
     migrations: MigrationController,
     evacuations: EvacuationController,
     following: FollowingController,
+    volumes: VolumeController,
     /// Most histories go without, so that they show what holds for a VM that cannot be followed.
     follows: bool,
     /// As in the product's queue, only the earliest time of each request is kept.
@@ -98,6 +100,8 @@ impl Manager {
                 own_vm: None,
                 resignation: None,
                 max_concurrent_reconciles: 1,
+                csi_image: None,
+                csi_sidecar_repository: String::new(),
             },
             cache: cache.clone(),
             api: Writer {
@@ -124,6 +128,7 @@ impl Manager {
             migrations: MigrationController::new(services.clone(), Arc::default(), scheduler.clone(), silences.clone()),
             evacuations: EvacuationController::new(services.clone()),
             following: FollowingController::new(services.clone(), scheduler.clone()),
+            volumes: VolumeController::new(services.clone(), scheduler.clone(), silences.clone()),
             follows,
             tombstones: TombstoneController::new(services, silences),
             triggers: received,
@@ -142,7 +147,7 @@ impl Manager {
     }
 
     pub fn catch_up(&self, api: &Api) {
-        for watch in Watch::ALL {
+        for watch in Watch::BASIC.into_iter().chain([Watch::Volumes]) {
             watch.catch_up(&self.cache, api);
         }
     }
@@ -163,6 +168,7 @@ impl Manager {
                 (Kind::Migration, woken(&self.migrations, &trigger)),
                 (Kind::Evacuation, woken(&self.evacuations, &trigger)),
                 (Kind::Following, woken(&self.following, &trigger)),
+                (Kind::Volume, woken(&self.volumes, &trigger)),
             ] {
                 for key in keys {
                     self.wake((kind, key), now);
@@ -192,6 +198,9 @@ impl Manager {
         for key in self.cache.migrations.keys() {
             self.wake((Kind::Migration, key), now);
         }
+        for key in self.cache.volumes.keys() {
+            self.wake((Kind::Volume, key), now);
+        }
         for key in self.cache.tombstones.keys() {
             self.wake((Kind::Tombstone, key), now);
         }
@@ -218,16 +227,8 @@ impl Manager {
             Kind::Tombstone => self.tombstones.reconcile(key).now_or_never(),
             Kind::Evacuation => self.evacuations.reconcile(key).now_or_never(),
             Kind::Following => self.following.reconcile(key).now_or_never(),
-            Kind::Migration => {
-                let mut pass = pin!(self.migrations.reconcile(key));
-                (0..=MOST_QUESTIONS).find_map(|_| {
-                    let result = pass.as_mut().now_or_never();
-                    if result.is_none() {
-                        self.scheduler_task.pass();
-                    }
-                    result
-                })
-            }
+            Kind::Migration => with_answers(self.migrations.reconcile(key), &mut self.scheduler_task),
+            Kind::Volume => with_answers(self.volumes.reconcile(key), &mut self.scheduler_task),
         };
         let now = *self.clock.lock();
         if let Some(due) = result.expect("a pass waited for a host").unwrap_or(Some(now)) {
@@ -236,7 +237,8 @@ impl Manager {
     }
 
     pub fn queued_jobs(&self) -> usize {
-        self.sessions.jobs.lock().len() + self.sessions.migration_jobs.lock().len()
+        let Sessions { jobs, migration_jobs, volume_jobs, .. } = &*self.sessions;
+        jobs.lock().len() + migration_jobs.lock().len() + volume_jobs.lock().len()
     }
 }
 
@@ -245,7 +247,20 @@ impl Drop for Manager {
     fn drop(&mut self) {
         self.sessions.jobs.lock().clear();
         self.sessions.migration_jobs.lock().clear();
+        self.sessions.volume_jobs.lock().clear();
     }
+}
+
+/// Runs a pass that may ask the scheduler something.
+fn with_answers(pass: impl Future<Output = Reconciled>, scheduler: &mut SchedulerTask) -> Option<Reconciled> {
+    let mut pass = pin!(pass);
+    (0..=MOST_QUESTIONS).find_map(|_| {
+        let result = pass.as_mut().now_or_never();
+        if result.is_none() {
+            scheduler.pass();
+        }
+        result
+    })
 }
 
 fn leads_until(deposition: Arc<Mutex<Deposition>>) -> Permit {

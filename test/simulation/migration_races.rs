@@ -19,7 +19,7 @@ use super::{HOSTS, host_index};
 const MOST_PASSES: usize = 40;
 
 /// A machine that runs, and another host with room for it.
-struct Route {
+pub struct Route {
     machine: Arc<LibvirtMachine>,
     vm: VmId,
     source: usize,
@@ -58,6 +58,10 @@ impl World {
 
     fn any_route(&mut self) -> Option<Route> {
         let machine = self.any_machine(self.home)?;
+        self.route_of(machine)
+    }
+
+    pub fn route_of(&mut self, machine: Arc<LibvirtMachine>) -> Option<Route> {
         let vm = machine.vm().filter(|vm| self.running_copies(vm.uuid) == 1)?;
         let source = host_index(machine.host()?);
         let target = (source + self.random.usize(1..HOSTS.len())) % HOSTS.len();
@@ -66,7 +70,7 @@ impl World {
         (bound + foreign < ROOM as usize).then_some(Route { machine, vm, source, target })
     }
 
-    fn begin(&mut self, route: &Route, method: MigrationMethod) {
+    pub fn begin(&mut self, route: &Route, method: MigrationMethod) {
         self.ask_for_migration(route.machine.key(), Some(route.target), method);
     }
 
@@ -95,20 +99,20 @@ impl World {
         Some(())
     }
 
-    fn work_without_time(&mut self) {
+    pub fn work_without_time(&mut self) {
         for _ in 0..2 * ROUNDS_WITHOUT_TIME {
             self.round(self.home);
         }
     }
 
-    fn cut_power(&mut self, host: usize) {
+    pub fn cut_power(&mut self, host: usize) {
         self.tell(format!("{} reboots", HOSTS[host]));
         self.hosts[host].reboot();
         self.disconnect(host);
         self.check();
     }
 
-    fn silence(&mut self, host: usize) {
+    pub fn silence(&mut self, host: usize) {
         self.tell(format!("{} answers: false", HOSTS[host]));
         self.hosts[host].set_reachable(false);
     }
@@ -237,7 +241,7 @@ impl World {
         Some(())
     }
 
-    fn move_by_hand(&mut self, route: &Route) -> Option<()> {
+    pub fn move_by_hand(&mut self, route: &Route) -> Option<()> {
         let image_on = |host: usize| self.hosts[host].0.lock().volumes[GOLDEN].1.clone();
         if image_on(route.source) != image_on(route.target) {
             return None;

@@ -6,7 +6,7 @@ use capi_libvirt::testing::controllers::parts::{MigrationJob, MigrationTask};
 use capi_libvirt::testing::fleet::HostPair;
 use capi_libvirt::testing::fleet::job::JobError;
 use capi_libvirt::testing::hypervisor::fake::Cut;
-use capi_libvirt::testing::hypervisor::{HostError, Hypervisor, LiveMigration, NotConnected};
+use capi_libvirt::testing::hypervisor::{HostError, LiveMigration};
 
 use super::world::World;
 use super::{HOSTS, host_index};
@@ -54,9 +54,7 @@ impl World {
             vm.machine
         ));
 
-        let connection = |index: usize| -> &dyn Hypervisor {
-            if sessions.each[index].is_connected() { &self.hosts[index].host } else { &NotConnected }
-        };
+        let connection = |index: usize| sessions.each[index].connection();
         let migrate = |migration: &LiveMigration<'_>, may_go_on: &mut dyn FnMut() -> bool| {
             if !self.hosts[from].is_reachable() || !self.hosts[to].is_reachable() {
                 return Err(HostError::Refused("a host does not answer".into()));

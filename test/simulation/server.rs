@@ -68,6 +68,16 @@ fn describe(write: &Write) -> String {
     let what = match &write.verb {
         Verb::Create(_) => "create".to_owned(),
         Verb::Delete { .. } => "delete".to_owned(),
+        Verb::Patch(patch) if patch["spec"]["binding"]["location"].is_object() => {
+            let binding = &patch["spec"]["binding"];
+            format!(
+                "is on {}, for {}, going to {}, with {} old copies",
+                binding["location"]["host"],
+                binding["attachment"]["machine"],
+                binding["incoming"]["host"],
+                binding["obsolete"].as_array().map_or(0, Vec::len)
+            )
+        }
         Verb::Patch(patch) if patch["spec"]["binding"].is_object() => {
             let binding = &patch["spec"]["binding"];
             format!("bind to {} as {}", binding["host"], binding["uuid"])
@@ -113,6 +123,15 @@ pub fn apply(api: &mut Api, write: Write) -> Result<String> {
             let answer = to_string(&owner.machine)?;
             api.owners.insert(key, Arc::new(owner));
             Ok(answer)
+        }
+        ("libvirtvolumes", Verb::ReplaceStatus { uid, status }) => {
+            let mut volume = current(&api.volumes, &key, &json!({"uid": uid}))?;
+            volume.status = Some(from_value(status.clone())?);
+            Ok(to_string(&api.store_volume(volume))?)
+        }
+        ("libvirtvolumes", Verb::Patch(patch)) => {
+            let volume = merged(&current(&api.volumes, &key, &patch["metadata"])?, patch);
+            Ok(to_string(&api.store_volume(volume))?)
         }
         ("libvirttombstones", verb) => write_tombstone(api, Key::global(&write.name), verb),
         ("libvirtmigrations", verb) => write_migration(api, Key::global(&write.name), verb),

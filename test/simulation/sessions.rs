@@ -7,19 +7,19 @@ use std::time::Instant;
 
 use capi_libvirt::model::*;
 use capi_libvirt::testing::controllers::parts::{
-    HostSession, HostWork, Hosts, JobLabel, MigrationJob, Trigger, Triggers,
+    HostSession, HostWork, Hosts, JobLabel, MigrationJob, Trigger, Triggers, VolumeJob,
 };
 use capi_libvirt::testing::fleet::job::{JobError, JobResult};
 use capi_libvirt::testing::fleet::{Lane, Notice};
-use capi_libvirt::testing::hypervisor::fake::{FakeHost, GOLDEN, POOL};
-use capi_libvirt::testing::hypervisor::{HostError, Hypervisor};
+use capi_libvirt::testing::hypervisor::fake::{FakeHost, GOLDEN, POOL, SHARED_POOL};
+use capi_libvirt::testing::hypervisor::{HostError, Hypervisor, NotConnected};
 use capi_libvirt::testing::lifecycle::Outcome;
 use futures::future::{BoxFuture, ready};
 use parking_lot::Mutex;
 use tokio::sync::SemaphorePermit;
 use uuid::Uuid;
 
-use super::{HOSTS, host_index};
+use super::{HOSTS, host_index, shares_pool};
 
 /// A host, and whether packets reach it.
 pub struct Site {
@@ -61,6 +61,7 @@ pub struct Sessions {
     pub each: [Arc<Session>; HOSTS.len()],
     pub jobs: Arc<Mutex<Vec<QueuedJob>>>,
     pub migration_jobs: Mutex<Vec<MigrationJob>>,
+    pub volume_jobs: Mutex<Vec<VolumeJob>>,
 }
 
 impl Sessions {
@@ -76,7 +77,7 @@ impl Sessions {
                 clock: clock.clone(),
             })
         });
-        Self { each, jobs, migration_jobs: Mutex::default() }
+        Self { each, jobs, migration_jobs: Mutex::default(), volume_jobs: Mutex::default() }
     }
 }
 
@@ -87,6 +88,10 @@ impl Hosts for Sessions {
 
     fn spawn_on_pair(&self, job: MigrationJob) {
         self.migration_jobs.lock().push(job);
+    }
+
+    fn spawn_for_volume(&self, job: VolumeJob) {
+        self.volume_jobs.lock().push(job);
     }
 }
 
@@ -108,6 +113,10 @@ impl Session {
         self.site.is_reachable() && self.link().inventory().is_some()
     }
 
+    pub fn connection(&self) -> &dyn Hypervisor {
+        if self.is_connected() { &self.site.host } else { &NotConnected }
+    }
+
     pub fn go_down(&self) {
         let mut link = self.link.lock();
         if !matches!(*link, Link::Down { .. }) {
@@ -123,7 +132,7 @@ impl Session {
             return self.go_down();
         }
         let mut link = self.link.lock();
-        let mut found = read(&self.site);
+        let mut found = read(&self.site, self.index);
         match link.inventory() {
             None => self.notify(Notice::Link),
             Some(known) => {
@@ -194,12 +203,12 @@ impl HostSession for Session {
     }
 }
 
-fn read(host: &FakeHost) -> Inventory {
+fn read(host: &FakeHost, index: usize) -> Inventory {
     let golden = VolumeRef { pool: POOL.into(), name: GOLDEN.into() };
     let uuids = host.domain_states().unwrap().into_keys();
     let domains = uuids.map(|uuid| (uuid, Arc::new(host.domain(uuid).unwrap().unwrap()))).collect();
     let volume_owners = host.0.lock().volumes.keys().filter_map(|name| volume_owner(name)).collect();
-    Inventory {
+    let mut inventory = Inventory {
         facts: host.facts().unwrap(),
         domains,
         volume_owners,
@@ -208,7 +217,13 @@ fn read(host: &FakeHost) -> Inventory {
         sharing: [(POOL.into(), Sharing::Alone)].into(),
         networks: host.networks().unwrap(),
         ..Inventory::default()
+    };
+    if let Some(pool) = host.pool(SHARED_POOL).unwrap() {
+        inventory.pools.insert(SHARED_POOL.into(), Some(pool));
+        let sharing = if shares_pool(index) { Sharing::AsDeclared } else { Sharing::Alone };
+        inventory.sharing.insert(SHARED_POOL.into(), sharing);
     }
+    inventory
 }
 
 fn differences(known: &Inventory, found: &Inventory) -> Vec<Notice> {

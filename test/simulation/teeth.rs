@@ -62,6 +62,23 @@ fn first_seed(safeguard: Safeguard) -> u64 {
         Safeguard::CleaningSparesRunningVm => 30,
         Safeguard::CleaningSparesLastCopy => 18,
         Safeguard::CleaningLooksTwice => 38,
+        Safeguard::CopyIsVerified => 1_000_011,
+        Safeguard::CopyIsFlushed => 1_000_000,
+        Safeguard::CopySparesUnknownFile => 1_000_002,
+        Safeguard::FileInUseIsLeftAlone => 1_000_002,
+        Safeguard::DetachEditsDefinition => 1_000_000,
+        Safeguard::DetachIsConfirmed => 1_000_007,
+        Safeguard::SilentHostKeepsVolume => 1_000_001,
+        Safeguard::AbandonedVolumeIsDetached => 1_000_003,
+        Safeguard::ForfeitedVolumeBlocksStart => 1_000_000,
+        Safeguard::StrayUserBlocksAttach => 1_000_001,
+        Safeguard::VolumeWaitsForLateCalls => 1_000_014,
+        Safeguard::AttachedVolumeIsKept => 1_000_002,
+        Safeguard::ObsoleteCopyNeedsCurrent => 1_000_001,
+        Safeguard::SharedFileIsNotObsolete => 1_000_154,
+        Safeguard::MoveKeepsVolume => 1_000_003,
+        Safeguard::MigrationWaitsForVolumes => 1_000_003,
+        Safeguard::VolumeStaysInItsCluster => 1_000_003,
     }
 }
 

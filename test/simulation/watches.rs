@@ -5,12 +5,12 @@ use capi_libvirt::api::latest::{LibvirtHost, LibvirtImage};
 use capi_libvirt::api::*;
 use capi_libvirt::model::Key;
 use capi_libvirt::testing::cache::{Cache, Cached, Store};
-use capi_libvirt::testing::hypervisor::fake::GOLDEN;
+use capi_libvirt::testing::hypervisor::fake::{GOLDEN, POOL, SHARED_POOL};
 use serde_json::{from_value, json};
 use uuid::Uuid;
 
-use super::HOSTS;
-use super::api::{Api, CLUSTER, NAMESPACE, Objects};
+use super::api::{Api, CLUSTER, NAMESPACE, OTHER_CLUSTER, Objects};
+use super::{HOSTS, shares_pool};
 
 #[derive(Clone, Copy)]
 pub enum Watch {
@@ -19,12 +19,14 @@ pub enum Watch {
     /// This follows the tombstones and the migrations.
     Records,
     Claims,
+    Volumes,
     /// This follows the LibvirtHosts and the Cluster.
     Settings,
 }
 
 impl Watch {
-    pub const ALL: [Self; 5] = [Self::Machines, Self::Owners, Self::Records, Self::Claims, Self::Settings];
+    /// These are all that a history without volumes needs.
+    pub const BASIC: [Self; 5] = [Self::Machines, Self::Owners, Self::Records, Self::Claims, Self::Settings];
 
     pub fn catch_up(self, cache: &Cache, api: &Api) {
         match self {
@@ -38,6 +40,7 @@ impl Watch {
                 deliver(&cache.claims, &api.claims);
                 deliver(&cache.addresses, &api.addresses);
             }
+            Self::Volumes => deliver(&cache.volumes, &api.volumes),
             Self::Settings => {
                 deliver_hosts(cache, api);
                 deliver_cluster(cache, api);
@@ -75,7 +78,12 @@ fn deliver_hosts(cache: &Cache, api: &Api) {
         let mode = api.modes[index];
         let known = cache.hosts.get(&Key::global(name));
         if known.as_ref().is_none_or(|known| known.spec.mode() != mode) {
-            let spec = json!({"uri": format!("qemu+tcp://{name}/system"), "mode": mode, "shutdownGraceSeconds": 20});
+            let mut spec =
+                json!({"uri": format!("qemu+tcp://{name}/system"), "mode": mode, "shutdownGraceSeconds": 20});
+            if api.lists_shared_pool {
+                let shared = json!({"name": SHARED_POOL, "pool": SHARED_POOL, "shared": shares_pool(index)});
+                spec["storagePools"] = json!([{"name": POOL, "pool": POOL}, shared]);
+            }
             let mut host = LibvirtHost::new(name, from_value(spec).unwrap());
             host.metadata.generation = Some(known.and_then(|known| known.metadata.generation).unwrap_or(0) + 1);
             host.status = from_value(json!({"hostUUID": Uuid::from_u128(index as u128)})).unwrap();
@@ -85,10 +93,13 @@ fn deliver_hosts(cache: &Cache, api: &Api) {
 }
 
 fn deliver_cluster(cache: &Cache, api: &Api) {
-    let mut cluster = Cluster::default();
-    cluster.metadata.namespace = Some(NAMESPACE.into());
-    cluster.metadata.name = Some(CLUSTER.into());
-    cluster.spec.paused = api.is_paused;
-    cluster.status.initialization.infrastructure_provisioned = true;
-    cache.capi_clusters.watched(cluster);
+    for name in [CLUSTER, OTHER_CLUSTER] {
+        let mut cluster = Cluster::default();
+        cluster.metadata.namespace = Some(NAMESPACE.into());
+        cluster.metadata.name = Some(name.into());
+        cluster.metadata.uid = Some(format!("uid-{name}"));
+        cluster.spec.paused = api.is_paused;
+        cluster.status.initialization.infrastructure_provisioned = true;
+        cache.capi_clusters.watched(cluster);
+    }
 }

@@ -13,13 +13,14 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
-use super::HOSTS;
 use super::api::Api;
 use super::deeds::Deeds;
 use super::guests::Guests;
-use super::manager::{Manager, Request, UUIDS};
+use super::manager::{Kind, Manager, Request, UUIDS};
 use super::server::{self, Exchange};
 use super::sessions::{Clock, QueuedJob, Site};
+use super::volume_checks::VolumeData;
+use super::{HOSTS, WITH_VOLUMES, shares_pool};
 
 pub const FOREIGN: Uuid = Uuid::max();
 /// Each host has room for this many machines.
@@ -56,7 +57,11 @@ pub struct World {
     pub has_administrator: bool,
     pub has_races: bool,
     pub has_migrations: bool,
+    pub has_volumes: bool,
     pub guests: Guests,
+    pub volume_data: VolumeData,
+    /// This controller gets no pass for now.
+    pub stalled: Option<Kind>,
     /// This counts the managers' writes and jobs.
     pub actions: usize,
     pub story: Vec<String>,
@@ -85,12 +90,19 @@ impl World {
         let hosts = std::array::from_fn(new_host);
         hosts[0].0.lock().domains.insert(FOREIGN, foreign_domain());
         let clock = Arc::new(Mutex::new(Instant::now()));
-        let has_migrations = seed % 4 == 2;
+        let has_volumes = seed >= WITH_VOLUMES;
+        let has_migrations = if has_volumes { seed.is_multiple_of(2) } else { seed % 4 == 2 };
+        if has_volumes {
+            let shared = Arc::default();
+            for (index, host) in hosts.iter().enumerate() {
+                host.0.lock().shared = Some(if shares_pool(index) { Arc::clone(&shared) } else { Arc::default() });
+            }
+        }
         if has_migrations && seed.is_multiple_of(3) {
             hosts[2].0.lock().volumes.get_mut(GOLDEN).unwrap().1 = b"edited".to_vec();
         }
         let planes = PLANES.map(|name| {
-            let api = Api::default();
+            let api = Api::new(has_volumes);
             Plane { manager: Manager::start(name, &api, &hosts, &clock, has_migrations), api, late: Vec::new() }
         });
         let mut random = fastrand::Rng::with_seed(seed);
@@ -101,15 +113,18 @@ impl World {
             hosts,
             planes,
             home: 0,
-            has_impostors: seed % 10 == 4 && !has_migrations,
+            has_impostors: seed % 10 == 4 && !has_migrations && !has_volumes,
             committed: BTreeSet::new(),
             undefined: BTreeSet::new(),
             volume_names: BTreeMap::new(),
             deeds: Deeds::default(),
-            has_administrator: seed % 2 == 1,
-            has_races: seed % 8 == 3,
+            has_administrator: seed % 2 == 1 && !has_volumes,
+            has_races: seed % 8 == 3 && !has_volumes,
             has_migrations,
+            has_volumes,
             guests: Guests::default(),
+            volume_data: VolumeData::default(),
+            stalled: None,
             actions: 0,
             story: Vec::new(),
         }
@@ -184,6 +199,10 @@ impl World {
 
     pub fn run_job(&mut self, plane: usize, position: usize) {
         let on_one_host = self.planes[plane].manager.sessions.jobs.lock().len();
+        let migrations = self.planes[plane].manager.sessions.migration_jobs.lock().len();
+        if let Some(position) = position.checked_sub(on_one_host + migrations) {
+            return self.run_volume_job(plane, position);
+        }
         if let Some(position) = position.checked_sub(on_one_host) {
             return self.run_migration_job(plane, position);
         }
@@ -223,6 +242,9 @@ impl World {
     pub fn run_queued_jobs(&mut self, plane: usize) {
         while self.planes[plane].manager.queued_jobs() > 0 {
             self.run_job(plane, 0);
+            if self.has_volumes {
+                self.check_volumes();
+            }
         }
     }
 
@@ -274,7 +296,9 @@ impl World {
         }
         self.planes[index].manager.schedule();
         for request in self.planes[index].manager.due() {
-            self.reconcile(index, &request);
+            if self.stalled != Some(request.0) {
+                self.reconcile(index, &request);
+            }
         }
         self.check();
     }
@@ -284,7 +308,8 @@ impl World {
     pub fn round(&mut self, index: usize) -> bool {
         let actions = self.actions;
         let plane = &self.planes[index];
-        if plane.api.machines.is_empty() && plane.api.tombstones.is_empty() && plane.api.migrations.is_empty() {
+        let Api { machines, tombstones, migrations, volumes, .. } = &plane.api;
+        if machines.is_empty() && tombstones.is_empty() && migrations.is_empty() && volumes.is_empty() {
             plane.manager.catch_up(&plane.api);
             return false;
         }

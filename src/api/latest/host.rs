@@ -1,6 +1,7 @@
-//! LibvirtHost, with what it has gained for migration.
+//! LibvirtHost, with what it has gained for migration and for shared pools.
 
 use std::ops::{Deref, DerefMut};
+use std::sync::LazyLock;
 
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -25,7 +26,7 @@ use crate::model::{Architecture, Bytes, default_cpu_model};
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct LibvirtHostSpec {
-    // The spec dereferences to these fields. Their own `mode` is never set.
+    // The spec dereferences to these fields. Their own `mode` and `storage_pools` are never set.
     #[serde(flatten)]
     first: crate::api::LibvirtHostSpec,
     /// Only an `Active` host, the default, takes new machines. `Cordoned` keeps those that it has, `Evacuating` migrates them live, `Draining` has them replaced, `Maintenance` shuts them down until it ends, and `Lost` lets them be deleted without an answer.
@@ -36,6 +37,21 @@ pub struct LibvirtHostSpec {
     /// How machines are migrated to and from the host.
     #[serde(default)]
     pub migration: HostMigration,
+    /// The pools that tenants may name. Downloaded images go in the first. Default: libvirt's pool `default`.
+    #[serde(default)]
+    #[schemars(transform = schema::keyed(16, "name"))]
+    pub storage_pools: Vec<HostPool>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct HostPool {
+    // The pool dereferences to these fields.
+    #[serde(flatten)]
+    first: crate::api::HostPool,
+    /// The pool is the same storage on each host that lists this name as shared. The manager verifies that. Default: false.
+    pub shared: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
@@ -92,6 +108,28 @@ impl LibvirtHostSpec {
         self.mode() == HostMode::Active
     }
 
+    /// Returns the pools that the host offers. Without any in the spec, that is libvirt's pool `default`.
+    pub fn pools(&self) -> &[HostPool] {
+        static FALLBACK: LazyLock<[HostPool; 1]> =
+            LazyLock::new(|| [crate::api::LibvirtHostSpec::default().pools()[0].clone().into()]);
+        if self.storage_pools.is_empty() { &*FALLBACK } else { &self.storage_pools }
+    }
+
+    /// Finds a pool by the name that tenants use.
+    pub fn pool(&self, name: &str) -> Option<&HostPool> {
+        self.pools().iter().find(|pool| pool.name == name)
+    }
+
+    pub fn shared_pools(&self) -> impl Iterator<Item = &HostPool> {
+        self.storage_pools.iter().filter(|pool| pool.is_shared())
+    }
+
+    /// Returns libvirt's name on this host for the storage that `other` has as the shared pool `pool`.
+    pub fn pool_shared_with(&self, other: &Self, pool: &str) -> Option<&str> {
+        let theirs = other.shared_pools().find(|each| each.pool == pool)?;
+        self.shared_pools().find(|own| own.name == theirs.name).map(|own| &*own.pool)
+    }
+
     /// Returns the named model of new machines, or `None` if they get the host's own CPU.
     pub fn named_cpu_model(&self) -> Option<&str> {
         self.cpu_model.as_deref().filter(|model| *model != HOST_PASSTHROUGH)
@@ -142,7 +180,34 @@ impl From<crate::api::LibvirtHostSpec> for LibvirtHostSpec {
             First::Maintenance => HostMode::Maintenance,
             First::Lost => HostMode::Lost,
         });
-        Self { first, mode, ..Self::default() }
+        let storage_pools = first.storage_pools.drain(..).map(HostPool::from).collect();
+        Self { first, mode, storage_pools, ..Self::default() }
+    }
+}
+
+impl HostPool {
+    pub fn is_shared(&self) -> bool {
+        self.shared == Some(true)
+    }
+}
+
+impl From<crate::api::HostPool> for HostPool {
+    fn from(first: crate::api::HostPool) -> Self {
+        Self { first, shared: None }
+    }
+}
+
+impl Deref for HostPool {
+    type Target = crate::api::HostPool;
+
+    fn deref(&self) -> &Self::Target {
+        &self.first
+    }
+}
+
+impl DerefMut for HostPool {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.first
     }
 }
 

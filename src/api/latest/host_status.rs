@@ -61,6 +61,8 @@ pub struct HostPlacement {
     pub has_domain_of_unknown_size: bool,
     /// Whether so many creations have failed that the host is used last.
     pub keeps_failing: bool,
+    /// What other hosts have been promised of each shared pool, by libvirt's name for it here.
+    pub taken_elsewhere: Amounts,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -6,7 +6,8 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::api::{ImageSource, LibvirtHostSpec, LibvirtImageStatus, VolumeSource, schema};
+use super::LibvirtHostSpec;
+use crate::api::{DEFAULT, ImageSource, LibvirtImageStatus, VolumeSource, schema};
 use crate::model::{VolumeRef, copy_name};
 
 /// Where the image comes from, and what it needs to boot.
@@ -47,15 +48,15 @@ impl LibvirtImageSpec {
     /// Returns where that host would have the original, if the image has one.
     pub fn original_on(&self, host: &LibvirtHostSpec) -> Option<VolumeRef> {
         let (volume, _) = self.original(&self.source)?;
-        Some(VolumeRef { pool: self.source.pool_on(host).ok()?.to_owned(), name: volume.name.clone() })
+        Some(VolumeRef { pool: staged_pool(volume, host).ok()?.to_owned(), name: volume.name.clone() })
     }
 
     /// Returns libvirt's name for the pool that holds the image. The error is the name of a pool that the host lacks.
     pub fn pool_on<'s, 'h>(&self, source: &'s ImageSource, host: &'h LibvirtHostSpec) -> Result<&'h str, &'s str> {
-        if self.original(source).is_none() {
-            return source.pool_on(host);
+        match self.staged(source) {
+            Some(volume) => staged_pool(volume, host),
+            None => host.pools().first().map(|pool| pool.pool.as_str()).ok_or(DEFAULT),
         }
-        host.pools().first().map(|pool| pool.pool.as_str()).ok_or(crate::api::DEFAULT)
     }
 
     /// Returns the name of the staged volume, or else of the copy that this management cluster makes.
@@ -72,6 +73,11 @@ impl LibvirtImageSpec {
         let pool = self.pool_on(source, host)?;
         Ok(VolumeRef { pool: pool.to_owned(), name: self.volume_name(source, management_cluster) })
     }
+}
+
+fn staged_pool<'v, 'h>(volume: &'v VolumeSource, host: &'h LibvirtHostSpec) -> Result<&'h str, &'v str> {
+    let name = volume.storage_pool.as_deref().unwrap_or(DEFAULT);
+    host.pool(name).map(|pool| pool.pool.as_str()).ok_or(name)
 }
 
 impl From<crate::api::LibvirtImageSpec> for LibvirtImageSpec {

@@ -3,11 +3,13 @@
 //! The types of the same names in [`super`] keep their first form, since programs write them as literals and match on
 //! all of their variants. Those here may grow again.
 
+mod cluster;
 mod finding;
 mod host;
 mod host_status;
 mod image;
 
+pub use cluster::*;
 pub use finding::Finding;
 pub use host::*;
 pub use host_status::*;

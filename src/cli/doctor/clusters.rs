@@ -4,9 +4,9 @@ use super::problem::{Component, Problem};
 use super::scope::Scope;
 use super::waits::{fix_for_address, is_recent};
 use crate::api::capi::Machine;
+use crate::api::latest::LibvirtCluster;
 use crate::api::{
-    BOOTSTRAPPED, Condition, ConditionExt, Conditioned, ENDPOINT_REACHABLE, LibvirtCluster, Object, PAUSED, READY,
-    Reason,
+    BOOTSTRAPPED, Condition, ConditionExt, Conditioned, ENDPOINT_REACHABLE, Object, PAUSED, READY, Reason,
 };
 use crate::model::Key;
 

@@ -146,6 +146,7 @@ fn rights_in(rule: &PolicyRule, namespace: Option<&str>) -> Vec<ResourceAttribut
                 group: rule.api_groups.iter().flatten().next().cloned(),
                 resource: parts.next(),
                 subresource: parts.next(),
+                name: rule.resource_names.iter().flatten().next().cloned(),
                 verb: Some(verb.clone()),
                 ..ResourceAttributes::default()
             });

@@ -15,6 +15,7 @@ mod render;
 mod scope;
 mod strays;
 mod tenant;
+mod volumes;
 mod waits;
 
 use anyhow::{Result, bail};
@@ -105,6 +106,9 @@ async fn check_objects(
         findings.add("migrations", migrations::check(&scope).await);
     }
     findings.add("machines", machines::check(&scope, &addresses::Claimed::read(&scope).await));
+    if !snapshot.volumes.is_empty() {
+        findings.add("volumes", volumes::check(&scope));
+    }
     findings.add("quorums", quorums::check(&scope));
     findings.add("endpoints", clusters::check_endpoints(&scope));
     Ok(())

@@ -240,7 +240,7 @@ impl Fleet {
         let mut on_hosts = Vec::new();
         for (name, (host, link)) in &self.hosts {
             let mut host = host.clone();
-            host.status = derive_host_status(&self.catalog, &host, self.scheduler.host(name).unwrap(), 0, false);
+            host.status = derive_host_status(&self.catalog, &host, self.scheduler.host(name).unwrap(), 0, 0, false);
             snapshot.hosts.insert(host.key(), from_value(pruned(host)).unwrap());
             if let Some(image) = link.inventory().and_then(|inventory| inventory.images.values().flatten().next()) {
                 on_hosts.push(json!({"name": name, "zone": "", "state": "Present", "size": image.size}));

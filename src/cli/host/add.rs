@@ -78,16 +78,16 @@ pub(super) async fn run(options: &Options, target: &Target) -> Result<Report> {
         refuse_to_overwrite_secret(management, &name, &hosts).await?;
     }
 
-    let mut spec = crate::api::LibvirtHostSpec {
+    let mut spec = LibvirtHostSpec::from(crate::api::LibvirtHostSpec {
         uri: options.uri.clone(),
         credentials_ref: credentials.as_ref().map(|_| SecretRef { name: name.clone() }),
         zone: options.zone.clone(),
         ..discovery::discover(&*host, &options.offers, is_known)?
-    };
+    });
     if let Some(existing) = existing {
         keep_offers(&mut spec, existing);
     }
-    let object = host_manifest(&name, spec.into());
+    let object = host_manifest(&name, spec);
     let secret = credentials.map(|credentials| secret_manifest(&target.provider_namespace, &name, credentials));
     let Some(management) = management else {
         return Report::of_objects(secret.into_iter().chain([object]).collect());
@@ -121,7 +121,7 @@ async fn pinned_host_keys(management: &Management, existing: &LibvirtHostSpec) -
 }
 
 /// A patch replaces a list whole, so a list that a flag speaks of must have the host's other entries too.
-fn keep_offers(spec: &mut crate::api::LibvirtHostSpec, existing: &LibvirtHostSpec) {
+fn keep_offers(spec: &mut LibvirtHostSpec, existing: &LibvirtHostSpec) {
     if !spec.storage_pools.is_empty() {
         spec.storage_pools = merge::pools(existing.pools(), mem::take(&mut spec.storage_pools));
         let names: Vec<_> = spec.storage_pools.iter().map(|each| format!("{} ({})", each.name, each.pool)).collect();

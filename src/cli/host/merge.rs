@@ -2,7 +2,8 @@
 //!
 //! One that the host already offers under some name is left alone, since a second name would not have its restrictions.
 
-use crate::api::{HostNetwork, HostPool};
+use crate::api::HostNetwork;
+use crate::api::latest::HostPool;
 
 pub(super) fn pools(existing: &[HostPool], named: Vec<HostPool>) -> Vec<HostPool> {
     let mut merged = existing.to_vec();
@@ -11,7 +12,7 @@ pub(super) fn pools(existing: &[HostPool], named: Vec<HostPool>) -> Vec<HostPool
             continue;
         }
         match merged.iter_mut().find(|old| old.name == new.name) {
-            Some(old) => old.pool = new.pool,
+            Some(old) => old.pool.clone_from(&new.pool),
             None => merged.push(new),
         }
     }

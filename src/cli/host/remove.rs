@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::add::FIELD_MANAGER;
 use crate::api::latest::LibvirtHost;
-use crate::api::{Conditioned, LibvirtMigration, Object, SecretRef, counted};
+use crate::api::{Conditioned, LibvirtMigration, Object, SecretRef, VolumeLocation, counted};
 use crate::cli::management::{Management, Target, request};
 use crate::cli::output::{DOUBTFUL, Progress, Report, confirm, parse_duration, print_stderr, styled};
 use crate::cli::snapshot::Snapshot;
@@ -78,6 +78,19 @@ async fn obstacle(management: &Management, snapshot: &Snapshot, host: &str) -> R
         return Ok(Some(format!(
             "it has {}; first run `capi-libvirt host evacuate {host} --wait` or `capi-libvirt host drain {host} --wait`",
             counted(machines, "machine")
+        )));
+    }
+    let is_only_here = |location: &VolumeLocation| {
+        let Some(own) = snapshot.host(host).filter(|_| location.host == host) else { return false };
+        let mut others = snapshot.hosts.values().filter(|other| other.key().name != host);
+        !others.any(|other| other.spec.pool_shared_with(&own.spec, &location.pool).is_some())
+    };
+    let bindings = snapshot.volumes.values().filter_map(|volume| volume.spec.binding.as_ref());
+    let volumes = bindings.filter(|binding| is_only_here(&binding.location)).count();
+    if volumes > 0 {
+        let volumes = counted(volumes, "volume");
+        return Ok(Some(format!(
+            "it has {volumes}; first run `capi-libvirt host evacuate {host} --wait`, or delete them"
         )));
     }
     let tombstones: Vec<_> =

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 
-use crate::api::latest::LibvirtHost;
-use crate::api::{DEFAULT, HostPool};
+use crate::api::DEFAULT;
+use crate::api::latest::{HostPool, LibvirtHost};
 use crate::cli::management::Management;
 use crate::cli::snapshot::Snapshot;
 use crate::cli::trial::Trial;

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use super::desired::Desired;
 use super::group::{Description, Group, Members};
 use super::json::{items, key_of, parse, text};
-use crate::api::{LibvirtCluster, LibvirtClusterTemplate, LibvirtMachineSpec, LibvirtMachineTemplate};
+use crate::api::latest::{LibvirtCluster, LibvirtClusterTemplate};
+use crate::api::{LibvirtMachineSpec, LibvirtMachineTemplate};
 use crate::model::Key;
 
 const DEPLOYMENT_LABEL: &str = "topology.cluster.x-k8s.io/deployment-name";

@@ -10,20 +10,20 @@ use super::endpoint::{self, EndpointState};
 use super::probe::{self, Probed};
 use super::summary;
 use crate::api::capi::{self, Cluster};
-use crate::api::latest::LibvirtHost;
+use crate::api::latest::{LibvirtCluster, LibvirtHost};
 use crate::api::{
-    Conditioned, ENDPOINT_REACHABLE, FailureDomain, Finding, Initialization, LibvirtCluster, LibvirtClusterStatus,
-    LibvirtMachine, Object, PAUSED, READY, Reason, counted,
+    Conditioned, ENDPOINT_REACHABLE, FailureDomain, Finding, Initialization, LibvirtClusterStatus, LibvirtMachine,
+    Object, PAUSED, READY, Reason, counted,
 };
 use crate::cache::{Change, IndexKey};
 use crate::controllers::api_server::is_stale;
-use crate::controllers::claims;
 use crate::controllers::controller::{Controller, Reconciled, Wakeups};
 use crate::controllers::nodes::Workload;
 use crate::controllers::published::Published;
 use crate::controllers::scheduler::SchedulerHandle;
 use crate::controllers::services::Services;
 use crate::controllers::trigger::Trigger;
+use crate::controllers::{claims, cloud};
 use crate::fleet::Notice;
 use crate::model::{Key, Link};
 use crate::placement::zones;
@@ -32,6 +32,8 @@ use crate::placement::zones;
 const KUBECONFIG_ACCEPTED: &str = "KubeconfigAccepted";
 /// This condition is present only while a Node cannot serve its Machine.
 const NODES_USABLE: &str = "NodesUsable";
+/// This condition is present only while a Service, a certificate or the CSI driver cannot be served.
+const WORKLOAD_SERVED: &str = "WorkloadServed";
 
 /// Reconciles LibvirtClusters.
 pub(crate) struct ClusterController {
@@ -39,6 +41,7 @@ pub(crate) struct ClusterController {
     scheduler: Arc<SchedulerHandle>,
     probes: Published<Probed>,
     workloads: Published<Workload>,
+    cloud_faults: Published<String>,
 }
 
 /// What one pass knows of a LibvirtCluster.
@@ -48,6 +51,7 @@ struct Observed {
     machines: Vec<Arc<LibvirtMachine>>,
     kubeconfig_fault: Option<Finding>,
     nodes_fault: Option<Finding>,
+    cloud_fault: Option<Finding>,
 }
 
 impl Controller for ClusterController {
@@ -88,8 +92,9 @@ impl ClusterController {
         scheduler: Arc<SchedulerHandle>,
         probes: Published<Probed>,
         workloads: Published<Workload>,
+        cloud_faults: Published<String>,
     ) -> Self {
-        Self { services, scheduler, probes, workloads }
+        Self { services, scheduler, probes, workloads, cloud_faults }
     }
 
     fn watch_object(&self, change: &Change, wakeups: &mut Wakeups) {
@@ -125,6 +130,7 @@ impl ClusterController {
         let workload = owner.as_ref().and_then(|owner| self.workloads.get(owner)).unwrap_or_default();
         let invalid = |cause: String| Finding::not_ready(Reason::InvalidConfiguration, cause);
         Observed {
+            cloud_fault: owner.as_ref().and_then(|owner| self.cloud_faults.get(owner)).map(invalid),
             cluster: owner.and_then(|owner| cache.capi_clusters.get(&owner)),
             nodes_fault: summary::of_nodes(&machines, &workload.troubles).map(invalid),
             kubeconfig_fault: workload.refusal.map(invalid),
@@ -142,6 +148,7 @@ impl ClusterController {
         }
         if object.is_deleting() && seen.machines.is_empty() {
             endpoint::release(services, object).await?;
+            cloud::release_service_addresses(services, object).await?;
             return services.api.set_finalizer(object, false).await;
         }
         let ready = match &seen.cluster {
@@ -155,7 +162,7 @@ impl ClusterController {
                     status.initialization = Initialization::DONE;
                     status.failure_domains = self.failure_domains(object, &status.failure_domains);
                     let rollout_waits = summary::rollout_waits_for_room(&services.cache, &seen.machines);
-                    let faults = seen.kubeconfig_fault.iter().chain(&seen.nodes_fault);
+                    let faults = seen.kubeconfig_fault.iter().chain(&seen.nodes_fault).chain(&seen.cloud_fault);
                     Finding::ready(summary::of(&seen.machines, rollout_waits, faults))
                 }
                 Ok(EndpointState::Written) => return Ok(()),
@@ -186,9 +193,11 @@ impl ClusterController {
                 reachable.record(&mut status.conditions, ENDPOINT_REACHABLE, generation, now);
             }
         }
-        for (condition_type, fault) in
-            [(KUBECONFIG_ACCEPTED, &seen.kubeconfig_fault), (NODES_USABLE, &seen.nodes_fault)]
-        {
+        for (condition_type, fault) in [
+            (KUBECONFIG_ACCEPTED, &seen.kubeconfig_fault),
+            (NODES_USABLE, &seen.nodes_fault),
+            (WORKLOAD_SERVED, &seen.cloud_fault),
+        ] {
             match fault {
                 Some(fault) => fault.record(&mut status.conditions, condition_type, generation, now),
                 None => status.conditions.retain(|condition| condition.type_ != condition_type),

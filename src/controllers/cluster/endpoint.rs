@@ -5,7 +5,8 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use crate::api::capi::Cluster;
-use crate::api::{Endpoint, Finding, LibvirtCluster, Object, Reason};
+use crate::api::latest::LibvirtCluster;
+use crate::api::{Endpoint, Finding, Object, Reason};
 use crate::controllers::claims::{self, WantedAddress};
 use crate::controllers::services::Services;
 use crate::model::{Key, shorten};

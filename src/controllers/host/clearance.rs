@@ -15,7 +15,7 @@ use crate::controllers::published::Published;
 use crate::controllers::services::{Services, Settings};
 use crate::model::{Domain, Inventory, Key, Power};
 
-/// The machines that keep a host from being cleared, by what holds each up.
+/// The machines and volumes that keep a host from being cleared, by what holds each up.
 #[derive(Default)]
 struct Blockers(BTreeMap<String, Vec<Key>>);
 
@@ -113,6 +113,9 @@ impl Clearance<'_> {
                 blockers.add(machine.key(), obstacle);
             }
         }
+        if is_emptied {
+            self.add_volumes(&mut blockers);
+        }
         let Some(inventory) = self.inventory else { return blockers };
         // These machines have a domain here, though no binding that this manager sees says so.
         for (uuid, domain) in &inventory.domains {
@@ -126,6 +129,24 @@ impl Clearance<'_> {
             }
         }
         blockers
+    }
+
+    /// A volume in a shared pool does not need this host.
+    fn add_volumes(&self, blockers: &mut Blockers) {
+        let cache = &self.services.cache;
+        let name = self.host.key().name;
+        for volume in cache.volumes_on(&name) {
+            let Some(binding) = &volume.spec.binding else { continue };
+            if !binding.locations().any(|location| location.host == name && !cache.is_shared(location)) {
+                continue;
+            }
+            let cause = match &binding.attachment {
+                _ if binding.location.host != name => "a copy of this LibvirtVolume has yet to be removed",
+                Some(_) => "this LibvirtVolume leaves with its machine, or once it is detached",
+                None => "this LibvirtVolume has to be copied to another host; its Ready condition says how far that is",
+            };
+            blockers.add(volume.key(), cause);
+        }
     }
 
     fn is_placed_elsewhere(&self, key: &Key, uuid: Uuid, inventory: &Inventory) -> bool {

@@ -57,6 +57,7 @@ pub(super) fn derive(
     HostConfig {
         endpoint: endpoint(services, host),
         pools: host.spec.pools().iter().map(|pool| pool.pool.clone()).collect(),
+        shared_pools: host.spec.shared_pools().map(|pool| (pool.pool.clone(), pool.name.clone())).collect(),
         images,
         may_remove_images: view.is_some_and(is_first_name),
         downloads,

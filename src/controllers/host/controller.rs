@@ -14,7 +14,7 @@ use super::silence::{Silences, has_ever_answered};
 use super::{config, status};
 use crate::api::capi::DELETE_FOR_MOVE_ANNOTATION;
 use crate::api::latest::LibvirtHost;
-use crate::api::{CLEARED, LibvirtMachine, Object};
+use crate::api::{CLEARED, LibvirtMachine, Object, VolumeBinding};
 use crate::cache::{Change, Delta, IndexKey};
 use crate::controllers::controller::{Controller, Reconciled, Wakeups};
 use crate::controllers::drain::Drain;
@@ -114,6 +114,10 @@ impl HostController {
                     wakeups.summary(delta.versions().filter_map(LibvirtMachine::host).map(Key::global));
                 }
             }
+            Change::LibvirtVolume(delta) if delta.differs(|volume| &volume.spec.binding) => {
+                let bindings = delta.versions().filter_map(|volume| volume.spec.binding.as_ref());
+                wakeups.summary(bindings.flat_map(VolumeBinding::hosts).map(Key::global));
+            }
             Change::LibvirtTombstone(delta) => {
                 wakeups.summary(delta.versions().map(|tombstone| Key::global(&tombstone.spec.host)));
             }
@@ -165,7 +169,22 @@ impl HostController {
         let serves_clean_up = (has_tombstone || !migrations.is_empty()) && !matches!(link, Link::Down { .. });
         // Only this host can say whether it has the VM of such a migration.
         let may_have_vm = migrations.iter().any(|migration| migration.record().stage.holds_machine());
-        !machines.is_empty() || serves_clean_up || may_have_vm || self.may_serve_other_namespaces(host, link)
+        let has_volumes = self.volumes_that_need(host, link) > 0;
+        !machines.is_empty()
+            || has_volumes
+            || serves_clean_up
+            || may_have_vm
+            || self.may_serve_other_namespaces(host, link)
+    }
+
+    /// What is only left to clean up does not hold a host that will never answer.
+    fn volumes_that_need(&self, host: &LibvirtHost, link: &Link) -> usize {
+        let name = host.name_any();
+        let mut volumes = self.services.cache.volumes_on(&name);
+        if matches!(link, Link::Down { .. }) {
+            volumes.retain(|volume| volume.spec.binding.as_ref().is_some_and(|binding| binding.location.host == name));
+        }
+        volumes.len()
     }
 
     /// A manager of one namespace knows the machines of the others only by their domains.
@@ -196,7 +215,9 @@ impl HostController {
             return Ok(None);
         };
         let is_lost = self.silences.is_lost(host);
-        let Some(mut status) = status::derive(&services.catalog(), host, &view, machines.len(), is_lost) else {
+        let volumes = self.volumes_that_need(host, link);
+        let Some(mut status) = status::derive(&services.catalog(), host, &view, machines.len(), volumes, is_lost)
+        else {
             return Ok(None);
         };
         let clearance = Clearance { services, drains: &self.drains, host, inventory: link.inventory() };
@@ -209,7 +230,8 @@ impl HostController {
         let mut next_orphan = None;
         if let Some(inventory) = link.inventory() {
             let mut watches = self.orphans.lock();
-            next_orphan = watches.entry(host.name_any()).or_default().report(services, inventory, &mut status, now);
+            next_orphan =
+                watches.entry(host.name_any()).or_default().report(services, host, inventory, &mut status, now);
         }
         let new: Vec<_> =
             status.orphans.iter().map(|orphan| orphan.uuid).filter(|uuid| !known.contains(uuid)).collect();

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use uuid::Uuid;
 
 use crate::api::capi::DELETE_FOR_MOVE_ANNOTATION;
-use crate::api::latest::{ForeignVm, LibvirtHostStatus, MOST_STRAY_ADDRESSES, StrayAddress};
+use crate::api::latest::{ForeignVm, LibvirtHost, LibvirtHostStatus, MOST_STRAY_ADDRESSES, StrayAddress};
 use crate::api::{MOST_ORPHANS, Object, Orphan};
 use crate::cache::{Cache, IndexKey};
 use crate::controllers::services::Services;
@@ -34,6 +34,7 @@ impl OrphanWatch {
     pub(super) fn report(
         &mut self,
         services: &Services,
+        host: &LibvirtHost,
         inventory: &Inventory,
         status: &mut LibvirtHostStatus,
         now: Instant,
@@ -42,7 +43,8 @@ impl OrphanWatch {
         if !self.has_read_status {
             self.read_status(status, now);
         }
-        let unclaimed = unclaimed_vms(&services.cache, inventory);
+        let mut unclaimed = unclaimed_vms(&services.cache, inventory);
+        unclaimed.retain(|uuid| !may_run_on_a_sharer(services, host, inventory, *uuid));
         let is_anothers = |uuid: &Uuid| {
             owner_of(inventory, uuid).is_some_and(|owner| owner.management_cluster != settings.management_cluster)
         };
@@ -97,6 +99,24 @@ fn unclaimed_vms(cache: &Cache, inventory: &Inventory) -> BTreeSet<Uuid> {
     let with_domain = inventory.domains.keys().filter(|uuid| owner_of(inventory, uuid).is_some());
     let present = with_domain.chain(&inventory.volume_owners);
     present.filter(|uuid| !is_claimed(uuid) && !is_borrowed(uuid)).copied().collect()
+}
+
+/// A shared pool shows the files of other hosts' VMs too, and removing an orphan here would remove those.
+fn may_run_on_a_sharer(services: &Services, host: &LibvirtHost, inventory: &Inventory, uuid: Uuid) -> bool {
+    let own = inventory.domains.get(&uuid);
+    if host.spec.shared_pools().next().is_none() || own.is_some_and(|domain| domain.state.power != Power::Off) {
+        return false;
+    }
+    let shares = |other: &LibvirtHost| {
+        host.spec.shared_pools().any(|pool| other.spec.pool_shared_with(&host.spec, &pool.pool).is_some())
+    };
+    let may_have_it = |other: &LibvirtHost| match services.hosts.link(&other.key().name).inventory() {
+        Some(theirs) => {
+            theirs.domains.get(&uuid).is_some_and(|domain| own.is_none() || domain.state.power != Power::Off)
+        }
+        None => true,
+    };
+    services.cache.hosts.all().iter().any(|other| other.key() != host.key() && shares(other) && may_have_it(other))
 }
 
 fn orphan(inventory: &Inventory, uuid: Uuid, unclaimed_since: Instant, now: Instant) -> Option<Orphan> {

@@ -5,11 +5,11 @@
 use k8s_openapi::jiff::Timestamp;
 
 use crate::api::latest::{
-    HOST_PASSTHROUGH, HostColumns, HostCpuStatus, LibvirtHost, LibvirtHostSpec, LibvirtHostStatus, MOST_CPU_MODELS,
+    HOST_PASSTHROUGH, HostColumns, HostCpuStatus, HostPool, LibvirtHost, LibvirtHostSpec, LibvirtHostStatus,
+    MOST_CPU_MODELS,
 };
 use crate::api::{
-    AUTOSTART_ENABLED, Amounts, Conditioned, Finding, HostNetwork, HostPool, Object, PartState, PartStatus, Reason,
-    Room, counted,
+    AUTOSTART_ENABLED, Amounts, Conditioned, Finding, HostNetwork, Object, PartState, PartStatus, Reason, Room, counted,
 };
 use crate::controllers::writer::with_ready;
 use crate::model::{Bytes, Domain, HostCpu, Inventory, LOG_POOL, Link, LogAccess, Sharing, Virtualization};
@@ -28,13 +28,18 @@ pub(crate) fn derive(
     host: &LibvirtHost,
     view: &HostView,
     machines: usize,
+    volumes: usize,
     is_lost: bool,
 ) -> Option<LibvirtHostStatus> {
     let mut status = host.status.clone().unwrap_or_default();
     status.available.clear();
     let ready = match &view.link {
         _ if host.is_deleting() => {
-            let message = format!("waiting for {} on this host to go", counted(machines, "machine"));
+            let mut awaited = counted(machines, "machine");
+            if volumes > 0 {
+                awaited += &format!(" and {}", counted(volumes, "volume"));
+            }
+            let message = format!("waiting for {awaited} on this host to go");
             Finding::not_ready(Reason::Deleting, message)
         }
         Link::Connecting if host.ready().is_some() => return None,
@@ -147,7 +152,7 @@ fn pool_status(summary: &HostSummary, inventory: &Inventory, pool: &HostPool) ->
         PoolState::Usable => PartState::Active,
         PoolState::Missing => PartState::Missing,
         PoolState::Inactive | PoolState::Unreadable | PoolState::Unchecked => PartState::Inactive,
-        PoolState::Shared => PartState::Shared,
+        PoolState::Shared | PoolState::Separate => PartState::Shared,
         // No status is written while a pool is loading.
         PoolState::Unsupported(_) | PoolState::Loading => PartState::Unsupported,
     };

@@ -89,6 +89,7 @@ impl Controller for MachineController {
             image_is_offered: host.as_deref().is_some_and(|host| self.image_is_offered(&machine, host)),
             image_is_on_another_host: self.download_fails_only_here(&machine, link.as_ref()),
             has_tombstone: cache.tombstone_of(&machine).is_some(),
+            has_forfeited_volume: machine.vm().is_some_and(|vm| cache.has_forfeited_volume(&vm)),
             progress: &progress,
             management_cluster: &services.settings.management_cluster,
             now,

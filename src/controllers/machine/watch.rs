@@ -44,6 +44,9 @@ fn watch_object(services: &Services, memory: &MachineMemory, change: &Change, wa
         Change::LibvirtMigration(delta) if delta.differs(|migration| migration.annotations()) => {
             wakeups.now(delta.versions().map(|migration| migration.spec.machine()));
         }
+        Change::LibvirtVolume(delta) if delta.differs(|volume| &volume.spec.binding) => {
+            wakeups.now(delta.versions().flat_map(|volume| volume.abandoned_vms()).map(|vm| vm.machine));
+        }
         Change::LibvirtImage(delta) if delta.differs_beyond_status() => {
             let mut building = cache.machines.all();
             building.retain(|machine| machine.spec.provider_id.is_none() && machine.spec.binding.is_some());

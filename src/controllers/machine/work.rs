@@ -70,9 +70,8 @@ pub(super) fn work_for(
     let mut belongings = Belongings {
         // A binding written by hand names no pools.
         bound_pools: binding.resolved.as_ref().map(|resolved| resolved.pools()).unwrap_or_default(),
-        host_pools: inventory.pools.keys().cloned().collect(),
         data_disks: spec.data_disks.iter().map(|disk| disk.name.clone()).collect(),
-        log_access: inventory.facts.log_access,
+        ..Belongings::on(inventory)
     };
     if matches!(task, Task::RemoveMoved | Task::RemoveStale) {
         belongings.bound_pools.clear();

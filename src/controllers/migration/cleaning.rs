@@ -24,7 +24,7 @@ pub(super) async fn advance(pass: &Pass<'_>) -> Result<Next> {
     let obsolete = pass.record.obsolete().context("its record has no route")?;
     let cleaning = clean(pass, obsolete)?;
     // The Node does not wait for a host that may never answer.
-    if let Some(next) = return_node(pass).await.or(cleaning) {
+    if let Some(next) = return_node(pass).await.or(cleaning).or(pass.wait_for_volumes()?) {
         return Ok(next);
     }
     let left_because = match pass.host(&obsolete.host) {
@@ -76,9 +76,9 @@ fn clean(pass: &Pass<'_>, obsolete: &Binding) -> Result<Option<Next>> {
     let cleaning = Cleaning {
         belongings: Belongings {
             bound_pools: resolved.pools(),
-            host_pools: inventory.pools.keys().cloned().collect(),
+            spared_pools: pass.route()?.shared_pools_on(host),
             data_disks: resolved.data_disks.iter().map(|disk| disk.name.clone()).collect(),
-            log_access: inventory.facts.log_access,
+            ..Belongings::on(inventory)
         },
         may_remove_domain: is_source || pass.record.has_copied,
         other_copy: other_copy(pass, obsolete)?,

@@ -145,5 +145,8 @@ pub(super) async fn await_binding(pass: &Pass<'_>) -> Result<Next> {
     if pass.machine().is_some_and(|machine| machine.host() != Some(host)) {
         return Ok(pass.waiting(format!("the VM is on {host}, and the machine's binding has yet to say so")));
     }
-    pass.go_to(MigrationStage::CleaningSource).await
+    match pass.wait_for_volumes()? {
+        Some(wait) => Ok(wait),
+        None => pass.go_to(MigrationStage::CleaningSource).await,
+    }
 }

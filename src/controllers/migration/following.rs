@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kube::ResourceExt;
 
 use super::attempts::Attempts;
-use super::request::demand_of;
+use super::request::{demand_of, shared_pools};
 use crate::api::{DriftPolicy, FOR_FOLLOWING, LibvirtMachine, Migrated, MigrationRoute, Object};
 use crate::cache::{Change, IndexKey};
 use crate::controllers::controller::{Controller, Reconciled, Wakeups};
@@ -109,5 +109,6 @@ pub(super) fn route(
     }
     let uses_image = domain.files.iter().any(|path| file_name(path) == resolved.image.volume);
     let autostart = machine.spec.drift_policy != Some(DriftPolicy::Report);
-    Ok(MigrationRoute { from: from.clone(), to, uses_image, autostart })
+    let shared_pools = shared_pools(&services.cache, &from.host, &to.host);
+    Ok(MigrationRoute { from: from.clone(), to, uses_image, autostart, shared_pools })
 }

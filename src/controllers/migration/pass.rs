@@ -20,8 +20,10 @@ use crate::controllers::events::Note;
 use crate::controllers::host::Silences;
 use crate::controllers::scheduler::SchedulerHandle;
 use crate::controllers::services::Services;
+use crate::controllers::volume;
 use crate::fleet::job::migrate::EqualImages;
 use crate::model::Key;
+use crate::safeguard::Safeguard;
 
 /// What all passes share.
 pub(super) struct Shared {
@@ -81,6 +83,13 @@ impl Pass<'_> {
         let machine = self.services.cache.machines.get(&self.migration.spec.machine())?;
         let is_same_vm = self.record.route.as_ref().is_none_or(|route| machine.vm() == Some(self.migration.vm(route)));
         is_same_vm.then_some(machine)
+    }
+
+    /// Gives the wait for the machine's volumes to record where their data now is.
+    pub(super) fn wait_for_volumes(&self) -> Result<Option<Next>> {
+        let awaited = volume::awaited_at_the_end(self.services, self.migration, self.route()?);
+        let awaited = awaited.filter(|_| Safeguard::MigrationWaitsForVolumes.is_on());
+        Ok(awaited.map(|volume| self.waiting(format!("LibvirtVolume {volume} has yet to record where it is"))))
     }
 
     pub(super) fn host(&self, name: &str) -> Option<Arc<LibvirtHost>> {

@@ -88,7 +88,9 @@ async fn seek_target(pass: &Pass<'_>, machine: &LibvirtMachine, from: &Binding) 
             if let Some(resolved) = &mut from.resolved {
                 resolved.host_uuid = inventory.facts.uuid;
             }
-            begin(pass, MigrationRoute { from, to: binding, uses_image, autostart: domain.state.autostart }).await
+            let shared_pools = request::shared_pools(&services.cache, &from.host, &binding.host);
+            let autostart = domain.state.autostart;
+            begin(pass, MigrationRoute { from, to: binding, uses_image, autostart, shared_pools }).await
         }
     }
 }

@@ -1,5 +1,6 @@
 //! A migration that has its target. That gets the image and the small files, and a cold one drains the Node.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,9 +11,13 @@ use super::memory::{Outcome, Task};
 use super::objection::objection;
 use super::pass::{Next, Pass};
 use super::request;
-use crate::api::{LibvirtMachine, MIGRATION_ANNOTATION, MigrationRecord, MigrationRoute, MigrationStage, Reason, Tpm};
+use crate::api::{
+    LibvirtMachine, LibvirtMigration, LibvirtVolume, MIGRATION_ANNOTATION, MigrationRecord, MigrationRoute,
+    MigrationStage, Reason, Tpm,
+};
+use crate::cache::Cache;
 use crate::controllers::machine::hardware;
-use crate::controllers::nodes;
+use crate::controllers::{nodes, volume};
 use crate::fleet::job::migrate::{Destination, Prepared};
 use crate::model::{Inventory, Transfer, is_copy};
 use crate::placement::NoTarget;
@@ -38,6 +43,9 @@ pub(super) async fn advance(pass: &Pass<'_>) -> Result<Next> {
     };
     if pass.migration.is_following() {
         return follow(pass, route).await;
+    }
+    if let Some(volume) = volume::awaited_at_the_start(&pass.services.cache, pass.migration, route) {
+        return Ok(pass.waiting(format!("LibvirtVolume {volume} is not ready to go along; its conditions say why")));
     }
     match &pass.progress.prepared {
         None => prepare(pass, &machine, source, target).await,
@@ -67,8 +75,10 @@ async fn prepare(pass: &Pass<'_>, machine: &LibvirtMachine, source: &Inventory, 
     let Some(domain) = source.domains.get(&route.from.uuid) else {
         return fail(pass, "the VM has left its host".to_owned()).await;
     };
+    let cache = &pass.services.cache;
+    let shares_as_before = request::shared_pools(cache, &route.from.host, &route.to.host) == route.shared_pools;
     match request::reserve(pass, machine, &route.from, domain, Some(route.to.host.clone())).await? {
-        Ok(found) if found.binding == route.to && found.uses_image == route.uses_image => {}
+        Ok(found) if found.binding == route.to && found.uses_image == route.uses_image && shares_as_before => {}
         Ok(_) => return fail(pass, format!("LibvirtHost {} or the image was edited", route.to.host)).await,
         Err(NoTarget::NotNow(finding)) if finding.reason == Reason::Connecting => {
             return Ok(pass.waiting("a host is still connecting").recheck_at(pass.now + LOOK_AT_NODE_EVERY));
@@ -93,6 +103,8 @@ async fn prepare(pass: &Pass<'_>, machine: &LibvirtMachine, source: &Inventory, 
         is_cold: pass.migration.spec.is_cold(),
         root_pool: resolved.root_disk.pool.clone(),
         data_pools: resolved.data_disks.iter().map(|disk| (disk.name.clone(), disk.pool.clone())).collect(),
+        volume_pools: volume_pools(cache, pass.migration, route),
+        shared_pools: route.shared_pools_on(&route.to.host),
         image,
         hardware: hardware(pass.host(&route.to.host).as_deref(), &pass.migration.vm(route), resolved, tpm),
         log_access: target.facts.log_access,
@@ -102,6 +114,14 @@ async fn prepare(pass: &Pass<'_>, machine: &LibvirtMachine, source: &Inventory, 
         ops.prepare(&destination, &shared.equal_images).map(|prepared| Outcome::Prepared(Arc::new(prepared)))
     })?;
     Ok(pass.waiting(format!("preparing {}", route.to.host)))
+}
+
+fn volume_pools(cache: &Cache, migration: &LibvirtMigration, route: &MigrationRoute) -> BTreeMap<String, String> {
+    let on_target = |volume: &Arc<LibvirtVolume>| {
+        let binding = volume.spec.binding.as_ref().filter(|binding| binding.migration == migration.uid())?;
+        Some((volume.serial()?.file_name(), volume::pool_on_target(cache, binding, &route.to.host)?))
+    };
+    cache.volumes_of(&migration.vm(route)).iter().filter_map(on_target).collect()
 }
 
 async fn begin_copying(pass: &Pass<'_>, machine: &LibvirtMachine, prepared: &Prepared) -> Result<Next> {

@@ -7,11 +7,12 @@ use kube::ResourceExt;
 
 use super::pass::Pass;
 use crate::api::capi::Machine;
-use crate::api::{Binding, LibvirtMachine, LibvirtMigration, MigrationStage, Object};
-use crate::cache::IndexKey;
+use crate::api::latest::HostPool;
+use crate::api::{Binding, LibvirtMachine, LibvirtMigration, MigrationRoute, MigrationStage, Object, SharedPool};
+use crate::cache::{Cache, IndexKey};
 use crate::controllers::owners::owners_of;
 use crate::controllers::services::Services;
-use crate::model::{Domain, file_name};
+use crate::model::{Domain, Key, VmId, file_name};
 use crate::placement::{Demand, MoveRequest, NoTarget, Target};
 
 pub(super) fn demand_of(services: &Services, machine: &LibvirtMachine) -> Demand {
@@ -44,9 +45,19 @@ pub(super) async fn reserve(
         busy: BTreeSet::new(),
         unclean: BTreeSet::new(),
     };
+    for volume in cache.volumes_of(&VmId { uuid: from.uuid, machine: machine.key() }) {
+        // One that has been handed over holds the room on the target itself.
+        let binding = volume.spec.binding.as_ref().filter(|binding| binding.incoming.is_none());
+        request
+            .demand
+            .volumes
+            .push((volume.spec.pool().to_owned(), binding.map(|binding| binding.size).unwrap_or_default()));
+    }
     for earlier in cache.migrations.find(&IndexKey::Machine(machine.key())) {
         let record = earlier.record();
-        request.unclean.extend(record.obsolete().map(|binding| binding.host.clone()));
+        if let (Some(obsolete), Some(route)) = (record.obsolete(), &record.route) {
+            request.unclean.extend(hosts_reached_by_cleaning(cache, route, obsolete));
+        }
         if record.stage == MigrationStage::Failed {
             request.avoided.extend(record.route.map(|route| route.to.host));
         }
@@ -56,6 +67,32 @@ pub(super) async fn reserve(
         request.busy.extend(cache.hosts.keys().into_iter().map(|key| key.name).filter(|host| is_busy(pass, host)));
     }
     pass.shared.scheduler.ask(move |scheduler| scheduler.reserve_target(&name, &request)).await
+}
+
+/// A clean-up that removes files from a shared pool removes them from each of its hosts.
+fn hosts_reached_by_cleaning(cache: &Cache, route: &MigrationRoute, obsolete: &Binding) -> Vec<String> {
+    let mut hosts = vec![obsolete.host.clone()];
+    let (Some(own), Some(resolved)) = (cache.hosts.get(&Key::global(&obsolete.host)), &obsolete.resolved) else {
+        return hosts;
+    };
+    let cleaned = &resolved.pools() - &route.shared_pools_on(&obsolete.host);
+    for other in cache.hosts.all() {
+        if cleaned.iter().any(|pool| other.spec.pool_shared_with(&own.spec, pool).is_some()) {
+            hosts.push(other.name_any());
+        }
+    }
+    hosts
+}
+
+/// Returns the pools that both hosts declare shared.
+pub(super) fn shared_pools(cache: &Cache, from: &str, to: &str) -> Vec<SharedPool> {
+    let (Some(from), Some(to)) = (cache.hosts.get(&Key::global(from)), cache.hosts.get(&Key::global(to))) else {
+        return Vec::new();
+    };
+    let on_both = |pool: &HostPool| {
+        Some(SharedPool { from: pool.pool.clone(), to: to.spec.pool_shared_with(&from.spec, &pool.pool)?.to_owned() })
+    };
+    from.spec.shared_pools().filter_map(on_both).collect()
 }
 
 pub(super) fn is_busy(pass: &Pass<'_>, host: &str) -> bool {

@@ -23,6 +23,11 @@ pub(super) fn watch(shared: &Shared, trigger: &Trigger, wakeups: &mut Wakeups) {
                 wakeups.now(delta.versions().flat_map(|migration| of_machine(migration.spec.machine())));
             }
         }
+        Trigger::Object(Change::LibvirtVolume(delta)) if delta.differs(|volume| &volume.spec.binding) => {
+            let machines =
+                delta.versions().filter_map(|volume| Some(volume.key().sibling(&volume.attachment()?.machine)));
+            wakeups.now(machines.flat_map(of_machine));
+        }
         Trigger::Object(change) => wakeups.now(machines_affected_by(cache, change).into_iter().flat_map(of_machine)),
         _ => {}
     }

@@ -13,13 +13,13 @@ use crate::model::Key;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Whether a workload cluster can be asked.
-pub(super) enum Access {
+pub(crate) enum Access {
     NoKubeconfig,
     Refused(String),
     Granted(Client),
 }
 
-pub(super) async fn access(services: &Services, cluster: &Key) -> anyhow::Result<Access> {
+pub(crate) async fn access(services: &Services, cluster: &Key) -> anyhow::Result<Access> {
     let secret = services.api.secret(cluster.sibling(&format!("{}-kubeconfig", cluster.name))).await?;
     let Some(text) = secret.and_then(|secret| secret.data?.remove("value")) else {
         return Ok(Access::NoKubeconfig);

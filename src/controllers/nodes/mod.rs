@@ -8,3 +8,4 @@ mod trouble;
 
 pub(super) use controller::{NodesController, Workload};
 pub(super) use cordon::{Return, drain, uncordon};
+pub(super) use kubeconfig::{Access, access};

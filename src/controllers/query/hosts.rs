@@ -5,11 +5,9 @@
 use anyhow::Result;
 use kube::ResourceExt;
 
-use crate::api::latest::{HostCpuStatus, HostPlacement, LibvirtHost, LibvirtHostSpec, LibvirtHostStatus};
+use crate::api::latest::{HostCpuStatus, HostPlacement, HostPool, LibvirtHost, LibvirtHostSpec, LibvirtHostStatus};
 use crate::api::request::pruned;
-use crate::api::{
-    AllowedNamespaces, Condition, Conditioned, DEFAULT, HostDevice, HostNetwork, HostPool, Object, Tenant,
-};
+use crate::api::{AllowedNamespaces, Condition, Conditioned, DEFAULT, HostDevice, HostNetwork, Object, Tenant};
 use crate::cache::Cache;
 
 /// Returns the JSON of the hosts that the namespace may use, or has a machine on.
@@ -44,8 +42,11 @@ fn verdict(tenant: &Tenant, allowed: &Option<AllowedNamespaces>) -> Option<Allow
 }
 
 fn spec(tenant: &Tenant, spec: &LibvirtHostSpec) -> LibvirtHostSpec {
-    let pool =
-        |pool: &HostPool| HostPool { allowed_namespaces: verdict(tenant, &pool.allowed_namespaces), ..pool.clone() };
+    let pool = |pool: &HostPool| {
+        let mut seen = pool.clone();
+        seen.allowed_namespaces = verdict(tenant, &pool.allowed_namespaces);
+        seen
+    };
     let open_devices = spec.devices.iter().filter(|device| tenant.is_in(&device.allowed_namespaces));
     let mut seen = LibvirtHostSpec::from(crate::api::LibvirtHostSpec {
         zone: spec.zone.clone(),
@@ -53,14 +54,14 @@ fn spec(tenant: &Tenant, spec: &LibvirtHostSpec) -> LibvirtHostSpec {
         capacity: spec.capacity.clone(),
         reserved: spec.reserved.clone(),
         overcommit: spec.overcommit.clone(),
-        // A closed pool may still hold the image.
-        storage_pools: spec.pools().iter().map(pool).collect(),
         networks: networks(tenant, spec),
         devices: open_devices.map(|device| HostDevice { allowed_namespaces: None, ..device.clone() }).collect(),
         instance_types: spec.instance_types.clone(),
         allowed_namespaces: verdict(tenant, &spec.allowed_namespaces),
         ..Default::default()
     });
+    // A closed pool may still hold the image.
+    seen.storage_pools = spec.pools().iter().map(pool).collect();
     seen.mode = spec.mode;
     seen.cpu_model.clone_from(&spec.cpu_model);
     seen
@@ -106,5 +107,6 @@ fn placement(tenant: &Tenant, spec: &LibvirtHostSpec, reported: &HostPlacement) 
         unbound: own_unbound.map(|(namespace, amounts)| (namespace.clone(), amounts.clone())).into_iter().collect(),
         has_domain_of_unknown_size: reported.has_domain_of_unknown_size,
         keeps_failing: reported.keeps_failing,
+        taken_elsewhere: reported.taken_elsewhere.clone(),
     }
 }

@@ -7,6 +7,7 @@ use kube::ResourceExt;
 use crate::api::{LibvirtMachine, Object};
 use crate::controllers::owners::owners_of;
 use crate::controllers::services::Services;
+use crate::controllers::volume::hosts_with_volumes_for;
 use crate::lifecycle::Owners;
 use crate::placement::{Demand, MachineFacts, Peer, Request};
 
@@ -37,8 +38,10 @@ fn request_of(services: &Services, machine: &LibvirtMachine, owners: &Owners, av
     let owner = owners.machine.as_ref()?;
     let cluster = owners.infrastructure.as_ref().map(|cluster| &cluster.spec);
     let tenant = services.cache.tenant(&machine.key().namespace);
+    let mut demand = Demand::of(&machine.spec, owner, cluster, tenant);
+    demand.volume_hosts = hosts_with_volumes_for(&services.cache, &machine.name_any(), owner);
     Some(Request {
-        demand: Arc::new(Demand::of(&machine.spec, owner, cluster, tenant)),
+        demand: Arc::new(demand),
         is_control_plane: owner.is_control_plane(),
         created: machine.creation_timestamp().map_or(0, |time| time.0.as_second()),
         avoided,

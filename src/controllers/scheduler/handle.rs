@@ -21,6 +21,7 @@ pub(super) enum Dirty {
     Catalog,
     Namespace(String),
     Host(String),
+    Volume(Key),
     Machine(Key),
     Migration(String),
 }
@@ -77,6 +78,9 @@ impl SchedulerHandle {
     fn watch_object(&self, change: &Change) {
         match change {
             Change::LibvirtQuota(delta) if delta.differs(|quota| &quota.spec) => self.mark(Dirty::Catalog),
+            Change::LibvirtVolume(delta) if delta.differs(|volume| &volume.spec.binding) => {
+                self.mark(Dirty::Volume(delta.key()));
+            }
             Change::Namespace(delta) => self.mark(Dirty::Namespace(delta.key().name)),
             Change::LibvirtMigration(delta) if delta.differs(|migration| migration.annotations()) => {
                 self.mark(Dirty::Migration(delta.key().name));
@@ -102,6 +106,7 @@ impl SchedulerHandle {
         dirty.insert(Dirty::Catalog);
         dirty.extend(self.cache.namespaces.keys().into_iter().map(|key| Dirty::Namespace(key.name)));
         dirty.extend(self.cache.hosts.keys().into_iter().map(|key| Dirty::Host(key.name)));
+        dirty.extend(self.cache.volumes.keys().into_iter().map(Dirty::Volume));
         dirty.extend(self.cache.machines.keys().into_iter().map(Dirty::Machine));
         dirty.extend(self.cache.migrations.keys().into_iter().map(|key| Dirty::Migration(key.name)));
     }

@@ -98,6 +98,10 @@ impl SchedulerTask {
                 let host = cache.hosts.get(&Key::global(&name));
                 self.scheduler.set_host(&name, host.map(|host| (host, services.hosts.link(&name))));
             }
+            Dirty::Volume(key) => {
+                let binding = cache.volumes.get(&key).and_then(|volume| volume.spec.binding.clone());
+                self.scheduler.set_volume(&key, binding);
+            }
             Dirty::Machine(key) => {
                 let machine = cache.machines.get(&key);
                 let facts = machine.map(|machine| facts_of(services, &machine, self.machines.avoided_hosts(&key)));

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tokio::runtime::Handle;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
@@ -96,14 +96,25 @@ impl TransferTask {
         read: impl FnOnce(Meter<'_>, Writer<'_>) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         let turn = turn.lock_owned().await;
+        let turn_in_pool = self.turn_in_shared_pool().await;
         on_thread(move || {
             let host = self.session.connect_for_transfer()?;
-            // The thread holds the turn, since it outlives the task when that is cancelled.
-            let _turn = turn;
+            // The host before this one may have made the copy, which only a refresh shows.
+            if turn_in_pool.is_some() {
+                host.refresh_pool(&self.copy.pool)?;
+            }
+            // The thread holds the turns, since it outlives the task when that is cancelled.
+            let _turns = (turn, turn_in_pool);
             let meter = Meter { cancel: &self.cancel, progress: &|text| self.report(Transfer::Running(text)) };
             store::make_copy(&*host, &self.copy, &*self.session.shared.is_leader, |write| read(meter, write))
         })
         .await
+    }
+
+    async fn turn_in_shared_pool(&self) -> Option<OwnedMutexGuard<()>> {
+        let name = self.session.current_config()?.shared_pools.get(&self.copy.pool)?.clone();
+        let turn = self.session.shared.turns_in_shared_pools.lock().entry(name).or_default().clone();
+        Some(turn.lock_owned().await)
     }
 
     fn report(&self, transfer: Transfer) {

@@ -16,6 +16,8 @@ pub enum JobError {
         "the domain's file {0} is in no active storage pool; start or define a pool on its folder, or undefine the domain if its files are gone"
     )]
     OutOfReach(String),
+    #[error("its file is not in the pool, and it is never made a second time")]
+    VolumeMissing,
     #[error("{step}: {error}")]
     Failed { step: &'static str, error: HostError },
 }

@@ -1,8 +1,11 @@
-//! The things done to one machine's VM. Each looks first, touches only what is ours, and may be repeated.
+//! The things done to one machine's VM, or to one LibvirtVolume. Each looks first, touches only what is ours, and may be repeated.
 
+mod attach;
 mod console;
+mod copy;
 mod create;
 mod error;
+mod files;
 mod guest;
 pub mod migrate;
 mod ops;
@@ -14,6 +17,6 @@ mod volumes;
 
 pub use create::{Blueprint, DiskPlan};
 pub use error::{JobError, JobResult};
-pub use ops::VmOps;
+pub use ops::{HostOps, VmOps};
 pub use remove::{Eraser, IfMigrated};
 pub use volumes::Belongings;

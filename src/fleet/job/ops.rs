@@ -12,7 +12,14 @@ pub struct VmOps<'a> {
     pub permit: &'a dyn Fn() -> bool,
 }
 
-impl VmOps<'_> {
+/// These operations act on one host, and ask `permit` again before each change.
+#[derive(Clone, Copy)]
+pub struct HostOps<'a> {
+    pub host: &'a dyn Hypervisor,
+    pub permit: &'a dyn Fn() -> bool,
+}
+
+impl HostOps<'_> {
     /// Makes a call that changes nothing. `step` names it in an error.
     pub(super) fn read<T>(
         &self,
@@ -27,8 +34,26 @@ impl VmOps<'_> {
         if !(self.permit)() && Safeguard::LeadershipBeforeEachChange.is_on() {
             return Err(JobError::Withdrawn);
         }
-        tracing::debug!(machine = %self.claimant.id.machine, "{step}");
+        tracing::debug!("{step}");
         self.read(step, call)
+    }
+}
+
+impl<'a> VmOps<'a> {
+    pub(super) fn on_host(&self) -> HostOps<'a> {
+        HostOps { host: self.host, permit: self.permit }
+    }
+
+    pub(super) fn read<T>(
+        &self,
+        step: &'static str,
+        call: impl FnOnce(&dyn Hypervisor) -> HostResult<T>,
+    ) -> JobResult<T> {
+        self.on_host().read(step, call)
+    }
+
+    pub(super) fn change(&self, step: &'static str, call: impl FnOnce(&dyn Hypervisor) -> HostResult<()>) -> JobResult {
+        self.on_host().change(step, call)
     }
 
     pub(super) fn command(&self, step: &'static str, command: &DomainCommand) -> JobResult {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::error::{JobError, JobResult, refused};
 use super::ops::VmOps;
-use crate::model::{Domain, LogAccess, VolumeRef, VolumeRole, file_name, folder_of};
+use crate::model::{Domain, Inventory, LogAccess, Sharing, VolumeRef, VolumeRole, file_name, folder_of};
 use crate::safeguard::Safeguard;
 
 const STEP: &str = "listing volumes";
@@ -16,12 +16,27 @@ pub struct Belongings {
     pub bound_pools: BTreeSet<String>,
     /// The LibvirtHost names these pools now.
     pub host_pools: BTreeSet<String>,
+    /// Other hosts have these pools too.
+    pub shared_pools: BTreeSet<String>,
+    /// Another host runs the VM on its files in these pools, so they do not count as this host's.
+    pub spared_pools: BTreeSet<String>,
     /// The list is empty if the VM has no data disks, or if they are not known.
     pub data_disks: Vec<String>,
     pub log_access: LogAccess,
 }
 
 impl Belongings {
+    /// Fills in what the host's snapshot tells.
+    pub fn on(inventory: &Inventory) -> Self {
+        let shared = inventory.sharing.iter().filter(|(_, sharing)| **sharing == Sharing::AsDeclared);
+        Self {
+            host_pools: inventory.pools.keys().cloned().collect(),
+            shared_pools: shared.map(|(pool, _)| pool.clone()).collect(),
+            log_access: inventory.facts.log_access,
+            ..Self::default()
+        }
+    }
+
     pub fn all_pools(&self) -> BTreeSet<String> {
         self.bound_pools.union(&self.host_pools).cloned().collect()
     }
@@ -82,6 +97,10 @@ impl VmOps<'_> {
         let pools = self.pools_to_search(belongings)?;
         let mut volumes = BTreeMap::new();
         for (pool, folder) in &pools {
+            // libvirt learns of the files that another host has made only from a refresh.
+            if belongings.shared_pools.contains(pool) && !belongings.spared_pools.contains(pool) {
+                self.read(STEP, |host| host.refresh_pool(pool))?;
+            }
             for name in self.volumes_in(pool, belongings)? {
                 if name.starts_with(&prefix) {
                     volumes.insert(format!("{folder}/{name}"), VolumeRef { pool: pool.clone(), name });
@@ -96,6 +115,7 @@ impl VmOps<'_> {
                 volumes.insert(path.clone(), volume);
             }
         }
+        volumes.retain(|_, volume| !belongings.spared_pools.contains(&volume.pool));
         Ok(volumes)
     }
 

@@ -2,19 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Cursor, Read, Write};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use uuid::Uuid;
 
 use crate::hypervisor::{
-    AddressSource, DepartingDisk, Departure, Detail, DomainCommand, HostError, HostResult, Hypervisor, Outgoing,
-    Relocation, SeenAddress, Volume, VolumeSpec,
+    AddressSource, DepartingDisk, Departure, Detail, DomainCommand, Extent, HostError, HostResult, Hypervisor,
+    Outgoing, Relocation, Scope, SeenAddress, Volume, VolumeSpec,
 };
 use crate::model::*;
 
 pub const POOL: &str = "default";
+pub const SHARED_POOL: &str = "shared";
 pub const GOLDEN: &str = "golden.qcow2";
+/// The content of a new disk that has no backing file.
+pub const EMPTY_DISK: &[u8] = b"QFI\xfb";
 pub const BOOTED: &[u8] = b"Cloud-init v. 1 finished at noon\n";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +43,14 @@ pub struct State {
     pub volumes: Volumes,
     /// The volumes of the logs' pool, once that has been made.
     pub logs: Option<Volumes>,
+    /// The volumes of a pool that other hosts have too.
+    pub shared: Option<Arc<Mutex<Volumes>>>,
+    /// The disks that have been uploaded and not flushed, whose content a reboot loses.
+    unflushed: BTreeSet<VolumeRef>,
+    /// Guests keep a live volume that they are asked to give up.
+    pub ignores_detach: bool,
+    /// Uploads report success, and lose their last byte.
+    pub damages_uploads: bool,
     /// Domains whose guest has run.
     pub booted: BTreeSet<Uuid>,
     /// Domains that the host is copying to another.
@@ -64,20 +76,79 @@ pub fn path_of(name: &str) -> String {
 }
 
 impl State {
-    fn pool(&mut self, name: &str) -> HostResult<&mut Volumes> {
-        match (name, &mut self.logs) {
-            (POOL, _) if self.pool_inactive => refused("the pool is not active"),
-            (POOL, _) => Ok(&mut self.volumes),
-            (LOG_POOL, Some(logs)) => Ok(logs),
+    pub fn in_pool<T>(&mut self, name: &str, work: impl FnOnce(&mut Volumes) -> T) -> HostResult<T> {
+        match (name, &mut self.logs, &self.shared) {
+            (POOL, ..) if self.pool_inactive => refused("the pool is not active"),
+            (POOL, ..) => Ok(work(&mut self.volumes)),
+            (LOG_POOL, Some(logs), _) => Ok(work(logs)),
+            (SHARED_POOL, _, Some(shared)) => Ok(work(&mut shared.lock())),
             _ => refused("no such pool"),
         }
     }
 
+    /// Works on a file as QEMU does, whether or not its pool is active.
+    pub fn with_file<T>(&mut self, path: &str, work: impl FnOnce(&mut (Volume, Vec<u8>)) -> T) -> Option<T> {
+        match &self.shared {
+            Some(shared) if file_name(folder_of(path)) == SHARED_POOL => {
+                shared.lock().get_mut(file_name(path)).map(work)
+            }
+            _ => self.volumes.get_mut(file_name(path)).map(work),
+        }
+    }
+
+    pub(super) fn has_files_of(&mut self, domain: &Domain) -> bool {
+        let volumes = domain.volumes.iter().filter(|volume| volume.is_defined).map(|volume| &volume.path);
+        domain.files.iter().chain(volumes).all(|path| self.with_file(path, |_| ()).is_some())
+    }
+
+    fn write(&mut self, volume: &VolumeRef, offset: u64, mut bytes: Vec<u8>) -> HostResult<()> {
+        let is_disk = volume.name.ends_with(".qcow2");
+        let is_hollow = self.is_hollow && !is_disk;
+        if is_disk {
+            self.unflushed.insert(volume.clone());
+        }
+        if let Some(last) = bytes.last_mut().filter(|_| self.damages_uploads) {
+            *last = !*last;
+        }
+        self.in_pool(&volume.pool, |volumes| {
+            let Some((volume, content)) = volumes.get_mut(&volume.name) else { return refused("no such volume") };
+            if is_hollow {
+                volume.capacity = Bytes(bytes.len() as u64);
+                return Ok(());
+            }
+            let mut cursor = Cursor::new(content);
+            cursor.set_position(offset);
+            cursor.write_all(&bytes).or_else(|error| refused(&error.to_string()))
+        })?
+    }
+
     pub fn read_domain(&self, uuid: Uuid) -> Option<Domain> {
         let mut domain = self.domains.get(&uuid)?.clone();
+        if domain.state.power == Power::Off {
+            load_definition(&mut domain);
+        }
+        domain.files.extend(domain.volumes.iter().map(|volume| volume.path.clone()));
         domain.drop_copied_stamp(uuid);
         Some(domain)
     }
+}
+
+/// A domain that has stopped, or has just started, has only the volumes of its definition.
+fn load_definition(domain: &mut Domain) {
+    domain.volumes.retain(|volume| volume.is_defined);
+    for volume in &mut domain.volumes {
+        volume.is_live = domain.state.power != Power::Off;
+    }
+}
+
+fn set_volume(domain: &mut Domain, serial: &Serial, scope: Scope, is_attached: bool) {
+    for volume in domain.volumes.iter_mut().filter(|volume| volume.serial == *serial) {
+        match scope {
+            Scope::Live => volume.is_live = is_attached,
+            Scope::Definition => volume.is_defined = is_attached,
+        }
+    }
+    domain.volumes.retain(|volume| volume.is_live || volume.is_defined);
 }
 
 impl FakeHost {
@@ -102,13 +173,18 @@ impl FakeHost {
     }
 
     pub fn reboot(&self) {
-        let State { domains, booted, late, outgoing, .. } = &mut *self.0.lock();
+        let mut state = self.0.lock();
+        for volume in std::mem::take(&mut state.unflushed) {
+            state.with_file(&format!("/{}/{}", volume.pool, volume.name), |(_, content)| content.clear());
+        }
+        let State { domains, booted, late, outgoing, .. } = &mut *state;
         late.clear();
         outgoing.clear();
         domains.retain(|_, domain| domain.state.persistent);
         for (uuid, domain) in domains {
             domain.state.power = if domain.state.autostart { Power::Running } else { Power::Off };
             domain.cause = (!domain.state.autostart).then_some(StopCause::Unknown);
+            load_definition(domain);
             booted.extend(domain.owner.as_ref().filter(|_| domain.state.autostart).map(|_| *uuid));
         }
     }
@@ -128,8 +204,8 @@ impl FakeHost {
         }
     }
 
-    fn in_pool<T>(&self, pool: &str, read: impl FnOnce(&Volumes) -> T) -> HostResult<T> {
-        self.0.lock().pool(pool).map(|volumes| read(volumes))
+    fn in_pool<T>(&self, pool: &str, work: impl FnOnce(&mut Volumes) -> T) -> HostResult<T> {
+        self.0.lock().in_pool(pool, work)
     }
 }
 
@@ -191,14 +267,19 @@ impl Hypervisor for FakeHost {
     fn command(&self, uuid: Uuid, command: &DomainCommand) -> HostResult<()> {
         let command = command.clone();
         self.change(move |host| {
-            let Some(domain) = host.domains.get_mut(&uuid) else { return refused("no such domain") };
-            let has_files = domain.files.iter().all(|path| host.volumes.contains_key(file_name(path)));
+            let Some(before) = host.domains.get(&uuid).cloned() else { return refused("no such domain") };
+            let has_files = match &command {
+                DomainCommand::AttachVolume { path, .. } => host.with_file(path, |_| ()).is_some(),
+                _ => host.has_files_of(&before),
+            };
+            let domain = host.domains.get_mut(&uuid).unwrap();
             match (command, domain.state.power) {
                 (DomainCommand::StartPaused, Power::Off) if has_files => {
                     domain.state.power = Power::Paused;
                     domain.cpu = domain.defined_size.vcpus;
                     domain.memory = domain.defined_size.memory;
                     domain.cause = Some(StopCause::Suspended);
+                    load_definition(domain);
                 }
                 (DomainCommand::Resume, Power::Paused) => {
                     domain.state.power = Power::Running;
@@ -218,6 +299,23 @@ impl Hypervisor for FakeHost {
                 }
                 (DomainCommand::Persist, Power::Running | Power::Paused) => domain.state.persistent = true,
                 (DomainCommand::AbortMigration, _) if host.outgoing.remove(&uuid) => {}
+                (DomainCommand::AttachVolume { scope: Scope::Live, .. }, Power::Off) => return refused("it is off"),
+                (DomainCommand::AttachVolume { serial, path, scope }, _) if has_files => {
+                    if domain.volume(&serial).is_none() {
+                        domain.volumes.push(AttachedVolume {
+                            serial: serial.clone(),
+                            path,
+                            is_live: false,
+                            is_defined: false,
+                        });
+                    }
+                    set_volume(domain, &serial, scope, true);
+                }
+                (DomainCommand::DetachVolume { scope: Scope::Live, .. }, _) if host.ignores_detach => {}
+                (DomainCommand::DetachVolume { serial, scope }, _) => set_volume(domain, &serial, scope, false),
+                (DomainCommand::GrowDisk { path, size }, Power::Running | Power::Paused) => {
+                    host.with_file(&path, |(volume, _)| volume.capacity = size);
+                }
                 _ => return refused("not valid in this state"),
             }
             host.domains.retain(|_, domain| domain.state.persistent || domain.state.power != Power::Off);
@@ -226,13 +324,14 @@ impl Hypervisor for FakeHost {
     }
 
     fn departure(&self, uuid: Uuid) -> HostResult<Departure> {
-        let state = self.0.lock();
+        let mut state = self.0.lock();
         let Some(domain) = state.read_domain(uuid) else { return refused("no such domain") };
         let mut disks = Vec::new();
         for path in domain.files.iter().filter(|path| file_name(path) != GOLDEN) {
             let is_overlay = path.ends_with("root.qcow2") && domain.files.contains(&path_of(GOLDEN));
             let backing = Vec::from_iter(is_overlay.then(|| path_of(GOLDEN)));
-            disks.push(DepartingDisk { device: path.clone(), path: path.clone(), backing, size: Bytes::gib(2) });
+            let size = state.with_file(path, |(volume, _)| volume.capacity).unwrap_or_default();
+            disks.push(DepartingDisk { device: path.clone(), path: path.clone(), backing, size });
         }
         Ok(Departure { uuid, domain, disks, ..Departure::default() })
     }
@@ -272,8 +371,10 @@ impl Hypervisor for FakeHost {
     }
 
     fn pool_names(&self) -> HostResult<Vec<String>> {
-        let log_pool = self.0.lock().logs.is_some().then_some(LOG_POOL);
-        Ok([POOL].into_iter().chain(log_pool).map(str::to_owned).collect())
+        let state = self.0.lock();
+        let log_pool = state.logs.is_some().then_some(LOG_POOL);
+        let shared_pool = state.shared.is_some().then_some(SHARED_POOL);
+        Ok([POOL].into_iter().chain(log_pool).chain(shared_pool).map(str::to_owned).collect())
     }
 
     fn pool(&self, name: &str) -> HostResult<Option<Pool>> {
@@ -282,7 +383,7 @@ impl Hypervisor for FakeHost {
         Ok(exists.then(|| Pool {
             kind: PoolKind::Dir,
             path: format!("/{name}"),
-            active: state.pool(name).is_ok(),
+            active: state.in_pool(name, |_| ()).is_ok(),
             autostart: true,
             capacity: Bytes::gib(1000),
             available: Bytes::gib(1000) - state.pool_used,
@@ -291,7 +392,13 @@ impl Hypervisor for FakeHost {
     }
 
     fn refresh_pool(&self, name: &str) -> HostResult<()> {
-        self.in_pool(name, |_| ())
+        self.in_pool(name, |volumes| {
+            for (name, (volume, content)) in volumes {
+                if name.ends_with(".qcow2") && !content.is_empty() {
+                    volume.file.format = DiskFormat::Qcow2;
+                }
+            }
+        })
     }
 
     fn start_pool(&self, name: &str) -> HostResult<()> {
@@ -321,11 +428,11 @@ impl Hypervisor for FakeHost {
     fn create_volume(&self, volume: &VolumeRef, spec: &VolumeSpec) -> HostResult<()> {
         let (volume, spec) = (volume.clone(), spec.clone());
         self.change(move |host| {
-            let is_console = host.is_hollow && volume.name.ends_with("console.log");
-            let volumes = if volume.pool == POOL { &mut host.volumes } else { host.pool(&volume.pool)? };
-            if volumes.contains_key(&volume.name) {
-                return refused("the volume exists already");
-            }
+            let content = match spec {
+                VolumeSpec::Qcow2 { backing: None, .. } => EMPTY_DISK,
+                _ if host.is_hollow && volume.name.ends_with("console.log") => BOOTED,
+                _ => &[],
+            };
             let (format, capacity, backing) = match &spec {
                 VolumeSpec::File => (DiskFormat::Raw, Bytes(0), None),
                 VolumeSpec::Filler(size) => (DiskFormat::Raw, *size, None),
@@ -340,26 +447,53 @@ impl Hypervisor for FakeHost {
                 is_open_ended: false,
                 modified: String::new(),
             };
-            volumes.insert(volume.name.clone(), (created, if is_console { BOOTED.to_vec() } else { Vec::new() }));
-            Ok(())
+            let insert = |volumes: &mut Volumes| {
+                if volumes.contains_key(&volume.name) {
+                    return refused("the volume exists already");
+                }
+                volumes.insert(volume.name.clone(), (created, content.to_vec()));
+                Ok(())
+            };
+            if volume.pool == POOL { insert(&mut host.volumes) } else { host.in_pool(&volume.pool, insert)? }
         })
     }
 
     fn write_volume(&self, volume: &VolumeRef, offset: u64, data: &mut dyn Read) -> HostResult<()> {
         let (volume, mut bytes) = (volume.clone(), Vec::new());
         data.read_to_end(&mut bytes).or_else(|error| refused(&error.to_string()))?;
-        self.change(move |host| {
-            let is_hollow = host.is_hollow && !volume.name.ends_with(".qcow2");
-            let Some((volume, content)) = host.pool(&volume.pool)?.get_mut(&volume.name) else {
-                return refused("no such volume");
-            };
-            if is_hollow {
-                volume.capacity = Bytes(bytes.len() as u64);
-                return Ok(());
+        self.change(move |host| host.write(&volume, offset, bytes))
+    }
+
+    fn read_extents(&self, volume: &VolumeRef, offset: u64, limit: u64) -> HostResult<Vec<Extent>> {
+        Ok(vec![Extent::Data(self.read_volume(volume, offset, limit)?)])
+    }
+
+    fn append_extents(
+        &self,
+        volume: &VolumeRef,
+        offset: u64,
+        extents: &mut dyn Iterator<Item = Extent>,
+    ) -> HostResult<()> {
+        let mut bytes = Vec::new();
+        for extent in extents {
+            match extent {
+                Extent::Data(data) => bytes.extend(data),
+                Extent::Hole(length) => bytes.resize(bytes.len() + length as usize, 0),
             }
-            let mut cursor = Cursor::new(content);
-            cursor.set_position(offset);
-            cursor.write_all(&bytes).or_else(|error| refused(&error.to_string()))
+        }
+        self.write_volume(volume, offset, &mut &bytes[..])
+    }
+
+    fn resize_volume(&self, volume: &VolumeRef, size: Bytes) -> HostResult<()> {
+        let volume = volume.clone();
+        self.change(move |host| {
+            match host.in_pool(&volume.pool, |volumes| {
+                volumes.get_mut(&volume.name).map(|(found, _)| found.capacity = size)
+            })? {
+                Some(()) => host.unflushed.remove(&volume),
+                None => return refused("no such volume"),
+            };
+            Ok(())
         })
     }
 
@@ -381,7 +515,8 @@ impl Hypervisor for FakeHost {
     fn delete_volume(&self, volume: &VolumeRef) -> HostResult<()> {
         let volume = volume.clone();
         self.change(move |host| {
-            host.pool(&volume.pool)?.remove(&volume.name);
+            host.in_pool(&volume.pool, |volumes| volumes.remove(&volume.name))?;
+            host.unflushed.remove(&volume);
             Ok(())
         })
     }

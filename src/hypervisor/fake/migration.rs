@@ -4,7 +4,7 @@ use uuid::Uuid;
 
 use super::host::{FakeHost, State};
 use crate::hypervisor::{Departure, HostError, HostResult, LiveMigration, Relocation};
-use crate::model::{Domain, DomainState, Power, StopCause, file_name};
+use crate::model::{Domain, DomainState, Power, StopCause};
 
 /// How far a migration gets before its client's connections close.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +25,7 @@ impl Cut {
 
 pub(super) fn relocated(departure: &Departure, relocation: &Relocation, state: DomainState) -> Domain {
     let files = relocation.disks.values().flat_map(|disk| &disk.chain).map(|file| file.path.clone());
+    let files = files.filter(|path| departure.domain.volumes.iter().all(|volume| volume.path != *path));
     Domain {
         state,
         cause: (state.power != Power::Running).then_some(StopCause::Unknown),
@@ -49,7 +50,7 @@ impl FakeHost {
         let runs = source.domains.get(&uuid).is_some_and(|domain| domain.state.power == Power::Running);
         let arrived =
             relocated(departure, relocation, DomainState { power: Power::Running, autostart: false, persistent: true });
-        let has_files = arrived.files.iter().all(|path| target.volumes.contains_key(file_name(path)));
+        let has_files = target.has_files_of(&arrived);
         let is_taken = target.domains.get(&uuid).is_some_and(|domain| domain.state.power != Power::Off);
         if !runs || !has_files || is_taken {
             return Err(HostError::Refused("the migration cannot begin".into()));
@@ -60,8 +61,8 @@ impl FakeHost {
             return was_cut;
         }
         for disk in departure.disks.iter().filter(|disk| migration.devices.contains(&disk.device)) {
-            let name = file_name(&disk.path);
-            target.volumes.get_mut(name).unwrap().1.clone_from(&source.volumes[name].1);
+            let content = source.with_file(&disk.path, |(_, content)| content.clone()).unwrap();
+            target.with_file(&disk.path, |file| file.1 = content).unwrap();
         }
         set_power(&mut source, uuid, Power::Paused, Some(StopCause::Migrating));
         if cut == Some(Cut::AfterCopying) {

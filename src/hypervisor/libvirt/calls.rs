@@ -16,11 +16,11 @@ use virt::sys;
 
 use super::client::{Client, found, without_nul};
 use super::domains::DomainReader;
-use super::{departure, ffi, migrate_ffi, variables};
+use super::{departure, ffi, hotplug, migrate_ffi, sparse, variables};
 use crate::hypervisor::error::{HostError, HostResult};
 use crate::hypervisor::migration::{Departure, Outgoing, Relocation};
 use crate::hypervisor::traits::Hypervisor;
-use crate::hypervisor::types::{AddressSource, Detail, DomainCommand, SeenAddress, Volume, VolumeSpec};
+use crate::hypervisor::types::{AddressSource, Detail, DomainCommand, Extent, SeenAddress, Volume, VolumeSpec};
 use crate::hypervisor::xml::read::{self, parse};
 use crate::hypervisor::xml::{self, metadata};
 use crate::model::{
@@ -127,6 +127,12 @@ impl Hypervisor for Client {
             DomainCommand::Undefine => self.call(|_| domain.undefine_flags(UNDEFINE_EVERYTHING)),
             DomainCommand::Persist => departure::persist(self, &domain),
             DomainCommand::AbortMigration => self.call(|_| migrate_ffi::abort_job(&domain)),
+            DomainCommand::AttachVolume { serial, path, scope } => hotplug::attach(self, &domain, serial, path, *scope),
+            DomainCommand::DetachVolume { serial, scope } => hotplug::detach(self, &domain, serial, *scope),
+            DomainCommand::GrowDisk { path, size } => {
+                let path = without_nul(path)?;
+                self.call(|_| domain.block_resize(path, size.0, sys::VIR_DOMAIN_BLOCK_RESIZE_BYTES).map(drop))
+            }
         }
     }
 
@@ -278,16 +284,7 @@ impl Hypervisor for Client {
     }
 
     fn write_volume(&self, volume: &VolumeRef, offset: u64, data: &mut dyn Read) -> HostResult<()> {
-        let volume = self.existing_volume(volume)?;
-        let stream = self.call(|connect| Stream::new(connect, 0))?;
-        self.call(|_| volume.upload(&stream, offset, 0, 0))?;
-        match send_all(self, &stream, data) {
-            Ok(()) => self.call(|_| stream.finish()),
-            Err(error) => {
-                let _ = stream.abort();
-                Err(error)
-            }
-        }
+        upload(self, volume, offset, 0, |stream| send_all(self, stream, data))
     }
 
     fn read_volume(&self, volume: &VolumeRef, offset: u64, limit: u64) -> HostResult<Vec<u8>> {
@@ -307,6 +304,42 @@ impl Hypervisor for Client {
             stream.finish()?;
             Ok(content)
         })
+    }
+
+    fn read_extents(&self, volume: &VolumeRef, offset: u64, limit: u64) -> HostResult<Vec<Extent>> {
+        let volume = self.existing_volume(volume)?;
+        self.call(|connect| {
+            let stream = Stream::new(connect, 0)?;
+            volume.download(&stream, offset, limit, sys::VIR_STORAGE_VOL_DOWNLOAD_SPARSE_STREAM)?;
+            let mut extents = Vec::new();
+            while let Some(extent) = sparse::receive(&stream)? {
+                extents.push(extent);
+            }
+            stream.finish()?;
+            Ok(extents)
+        })
+    }
+
+    fn append_extents(
+        &self,
+        volume: &VolumeRef,
+        offset: u64,
+        extents: &mut dyn Iterator<Item = Extent>,
+    ) -> HostResult<()> {
+        upload(self, volume, offset, sys::VIR_STORAGE_VOL_UPLOAD_SPARSE_STREAM, |stream| {
+            for extent in extents {
+                match extent {
+                    Extent::Data(bytes) => send(self, stream, &bytes)?,
+                    Extent::Hole(length) => self.call(|_| sparse::send_hole(stream, length))?,
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn resize_volume(&self, volume: &VolumeRef, size: Bytes) -> HostResult<()> {
+        let volume = self.existing_volume(volume)?;
+        self.call(|_| volume.resize(size.0, 0).map(drop))
     }
 
     fn volume_length(&self, volume: &VolumeRef) -> HostResult<u64> {
@@ -358,17 +391,41 @@ fn write_metadata(domain: &VirtDomain, owner: &Owner) -> Result<(), Error> {
     Ok(())
 }
 
+fn upload(
+    client: &Client,
+    volume: &VolumeRef,
+    offset: u64,
+    flags: u32,
+    send: impl FnOnce(&Stream) -> HostResult<()>,
+) -> HostResult<()> {
+    let volume = client.existing_volume(volume)?;
+    let stream = client.call(|connect| Stream::new(connect, 0))?;
+    client.call(|_| volume.upload(&stream, offset, 0, flags))?;
+    match send(&stream) {
+        Ok(()) => client.call(|_| stream.finish()),
+        Err(error) => {
+            let _ = stream.abort();
+            Err(error)
+        }
+    }
+}
+
+fn send(client: &Client, stream: &Stream, mut unsent: &[u8]) -> HostResult<()> {
+    while !unsent.is_empty() {
+        let sent = client.call(|_| stream.send(unsent))?;
+        unsent = &unsent[sent..];
+    }
+    Ok(())
+}
+
 fn send_all(client: &Client, stream: &Stream, data: &mut dyn Read) -> HostResult<()> {
     let mut buffer = vec![0; CHUNK];
     loop {
-        let mut unsent = fill(&mut buffer, data).map_err(|error| HostError::Refused(error.to_string()))?;
-        if unsent.is_empty() {
+        let piece = fill(&mut buffer, data).map_err(|error| HostError::Refused(error.to_string()))?;
+        if piece.is_empty() {
             return Ok(());
         }
-        while !unsent.is_empty() {
-            let sent = client.call(|_| stream.send(unsent))?;
-            unsent = &unsent[sent..];
-        }
+        send(client, stream, piece)?;
     }
 }
 

@@ -18,6 +18,7 @@ use crate::hypervisor::endpoint::Endpoint;
 use crate::hypervisor::error::HostResult;
 use crate::hypervisor::event::EventSink;
 use crate::hypervisor::traits::Hypervisor;
+use crate::hypervisor::types::Extent;
 use crate::model::{LinkProblem, VolumeRef};
 
 /// A frozen or partitioned host fails its calls after about interval × (count + 1) seconds.
@@ -48,6 +49,16 @@ impl Connection {
         // If a round trip fails, so does the next piece of the upload.
         let round_trip = || self.0.round_trip();
         self.0.write_volume(volume, offset, &mut Paced::new(data, round_trip))
+    }
+
+    /// Paces an upload, as [`Self::write_volume`] does.
+    pub(super) fn append_extents(
+        &self,
+        volume: &VolumeRef,
+        offset: u64,
+        extents: &mut dyn Iterator<Item = Extent>,
+    ) -> HostResult<()> {
+        self.0.append_extents(volume, offset, &mut Paced::new(extents, || self.0.round_trip()))
     }
 }
 

@@ -18,8 +18,8 @@ use crate::hypervisor::types::Detail;
 use crate::hypervisor::xml::definition::{Definition, Location, Port};
 use crate::hypervisor::xml::metadata;
 use crate::model::{
-    Bytes, DiskFile, DiskFormat, DiskUse, Domain, DomainState, Power, Shape, StopCause, Unreadable, VolumeRef,
-    folder_of,
+    AttachedVolume, Bytes, DiskFile, DiskFormat, DiskUse, Domain, DomainState, Power, Shape, StopCause, Unreadable,
+    VolumeRef, folder_of,
 };
 
 type Handle = virt::domain::Domain;
@@ -129,6 +129,10 @@ impl<'a> DomainReader<'a> {
         if let Some(next) = &next {
             self.add_files(next, domain)?;
         }
+        domain.volumes = match is_active {
+            true => attached_volumes(Some(&current), next.as_ref()),
+            false => attached_volumes(None, Some(&current)),
+        };
         let defined = next.as_ref().unwrap_or(&current);
         domain.defined_size = Shape { vcpus: defined.cpu, memory: defined.memory };
         domain.cpu = current.cpu;
@@ -145,7 +149,11 @@ impl<'a> DomainReader<'a> {
             return Ok(());
         }
         for disk in current.disks.iter().filter(|disk| disk.is_writable) {
-            domain.disks.extend(self.disk_use(&disk.chain[0])?);
+            let is_volume =
+                current.volumes.iter().any(|(_, path)| matches!(&disk.chain[0], Location::Path(top) if top == path));
+            if !is_volume || domain.owner.is_none() {
+                domain.disks.extend(self.disk_use(&disk.chain[0])?);
+            }
         }
         if domain.owner.is_some() {
             self.add_unplugged_networks(&current.ports, domain)?;
@@ -292,4 +300,18 @@ impl<'a> DomainReader<'a> {
         }
         Ok(())
     }
+}
+
+fn attached_volumes(live: Option<&Definition>, stored: Option<&Definition>) -> Vec<AttachedVolume> {
+    let mut volumes = Vec::new();
+    for (serial, path) in live.iter().flat_map(|live| &live.volumes).cloned() {
+        volumes.push(AttachedVolume { serial, path, is_live: true, is_defined: false });
+    }
+    for (serial, path) in stored.iter().flat_map(|stored| &stored.volumes).cloned() {
+        match volumes.iter_mut().find(|volume| volume.serial == serial) {
+            Some(volume) => volume.is_defined = true,
+            None => volumes.push(AttachedVolume { serial, path, is_live: false, is_defined: true }),
+        }
+    }
+    volumes
 }

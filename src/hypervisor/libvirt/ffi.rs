@@ -61,6 +61,7 @@ unsafe fn uuid_of(domain: sys::virDomainPtr) -> Uuid {
 }
 
 type DetailedCallback<Object, Detail> = unsafe extern "C" fn(sys::virConnectPtr, Object, c_int, Detail, *mut c_void);
+type DeviceCallback = unsafe extern "C" fn(sys::virConnectPtr, sys::virDomainPtr, *const c_char, *mut c_void);
 type GenericCallback<Object> = unsafe extern "C" fn(sys::virConnectPtr, Object, *mut c_void);
 
 unsafe extern "C" fn on_domain_lifecycle(
@@ -87,6 +88,11 @@ unsafe extern "C" fn on_metadata(
     _: *const c_char,
     sink: *mut c_void,
 ) {
+    // SAFETY: libvirt keeps the domain alive during a callback.
+    emit(sink, HostEvent::Domain(unsafe { uuid_of(domain) }));
+}
+
+unsafe extern "C" fn on_device(_: sys::virConnectPtr, domain: sys::virDomainPtr, _: *const c_char, sink: *mut c_void) {
     // SAFETY: libvirt keeps the domain alive during a callback.
     emit(sink, HostEvent::Domain(unsafe { uuid_of(domain) }));
 }
@@ -138,7 +144,10 @@ impl Connection {
         let all_domains = ptr::null_mut();
         let all_pools = ptr::null_mut();
         let all_networks = ptr::null_mut();
+        // SAFETY: as in `generic`.
+        let on_device = unsafe { mem::transmute::<DeviceCallback, GenericCallback<sys::virDomainPtr>>(on_device) };
         let domain_callbacks = [
+            (sys::VIR_DOMAIN_EVENT_ID_DEVICE_REMOVED, Some(on_device)),
             (sys::VIR_DOMAIN_EVENT_ID_LIFECYCLE, generic(on_domain_lifecycle)),
             (sys::VIR_DOMAIN_EVENT_ID_METADATA_CHANGE, generic(on_metadata)),
             (sys::VIR_DOMAIN_EVENT_ID_AGENT_LIFECYCLE, generic(on_agent)),

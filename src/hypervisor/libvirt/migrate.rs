@@ -31,7 +31,6 @@ const THROTTLE_STEP: i32 = 20;
 /// Post-copy is left out, since a failure then loses the guest.
 const FLAGS: u32 = sys::VIR_MIGRATE_LIVE
     | sys::VIR_MIGRATE_PERSIST_DEST
-    | sys::VIR_MIGRATE_NON_SHARED_SYNCHRONOUS_WRITES
     | sys::VIR_MIGRATE_AUTO_CONVERGE
     | sys::VIR_MIGRATE_ABORT_ON_ERROR;
 
@@ -105,7 +104,15 @@ fn call(source: &Client, target: &Client, migration: &LiveMigration<'_>, ports: 
     let current = relocated(&departure.current_definition, relocation, Start::FromItsMemory)?;
     let next = relocated(&departure.next_definition, relocation, Start::FromItsMemory)?;
     let mut flags = FLAGS;
-    flags |= if migration.is_incremental { sys::VIR_MIGRATE_NON_SHARED_INC } else { sys::VIR_MIGRATE_NON_SHARED_DISK };
+    if !migration.devices.is_empty() {
+        flags |= sys::VIR_MIGRATE_NON_SHARED_SYNCHRONOUS_WRITES;
+        flags |=
+            if migration.is_incremental { sys::VIR_MIGRATE_NON_SHARED_INC } else { sys::VIR_MIGRATE_NON_SHARED_DISK };
+    }
+    // libvirt takes only a few file systems for shared, and the manager has verified that these pools are.
+    if migration.has_shared_disks {
+        flags |= sys::VIR_MIGRATE_UNSAFE;
+    }
     if matches!(migration.channel, Channel::Tls(_)) {
         flags |= sys::VIR_MIGRATE_TLS;
     }
@@ -138,7 +145,9 @@ fn parameters(migration: &LiveMigration<'_>, ports: Option<&RelayPorts>) -> Resu
         parameters.add_text(c"listen_address", "127.0.0.1")?;
         parameters.add_text(c"migrate_uri", &format!("tcp://127.0.0.1:{}", ports.memory))?;
         // libvirt never frees a port that is given as `disks_port`, and refuses it from then on.
-        parameters.add_text(c"disks_uri", &format!("tcp://127.0.0.1:{}", ports.disks))?;
+        if !migration.devices.is_empty() {
+            parameters.add_text(c"disks_uri", &format!("tcp://127.0.0.1:{}", ports.disks))?;
+        }
     }
     Ok(parameters)
 }

@@ -16,6 +16,7 @@ mod domains;
 mod ffi;
 #[allow(unsafe_code)]
 mod gnutls;
+mod hotplug;
 mod listener;
 mod migrate;
 #[allow(unsafe_code)]
@@ -24,6 +25,8 @@ mod pacing;
 mod power;
 mod problem;
 mod relay_ports;
+#[allow(unsafe_code)]
+mod sparse;
 mod ssh;
 mod tls;
 mod tunnel;

@@ -6,13 +6,15 @@
 use std::io::{self, Read};
 use std::time::{Duration, Instant};
 
+use crate::hypervisor::types::Extent;
+
 /// The data that is on its way should take this long to arrive.
 const TARGET_DELAY: Duration = Duration::from_millis(500);
 const MIN_WINDOW: usize = 128 << 10;
 /// If a fast link suddenly falls to 2 Mbit/s, this much still arrives before the keepalive gives up.
 const MAX_WINDOW: usize = 2 << 20;
 
-/// A paced reader gives a window of data at a time, and waits for each to arrive before it gives the next.
+/// A paced source gives a window of data at a time, and waits for each to arrive before it gives the next.
 pub(super) struct Paced<R, F> {
     data: R,
     round_trip: F,
@@ -21,24 +23,41 @@ pub(super) struct Paced<R, F> {
     began: Instant,
 }
 
-impl<R: Read, F: FnMut()> Paced<R, F> {
+impl<R, F: FnMut()> Paced<R, F> {
     /// `round_trip` returns once the other side has all that was sent before it.
     pub(super) fn new(data: R, round_trip: F) -> Self {
         Self { data, round_trip, window: MIN_WINDOW, given: 0, began: Instant::now() }
     }
-}
 
-impl<R: Read, F: FnMut()> Read for Paced<R, F> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+    fn wait_if_window_is_full(&mut self) {
         if self.given >= self.window {
             (self.round_trip)();
             self.window = next_window(self.window, self.began.elapsed());
             self.given = 0;
             self.began = Instant::now();
         }
+    }
+}
+
+impl<R: Read, F: FnMut()> Read for Paced<R, F> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.wait_if_window_is_full();
         let length = self.data.read(buffer)?;
         self.given += length;
         Ok(length)
+    }
+}
+
+impl<R: Iterator<Item = Extent>, F: FnMut()> Iterator for Paced<R, F> {
+    type Item = Extent;
+
+    fn next(&mut self) -> Option<Extent> {
+        self.wait_if_window_is_full();
+        let extent = self.data.next()?;
+        if let Extent::Data(bytes) = &extent {
+            self.given += bytes.len();
+        }
+        Some(extent)
     }
 }
 

@@ -2,10 +2,10 @@
 
 use roxmltree::{Document, Node};
 
-use super::metadata;
 use super::read::{number, unreadable};
+use super::{metadata, scsi};
 use crate::hypervisor::error::HostResult;
-use crate::model::{Bytes, Owner};
+use crate::model::{Bytes, Owner, Serial};
 
 /// The parts of a domain's XML that say whose it is and what it takes from its host.
 #[derive(Debug, Default)]
@@ -16,6 +16,8 @@ pub(crate) struct Definition {
     pub machine_type: Option<String>,
     pub memory: Bytes,
     pub disks: Vec<DefinedDisk>,
+    /// Those of the disks that are LibvirtVolumes, each with its path.
+    pub volumes: Vec<(Serial, String)>,
     /// QEMU hands these files to the firmware.
     pub firmware_files: Vec<String>,
     pub console_log: Option<String>,
@@ -78,6 +80,7 @@ impl Definition {
             machine_type: machine_type(domain),
             memory: memory(domain).unwrap_or_default(),
             disks: devices(domain, "disk").flat_map(disks).collect(),
+            volumes: devices(domain, "disk").filter_map(scsi::volume).collect(),
             firmware_files: firmware_files(domain),
             console_log: devices(domain, "serial").find_map(log_file),
             pci_addresses: may_be_pci.filter_map(pci_address).collect(),

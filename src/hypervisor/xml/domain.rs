@@ -1,7 +1,7 @@
 //! A machine's domain definition.
 
 use super::element::Element;
-use super::metadata;
+use super::{metadata, scsi};
 use crate::model::{
     Architecture, Attachment, Bytes, Disk, DiskFile, DiskFormat, DomainSpec, Firmware, Hardware, Nic, Virtualization,
     default_cpu_model,
@@ -135,6 +135,7 @@ fn devices(spec: &DomainSpec) -> Element {
     Element::new("devices")
         .children(spec.disks.iter().enumerate().map(|(index, each)| disk(index, each, Access::ReadWrite)))
         .child(disk(spec.disks.len(), &seed, Access::ReadOnly))
+        .child(scsi::controller(0))
         .child(Element::new("controller").attr("type", "usb").attr("model", "none"))
         .children(hardware.nics.iter().map(|nic| interface(nic, hardware.virtualization)))
         .child(Element::new("serial").attr("type", "pty").optional_child(console_log))

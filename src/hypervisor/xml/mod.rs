@@ -9,6 +9,7 @@ pub(super) mod metadata;
 pub(super) mod read;
 mod relocate;
 mod resize;
+pub(super) mod scsi;
 mod storage;
 
 pub use domain::domain;

@@ -6,6 +6,7 @@ use crate::lifecycle::plan::{Awaited, Plan};
 use crate::lifecycle::task::Task;
 use crate::lifecycle::{drift, whereabouts};
 use crate::model::{Domain, Power, StopCause};
+use crate::safeguard::Safeguard;
 
 pub(super) fn plan(seen: &Observed<'_>, domain: &Domain) -> Plan {
     let is_repaired = drift::is_repaired(seen);
@@ -40,6 +41,9 @@ pub(super) fn hold_back(seen: &Observed<'_>, domain: &Domain) -> Option<Plan> {
         StopCause::SavedToFile => "starting it would spoil that file, so restore it or start it by hand",
         cause if cause.remedy().is_none() => "it is left alone until that ends",
         _ if domain.state.power != Power::Off => return None,
+        _ if seen.has_forfeited_volume && Safeguard::ForfeitedVolumeBlocksStart.is_on() => {
+            "it still has a LibvirtVolume that was taken from it while its host was Lost, which is detached first"
+        }
         _ => return whereabouts::wait_for_other_hosts(seen, domain.stopped_unexplained(), Reason::DomainNotRunning),
     };
     let message = format!("{}; {advice}", describe_stop(domain));

@@ -101,6 +101,14 @@ spec:
       required: false
       schema:
         openAPIV3Schema: {type: string, description: The URL of a CNI's manifest. The first node applies it.}
+    - name: csiDriver
+      required: false
+      schema:
+        openAPIV3Schema: {type: string, enum: [Enabled, Disabled], description: Whether the cluster gets the CSI driver.}
+    - name: serviceIPPool
+      required: false
+      schema:
+        openAPIV3Schema: {type: string, description: The InClusterIPPool that gives Services of type LoadBalancer addresses.}
   # `capi-libvirt plan` follows the patches of our own kinds, so those have no Go template beyond a plain `if`.
   patches:
     - name: machines
@@ -126,7 +134,7 @@ spec:
             - {op: replace, path: /spec/template/spec/instanceType, valueFrom: {variable: workerInstanceType}}
     - name: zones
       definitions:
-        - selector:
+        - selector: &cluster
             apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
             kind: LibvirtClusterTemplate
             matchResources: {infrastructureCluster: true}
@@ -247,3 +255,25 @@ spec:
               path: /spec/template/spec/kubeadmConfigSpec/files/-
               value: {path: /etc/kubernetes/install-cni.sh, permissions: "0600", content: the script}
             - {op: add, path: /spec/template/spec/kubeadmConfigSpec/postKubeadmCommands/-, value: sh /etc/kubernetes/install-cni.sh}
+    - name: csi-driver
+      enabledIf: "{{ if .csiDriver }}true{{ end }}"
+      definitions:
+        - selector: *cluster
+          jsonPatches:
+            - {op: add, path: /spec/template/spec/csiDriver, valueFrom: {variable: csiDriver}}
+    - name: service-addresses
+      enabledIf: "{{ if .serviceIPPool }}true{{ end }}"
+      definitions:
+        - selector: *cluster
+          jsonPatches:
+            - op: add
+              path: /spec/template/spec/loadBalancer
+              value: {addressesFromPools: [{apiGroup: ipam.cluster.x-k8s.io, kind: InClusterIPPool}]}
+            - {op: add, path: /spec/template/spec/loadBalancer/addressesFromPools/0/name, valueFrom: {variable: serviceIPPool}}
+        - selector: *control-plane
+          jsonPatches:
+            - op: add
+              path: /spec/template/spec/kubeadmConfigSpec/preKubeadmCommands/-
+              value: >-
+                test ! -e /etc/kubernetes/manifests/kube-vip.yaml ||
+                sed -i '/cp_enable/{p;s/cp_enable/svc_enable/}' /etc/kubernetes/manifests/kube-vip.yaml

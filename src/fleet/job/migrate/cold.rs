@@ -1,18 +1,14 @@
 //! Copying a VM whose guest is shut off. Its files pass through this process, on the libvirt connections.
 
-use std::io::{self, Read};
-
 use super::ops::{MigrationOps, Report};
 use super::prepare::Prepared;
-use crate::fleet::job::error::{JobError, JobResult, refused, unless_refused};
+use crate::fleet::job::copy::FileCopy;
+use crate::fleet::job::error::{JobResult, refused};
 use crate::hypervisor::DomainCommand;
 use crate::model::{DiskFile, Power, VolumeRef};
 use crate::safeguard::Safeguard;
 
 const STEP: &str = "copying a disk";
-/// A piece that is all zeros is not written, so that a thin file stays thin.
-const PIECE: u64 = 1 << 20;
-const READ_AHEAD: u64 = 8 * PIECE;
 
 impl MigrationOps<'_> {
     /// Copies the disks, and starts the domain paused on the target, which shows that it can run there.
@@ -74,32 +70,9 @@ impl MigrationOps<'_> {
     }
 
     fn copy_disk(&self, disk: &DiskCopy<'_>, report: &dyn Fn(u64)) -> JobResult {
-        let mut reader = PieceReader { ops: self, disk, report, buffer: Vec::new(), start: 0, offset: 0, error: None };
-        let mut head = reader.piece()?.to_vec();
-        if let Some(backing) = disk.backing {
-            set_backing_file(&mut head, &backing.path).or_else(|cause| refused(STEP, cause))?;
-        }
-        reader.offset = head.len() as u64;
-        while reader.offset < disk.length {
-            if reader.is_at_hole()? {
-                reader.offset += PIECE;
-                continue;
-            }
-            let offset = reader.offset;
-            let written = self.target.change(STEP, |host| host.write_volume(disk.copy, offset, &mut reader));
-            reader.error.take().map_or(written, Err)?;
-            // libvirt reports success for a short upload too.
-            if self.target.read(STEP, |host| host.volume_length(disk.copy))? != reader.offset {
-                return refused(STEP, "it was cut short; the target's pool may be full");
-            }
-        }
-        // The header goes last, since half of a qcow2 file can stop its pool at a refresh.
-        self.target.change(STEP, |host| host.write_volume(disk.copy, 0, &mut &head[..]))?;
-        if self.target.read(STEP, |host| host.read_volume(disk.copy, 0, PIECE))? != head {
-            return refused(STEP, "its header was not written; the target's pool may be full");
-        }
-        unless_refused(self.target.read(STEP, |host| host.refresh_pool(&disk.copy.pool)))?;
-        Ok(())
+        let (source, target) = (self.source.on_host(), self.target.on_host());
+        let copy = FileCopy { source, original: &disk.original, target, copy: disk.copy, report };
+        copy.run(|head| disk.backing.map_or(Ok(()), |backing| set_backing_file(head, &backing.path)))
     }
 }
 
@@ -109,69 +82,6 @@ struct DiskCopy<'a> {
     length: u64,
     /// The file under it on the target.
     backing: Option<&'a DiskFile>,
-}
-
-/// Reads a disk on the source. As a [`Read`], it ends at the next hole.
-struct PieceReader<'a> {
-    ops: &'a MigrationOps<'a>,
-    disk: &'a DiskCopy<'a>,
-    report: &'a dyn Fn(u64),
-    /// This holds the file from `start` on.
-    buffer: Vec<u8>,
-    start: u64,
-    offset: u64,
-    /// [`Read`] cannot return this.
-    error: Option<JobError>,
-}
-
-impl PieceReader<'_> {
-    /// Returns the rest of the piece that `offset` is in.
-    fn piece(&mut self) -> JobResult<&[u8]> {
-        if self.offset >= self.disk.length {
-            return Ok(&[]);
-        }
-        if self.offset >= self.start + self.buffer.len() as u64 {
-            let source = &self.ops.source;
-            if !(source.permit)() {
-                return Err(JobError::Withdrawn);
-            }
-            (self.report)(self.offset);
-            self.start = self.offset;
-            self.buffer = source.read(STEP, |host| host.read_volume(&self.disk.original, self.start, READ_AHEAD))?;
-            if self.buffer.len() as u64 != READ_AHEAD.min(self.disk.length - self.start) {
-                return refused(STEP, "the source's file has changed its length");
-            }
-        }
-        let from = (self.offset - self.start) as usize;
-        let to = (from + 1).next_multiple_of(PIECE as usize).min(self.buffer.len());
-        Ok(&self.buffer[from..to])
-    }
-
-    /// The last piece is never a hole, so that the copy gets its full length.
-    fn is_at_hole(&mut self) -> JobResult<bool> {
-        let is_inner_piece = self.offset.is_multiple_of(PIECE) && self.offset + PIECE < self.disk.length;
-        Ok(is_inner_piece && self.piece()?.iter().all(|byte| *byte == 0))
-    }
-
-    fn read_until_hole(&mut self, buffer: &mut [u8]) -> JobResult<usize> {
-        if self.is_at_hole()? {
-            return Ok(0);
-        }
-        let piece = self.piece()?;
-        let count = piece.len().min(buffer.len());
-        buffer[..count].copy_from_slice(&piece[..count]);
-        self.offset += count as u64;
-        Ok(count)
-    }
-}
-
-impl Read for PieceReader<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.read_until_hole(buffer).map_err(|error| {
-            self.error = Some(error);
-            io::ErrorKind::Other.into()
-        })
-    }
 }
 
 /// Writes `path` into a qcow2 header. That has the offset of the name at byte 8, and its length at byte 16.

@@ -25,6 +25,7 @@ impl MigrationOps<'_> {
             relocation: &prepared.relocation,
             devices: prepared.copies.iter().map(|(disk, _)| disk.device.clone()).collect(),
             is_incremental: prepared.has_image,
+            has_shared_disks: prepared.has_shared_disks,
             channel,
             bandwidth,
         };

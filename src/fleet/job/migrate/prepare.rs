@@ -1,6 +1,6 @@
 //! Checks that a VM can be moved, and gives the target all of its files but the content of its disks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::image::EqualImages;
 use super::ops::MigrationOps;
@@ -24,6 +24,10 @@ pub struct Destination {
     pub root_pool: String,
     /// The pool of each data disk, by the disk's name.
     pub data_pools: BTreeMap<String, String>,
+    /// The pool of each LibvirtVolume that the VM takes along, by the name of its file.
+    pub volume_pools: BTreeMap<String, String>,
+    /// The source has these pools too, so the VM's files are in them already.
+    pub shared_pools: BTreeSet<String>,
     /// The image under the root disk. Without one, the root disk is to stand alone.
     pub image: Option<VolumeRef>,
     pub hardware: Hardware,
@@ -38,6 +42,7 @@ pub struct Prepared {
     /// The disks that the guest writes to, each with its volume on the target.
     pub(super) copies: Vec<(DepartingDisk, VolumeRef)>,
     pub(super) has_image: bool,
+    pub(super) has_shared_disks: bool,
 }
 
 impl Prepared {
@@ -58,12 +63,20 @@ impl MigrationOps<'_> {
         for disk in &departure.disks {
             volumes.push(self.volume_for(&disk.path, destination)?);
         }
+        // Each of these is taken to be on the target afterwards.
+        if let Some(name) = destination.volume_pools.keys().find(|name| volumes.iter().all(|each| each.name != **name))
+        {
+            return refused(CHECKING, format!("someone has detached {name} from it"));
+        }
         let id = &self.source.claimant.id;
         let is_root = |disk: &&DepartingDisk| id.role_of(file_name(&disk.path)) == Some(VolumeRole::Root);
         let Some(root) = departure.disks.iter().find(is_root) else { return refused(CHECKING, "it has no root disk") };
+        let is_shared = |volume: &VolumeRef| destination.shared_pools.contains(&volume.pool);
+        let has_shared_disks = volumes.iter().any(is_shared);
+        let is_root_shared = destination.shared_pools.contains(&destination.root_pool);
         let image = match &destination.image {
             Some(image) => self.equal_image(&root.backing, image, equal_images)?,
-            None if destination.is_cold && !root.backing.is_empty() => {
+            None if (destination.is_cold || is_root_shared) && !root.backing.is_empty() => {
                 return refused(CHECKING, "its LibvirtImage no longer offers the image under its root disk");
             }
             None => Vec::new(),
@@ -73,20 +86,26 @@ impl MigrationOps<'_> {
         let mut disks = BTreeMap::new();
         for (disk, volume) in departure.disks.iter().zip(volumes) {
             let mut chain = Vec::new();
+            let backing: &[DiskFile] = if disk == root { &image } else { &[] };
             if id.role_of(&volume.name) == Some(VolumeRole::Seed) {
-                chain.push(DiskFile { path: self.copy_file(&disk.path, &volume)?, format: DiskFormat::Raw });
+                chain.push(DiskFile {
+                    path: self.copy_file(&disk.path, &volume, destination)?,
+                    format: DiskFormat::Raw,
+                });
+            } else if is_shared(&volume) {
+                chain.push(DiskFile { path: self.shared_path(&volume)?, format: DiskFormat::Qcow2 });
             } else {
-                let backing: &[DiskFile] = if disk == root { &image } else { &[] };
                 chain.push(self.empty_disk(disk, &volume, backing.first(), destination)?);
-                chain.extend_from_slice(backing);
                 copies.push((disk.clone(), volume));
             }
+            chain.extend_from_slice(backing);
             disks.insert(disk.path.clone(), Disk { serial: None, chain, is_open_ended: false });
         }
         let mut firmware_files = BTreeMap::new();
         for path in &departure.firmware_files {
             if !firmware_files.contains_key(path) {
-                firmware_files.insert(path.clone(), self.copy_file(path, &self.volume_for(path, destination)?)?);
+                firmware_files
+                    .insert(path.clone(), self.copy_file(path, &self.volume_for(path, destination)?, destination)?);
             }
         }
         let console_log = match &departure.domain.console_log {
@@ -94,7 +113,7 @@ impl MigrationOps<'_> {
             None => None,
         };
         let relocation = Relocation { disks, firmware_files, console_log, hardware: destination.hardware.clone() };
-        Ok(Prepared { departure, relocation, copies, has_image: !image.is_empty() })
+        Ok(Prepared { departure, relocation, copies, has_image: !image.is_empty(), has_shared_disks })
     }
 
     fn movable_departure(&self, destination: &Destination) -> JobResult<Departure> {
@@ -133,7 +152,8 @@ impl MigrationOps<'_> {
         let pool = match self.source.claimant.id.role_of(name) {
             Some(VolumeRole::Root | VolumeRole::Seed | VolumeRole::Ignition) => Some(&destination.root_pool),
             Some(VolumeRole::Data(disk)) => destination.data_pools.get(disk),
-            Some(VolumeRole::Console) | None => None,
+            Some(VolumeRole::Console) => None,
+            None => destination.volume_pools.get(name),
         };
         match pool {
             Some(pool) => Ok(VolumeRef { pool: pool.clone(), name: name.to_owned() }),
@@ -159,9 +179,24 @@ impl MigrationOps<'_> {
         Ok(DiskFile { format: DiskFormat::Qcow2, ..file })
     }
 
+    /// Returns the target's path for a file that both hosts have.
+    fn shared_path(&self, volume: &VolumeRef) -> JobResult<String> {
+        let found = match self.target.read(CHECKING, |host| host.volume(volume))? {
+            Some(found) => Some(found),
+            None => self.target.on_host().find_after_refresh(volume)?,
+        };
+        match found {
+            Some(found) => Ok(found.file.path),
+            None => refused(CHECKING, format!("the target does not see {} in the shared pool", volume.name)),
+        }
+    }
+
     /// Copies a small file as it is now, and returns its path on the target.
-    fn copy_file(&self, path: &str, copy: &VolumeRef) -> JobResult<String> {
+    fn copy_file(&self, path: &str, copy: &VolumeRef, destination: &Destination) -> JobResult<String> {
         const STEP: &str = "copying the bootstrap data";
+        if destination.shared_pools.contains(&copy.pool) {
+            return self.shared_path(copy);
+        }
         let original = self.source_volume(STEP, path)?;
         let content = self.source.read(STEP, |host| host.read_volume(&original, 0, MAX_SEED))?;
         self.target.write_file(STEP, copy, &content)

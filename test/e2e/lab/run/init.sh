@@ -29,6 +29,7 @@ virtualization=$("$steps/virtualization.sh" "$golden")
     "LAB_VIRTUALIZATION=$virtualization" \
     "LAB_INSTALLS=$INSTALLS_DIR" \
     "LAB_CONTAINER=$CONTAINER_DIR" \
+    "LAB_CSI=$CSI_DIR" \
     "LAB_KUBERNETES_VERSION=v$KUBERNETES_PIN" \
     ${golden:+"LAB_GOLDEN_IMAGE=$golden"} \
     "PATH=$TOOLS_PATH:$PATH" \

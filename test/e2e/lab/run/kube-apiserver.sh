@@ -26,7 +26,7 @@ daemon "kube-apiserver$SUFFIX" kube-apiserver \
   --service-account-key-file="$pki/service-accounts.key" \
   --service-account-signing-key-file="$pki/service-accounts.key" \
   --authorization-mode=RBAC \
-  --enable-admission-plugins=OwnerReferencesPermissionEnforcement \
+  --enable-admission-plugins=OwnerReferencesPermissionEnforcement --allow-privileged \
   --audit-policy-file="$LAB_SOURCE/run/audit-policy.yaml" \
   --audit-log-path="$LAB_DIR/logs/audit$SUFFIX.log"
 POLL_SECONDS=0.2 wait_for 120 kube-apiserver curl -fsS --cacert "$pki/ca.crt" "https://127.0.0.1:$port/readyz"

@@ -65,5 +65,13 @@ case $pin in
     build capi-operator-manager $module/cmd
     "$KUBERNETES_DIR/bin/kubectl" kustomize "$(go list -m -f '{{.Dir}}' $module)/config/default" >"$dir/components.yaml"
     ;;
+  csi)
+    module=github.com/kubernetes-csi
+    compiler_flags+=' -N -l'
+    build csi-sanity $module/csi-test/v5/cmd/csi-sanity
+    build csi-provisioner $module/external-provisioner/v6/cmd/csi-provisioner
+    build csi-attacher $module/external-attacher/v4/cmd/csi-attacher
+    build csi-resizer $module/external-resizer/v2/cmd/csi-resizer
+    ;;
   *) die "no recipe for $pin" ;;
 esac

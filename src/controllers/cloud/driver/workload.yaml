@@ -1,0 +1,64 @@
+# The node half, in the workload cluster. It has no token. Each $(WORD) is filled in by mod.rs.
+apiVersion: storage.k8s.io/v1
+kind: CSIDriver
+metadata:
+  name: $(DRIVER)
+spec:
+  attachRequired: true
+  fsGroupPolicy: File
+---
+# The zone of each VM, by its UUID.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: libvirt-csi-zones
+  namespace: kube-system
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: libvirt-csi-node
+  namespace: kube-system
+spec:
+  selector:
+    matchLabels: &labels {app.kubernetes.io/name: libvirt-csi-node}
+  template:
+    metadata:
+      labels: *labels
+    spec:
+      automountServiceAccountToken: false
+      # It uses no network, and so need not wait for a CNI.
+      hostNetwork: true
+      priorityClassName: system-node-critical
+      nodeSelector: {kubernetes.io/os: linux}
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: driver
+          image: $(IMAGE)
+          args:
+            - csi
+            - node
+            - --endpoint=unix:///var/lib/kubelet/plugins/$(DRIVER)/csi.sock
+            - --registration-dir=/var/lib/kubelet/plugins_registry
+            - --zones-dir=/zones
+          resources:
+            requests: {cpu: 5m, memory: 16Mi}
+          securityContext: {privileged: true, runAsUser: 0, runAsGroup: 0}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: kubelet, mountPath: /var/lib/kubelet, mountPropagation: Bidirectional}
+            - {name: devices, mountPath: /dev}
+            - {name: zones, mountPath: /zones, readOnly: true}
+      volumes:
+        - {name: kubelet, hostPath: {path: /var/lib/kubelet, type: Directory}}
+        - {name: devices, hostPath: {path: /dev, type: Directory}}
+        - {name: zones, configMap: {name: libvirt-csi-zones}}
+---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  name: libvirt
+provisioner: $(DRIVER)
+volumeBindingMode: WaitForFirstConsumer
+allowVolumeExpansion: true
