@@ -16,6 +16,7 @@ mod bench {
     pub mod scale;
     mod tools;
     pub mod transfer;
+    pub mod volumes;
     mod watch;
 }
 
@@ -25,18 +26,19 @@ mod e2e {
 }
 
 use bench::report::Report;
-use bench::{burst, fake_manager, latency, migration, placement, rest, scale, transfer};
+use bench::{burst, fake_manager, latency, migration, placement, rest, scale, transfer, volumes};
 use e2e::harness;
 
 type Part = (&'static str, fn(&mut Report));
 
 /// `scale` is last, since it leaves the lab without Cluster API's controllers.
-const PARTS: [Part; 7] = [
+const PARTS: [Part; 8] = [
     ("placement", placement::measure),
     ("latency", latency::measure),
     ("burst", burst::measure),
     ("transfer", transfer::measure),
     ("migration", migration::measure),
+    ("volumes", volumes::measure),
     ("rest", rest::measure),
     ("scale", scale::measure),
 ];

@@ -63,7 +63,7 @@ pub struct Options {
     /// The image of the CSI driver, which the workload clusters must be able to pull [default: the manager's own]
     #[arg(long, value_name = "IMAGE")]
     pub csi_image: Option<String>,
-    /// Where the images csi-provisioner, csi-attacher and csi-resizer are
+    /// Where the images of the CSI sidecars are, such as csi-provisioner
     #[arg(long, default_value = "registry.k8s.io/sig-storage", value_name = "REPOSITORY")]
     pub csi_sidecar_repository: String,
     // These were taken off the command line before it was parsed.

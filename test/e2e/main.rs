@@ -14,12 +14,14 @@ mod scenarios {
     mod booted_migration;
     mod bootstrap;
     mod clashes;
+    mod cloud_duties;
     mod clusterctl;
     mod commands;
     mod connections;
     mod console_logs;
     mod contract;
     mod crashes;
+    mod csi;
     mod doctor;
     mod drift;
     mod election;
@@ -56,6 +58,8 @@ mod scenarios {
     mod safety_checks;
     mod secrets;
     mod self_service;
+    mod service_addresses;
+    mod shared_pools;
     mod sick_parts;
     mod soak;
     mod stock;
@@ -65,4 +69,6 @@ mod scenarios {
     mod tenants;
     mod unknown;
     mod up;
+    mod volume_faults;
+    mod volumes;
 }

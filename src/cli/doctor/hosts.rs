@@ -145,11 +145,12 @@ fn unusable_pool(host: &LibvirtHost, part: &PartStatus) -> Option<Problem> {
             fault("PoolMissing", "does not exist", fix)
         }
         PartState::Shared => {
-            let state = "is shared with another host, so it can only hold staged images";
+            let state =
+                "is shared with another host, or is marked shared and is not, so it can only hold staged images";
             fault("PoolShared", state, edit(host)).warning_if(is_ready)
         }
         PartState::Unsupported => {
-            let state = "is not of type dir, so it can only hold staged images";
+            let state = "is not of type dir or netfs, so it can only hold staged images";
             fault("PoolUnsupported", state, edit(host)).warning_if(is_ready)
         }
     };

@@ -5,7 +5,6 @@ mod file_system;
 mod mounts;
 mod operations;
 mod program;
-mod registration;
 mod service;
 
 use std::fs;
@@ -18,12 +17,10 @@ use bpfman_csi::v1::node_server::NodeServer;
 use tonic::transport::Server;
 use uuid::Uuid;
 
-use self::registration::Registration;
 pub(super) use self::service::FIRST_ATTACHMENT;
 use self::service::NodeService;
 use super::identity::DriverIdentity;
 use super::server::{self, Endpoint};
-use crate::api::CSI_DRIVER;
 
 const UUID_FILE: &str = "/sys/class/dmi/id/product_uuid";
 const LOOK_FOR_ZONE_EVERY: Duration = Duration::from_secs(1);
@@ -39,9 +36,6 @@ pub(crate) struct NodeOptions {
     /// In place of --zone: a folder in which a file that is named by each VM's UUID holds its zone
     #[arg(long, value_name = "FOLDER")]
     zones_dir: Option<PathBuf>,
-    /// The kubelet's plugins_registry, in which to announce the driver
-    #[arg(long, value_name = "FOLDER")]
-    registration_dir: Option<PathBuf>,
 }
 
 pub(crate) async fn serve(options: &NodeOptions) -> Result<()> {
@@ -53,16 +47,7 @@ pub(crate) async fn serve(options: &NodeOptions) -> Result<()> {
     };
     let node = NodeServer::new(NodeService::new(uuid, zone));
     let router = Server::builder().add_service(IdentityServer::new(DriverIdentity)).add_service(node);
-    let driver = server::serve(router, options.endpoint.listen()?);
-    let Some(folder) = &options.registration_dir else { return driver.await };
-    // The kubelet calls as soon as this socket appears, so it comes second.
-    let listener = Endpoint(folder.join(format!("{CSI_DRIVER}-reg.sock"))).listen()?;
-    let (registration, refusal) = Registration::new(&options.endpoint);
-    tokio::select! {
-        result = driver => result,
-        result = server::serve(Server::builder().add_service(registration), listener) => result,
-        error = refusal => Err(error),
-    }
+    server::serve(router, options.endpoint.listen()?).await
 }
 
 /// The file comes from a ConfigMap, which the kubelet may take a minute to bring up to date.

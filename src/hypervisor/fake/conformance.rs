@@ -1,6 +1,6 @@
 //! What the jobs rely on a host to do. The model and a real libvirtd both have to pass this.
 
-use crate::hypervisor::{Detail, DomainCommand::*, HostError, HostResult, Hypervisor, VolumeSpec};
+use crate::hypervisor::{Detail, DomainCommand::*, HostError, HostResult, Hypervisor, Scope, VolumeSpec};
 use crate::model::*;
 
 #[track_caller]
@@ -111,6 +111,7 @@ fn check_domains(host: &dyn Hypervisor, virtualization: Virtualization) {
     // A guest need not listen.
     command(ShutDown).unwrap();
     expect(Power::Running, true, true);
+    check_attachments(host, uuid);
 
     assert_eq!(
         domain().unwrap().owner,
@@ -144,4 +145,37 @@ fn check_domains(host: &dyn Hypervisor, virtualization: Virtualization) {
     assert_refused(command(StartPaused));
     command(Undefine).unwrap();
     assert_eq!(domain(), None);
+}
+
+/// The domain runs, and does so again afterwards.
+fn check_attachments(host: &dyn Hypervisor, uuid: uuid::Uuid) {
+    let serial = Serial::of(uuid, &Key::new("a", "v"));
+    let file = volume(&serial.file_name());
+    let path = format!("{}/{}", host.pool("default").unwrap().unwrap().path, file.name);
+    let attach = |scope| host.command(uuid, &AttachVolume { serial: serial.clone(), path: path.clone(), scope });
+    let detach = |scope| host.command(uuid, &DetachVolume { serial: serial.clone(), scope });
+    let attached = || host.domain(uuid).unwrap().unwrap().volume(&serial).map(|each| (each.is_live, each.is_defined));
+    let capacity = || host.volume(&file).unwrap().unwrap().capacity;
+    assert_refused(attach(Scope::Live));
+    host.create_volume(&file, &VolumeSpec::Qcow2 { size: Bytes::gib(1), backing: None }).unwrap();
+    host.resize_volume(&file, Bytes::gib(2)).unwrap();
+    assert_eq!(capacity(), Bytes::gib(2));
+
+    attach(Scope::Live).unwrap();
+    assert_eq!(attached(), Some((true, false)));
+    attach(Scope::Definition).unwrap();
+    assert_eq!(attached(), Some((true, true)));
+    host.command(uuid, &GrowDisk { path: path.clone(), size: Bytes::gib(3) }).unwrap();
+    assert_eq!(capacity(), Bytes::gib(3));
+    detach(Scope::Live).unwrap();
+    assert_eq!(attached(), Some((false, true)));
+    for command in [Destroy, StartPaused, Resume] {
+        host.command(uuid, &command).unwrap();
+    }
+    assert_eq!(attached(), Some((true, true)));
+    for scope in [Scope::Definition, Scope::Live, Scope::Live] {
+        detach(scope).unwrap();
+    }
+    assert_eq!(attached(), None);
+    host.delete_volume(&file).unwrap();
 }

@@ -5,6 +5,7 @@ mod booted;
 pub mod churn;
 mod cli;
 mod cluster;
+pub mod csi;
 mod host;
 mod manager;
 mod migration;
@@ -15,6 +16,7 @@ pub mod proxy;
 mod second_cluster;
 mod stand_in;
 mod team;
+mod volumes;
 pub mod web;
 
 use std::cell::RefCell;
@@ -31,6 +33,7 @@ pub use objects::*;
 pub use process::*;
 pub use serde_json::{Value, json};
 pub use stand_in::*;
+pub use volumes::*;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_capi-libvirt");
 pub const SYSTEM: &str = "capi-libvirt-system";

@@ -29,6 +29,7 @@ pub const MIGRATION: Kind = Kind(OURS, "LibvirtMigration", Scope::Cluster);
 pub const QUOTA: Kind = Kind(OURS, "LibvirtQuota", Scope::Scenario);
 pub const CLUSTER: Kind = Kind(OURS, "LibvirtCluster", Scope::Scenario);
 pub const MACHINE: Kind = Kind(OURS, "LibvirtMachine", Scope::Scenario);
+pub const VOLUME: Kind = Kind(OURS, "LibvirtVolume", Scope::Scenario);
 pub const TEMPLATE: Kind = Kind(OURS, "LibvirtMachineTemplate", Scope::Scenario);
 pub const CLUSTER_TEMPLATE: Kind = Kind(OURS, "LibvirtClusterTemplate", Scope::Scenario);
 pub const CAPI_CLUSTER: Kind = Kind(CORE, "Cluster", Scope::Scenario);
@@ -43,6 +44,8 @@ pub const NAMESPACE: Kind = Kind("v1", "Namespace", Scope::Cluster);
 pub const NODE: Kind = Kind("v1", "Node", Scope::Cluster);
 pub const POD: Kind = Kind("v1", "Pod", Scope::KubeSystem);
 pub const CONFIG_MAP: Kind = Kind("v1", "ConfigMap", Scope::KubeSystem);
+pub const SERVICE: Kind = Kind("v1", "Service", Scope::Scenario);
+pub const SIGNING_REQUEST: Kind = Kind("certificates.k8s.io/v1", "CertificateSigningRequest", Scope::Cluster);
 pub const EVENT: Kind = Kind("v1", "Event", Scope::Scenario);
 pub const WEBHOOK: Kind = Kind("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", Scope::Cluster);
 pub const SECRET: Kind = Kind("v1", "Secret", Scope::Scenario);
@@ -205,6 +208,9 @@ impl Lab {
         let owners = [CAPI_CLUSTER, CONTROL_PLANE, DEPLOYMENT, MACHINE_SET, CAPI_MACHINE];
         let owned = [
             MIGRATION,
+            VOLUME,
+            SERVICE,
+            SIGNING_REQUEST,
             MACHINE,
             CLUSTER,
             TEMPLATE,

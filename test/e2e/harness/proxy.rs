@@ -12,18 +12,22 @@ use parking_lot::Mutex;
 use super::*;
 
 /// Numbers from libvirt's remote protocol.
-const CHANGES: [(u32, &str); 17] = [
+const CHANGES: [(u32, &str); 21] = [
     (11, "define"),
     (12, "destroy"),
     (28, "resume"),
     (29, "autostart"),
     (93, "create volume"),
     (94, "delete volume"),
+    (160, "attach"),
+    (161, "detach"),
     (164, "abort"),
     (196, "start"),
     (208, "upload"),
     (231, "undefine"),
+    (251, "grow disk"),
     (258, "shut down"),
+    (260, "resize volume"),
     (264, "set metadata"),
     (302, "begin migration"),
     (303, "prepare migration"),

@@ -253,7 +253,7 @@ fn the_images_size_and_version_are_held_against_the_machine() {
 }
 
 #[test]
-fn a_shared_pool_only_serves_staged_images_and_an_untested_type_is_refused() {
+fn an_undeclared_shared_pool_only_serves_staged_images_and_an_untested_type_is_refused() {
     let lab = Lab::with_cluster();
     let folder = tempfile::TempDir::new_in(env("LAB_DIR")).unwrap();
     let shared = folder.path().display();
@@ -276,7 +276,7 @@ fn a_shared_pool_only_serves_staged_images_and_an_untested_type_is_refused() {
         MACHINE,
         "untested",
         "NoEligibleHost",
-        "2 with pool lvm of type logical (only dir pools are supported)",
+        "2 with pool lvm of type logical (only dir and netfs pools are supported)",
     );
     hosts.iter().for_each(Host::assert_clean);
     lab.create(IMAGE, "staged", json!({"spec": {"source": {"volume": {"name": "staged", "storagePool": "nfs"}}}}));

@@ -8,7 +8,8 @@ const EVERY_VARIABLE: &str = "LIBVIRT_SSH_KEYS='ssh-ed25519 AAAA/+ me@a,ssh-rsa 
     LIBVIRT_NTP_SERVERS=ntp1.example,198.51.100.1 LIBVIRT_CONTROL_PLANE_DISK_SIZE=30Gi LIBVIRT_WORKER_DISK_SIZE=50Gi \
     LIBVIRT_ETCD_DISK_SIZE=2Gi LIBVIRT_IP_POOL=pool LIBVIRT_NAMESERVERS=198.51.100.1,2001:db8::1 \
     LIBVIRT_PROXY=http://proxy.example:3128 LIBVIRT_NO_PROXY=.example,198.51.100.0/24 LIBVIRT_TRUSTED_CAS=UEVN \
-    LIBVIRT_REGISTRY_MIRROR=https://mirror.example LIBVIRT_CNI_URL='https://example.com/cni.yaml?a=$(b)&c'";
+    LIBVIRT_REGISTRY_MIRROR=https://mirror.example LIBVIRT_CNI_URL='https://example.com/cni.yaml?a=$(b)&c' \
+    LIBVIRT_CSI_DRIVER=Enabled LIBVIRT_SERVICE_IP_POOL=pool";
 
 /// A change of one of these would replace the machines of every cluster that is generated again and applied.
 #[test]
@@ -41,12 +42,14 @@ fn machine_settings(lab: &Lab, cluster: &str) -> Value {
         documents(&sh(&format!("kubectl -n {} get {kind} {name} -o json", lab.namespace)))[0]["spec"]["template"]["spec"].take()
     };
     let control_plane = &of_cluster(CONTROL_PLANE)["spec"];
+    let infrastructure = lab.get(CLUSTER, &text(&lab.get(CAPI_CLUSTER, cluster)["spec"]["infrastructureRef"]["name"]));
     let worker = &of_cluster(DEPLOYMENT)["spec"]["template"]["spec"];
     json!([
         control_plane["kubeadmConfigSpec"],
         spec_of(&control_plane["machineTemplate"]["spec"]["infrastructureRef"]),
         spec_of(&worker["bootstrap"]["configRef"]),
         spec_of(&worker["infrastructureRef"]),
+        [&infrastructure["spec"]["csiDriver"], &infrastructure["spec"]["loadBalancer"]],
     ])
 }
 
@@ -83,6 +86,7 @@ fn every_flavor_takes_every_variable_and_the_class_gives_the_same_machines() {
     assert_eq!(machine_settings(&lab, "plainclass"), machine_settings(&lab, "plain"));
     assert_eq!(machine_settings(&lab, "fullclass"), machine_settings(&lab, "full"));
     assert_eq!(machine_settings(&lab, "full")[3]["rootDisk"]["size"], "50Gi");
+    assert_eq!(machine_settings(&lab, "full")[4], json!(["Enabled", {"addressesFromPools": [pool_ref("pool")]}]));
 
     wait_until_eq(|| lab.count_with_reason("Ready"), 6);
     let first_of = |cluster: &str| {
@@ -98,6 +102,14 @@ fn every_flavor_takes_every_variable_and_the_class_gives_the_same_machines() {
     assert_eq!(user_data["users"][0]["ssh_authorized_keys"], json!(["ssh-ed25519 AAAA/+ me@a", "ssh-rsa BBBB"]));
     assert_eq!(user_data["ntp"]["servers"], json!(["ntp1.example", "198.51.100.1"]));
     assert!(!user_data["runcmd"].to_string().contains("example"), "a variable is in a command");
+    let is_kube_vip = |file: &&Value| text(&file["path"]).ends_with("kube-vip.yaml");
+    let manifest = text(&user_data["write_files"].as_array().unwrap().iter().find(is_kube_vip).unwrap()["content"]);
+    let command = user_data["runcmd"].as_array().unwrap().iter().map(text).find(|each| each.contains("svc_enable"));
+    let script = "mkdir -p /etc/kubernetes/manifests; cd /etc/kubernetes/manifests; cat >kube-vip.yaml";
+    let script = format!("{script}; {}; cat kube-vip.yaml", command.unwrap());
+    let edited = documents(&pipe(&env("LAB"), &["host", "exec", "a", "sh", "-ec", &script], &manifest));
+    let settings = edited[0]["spec"]["containers"][0]["env"].as_array().unwrap();
+    assert!(["cp_enable", "svc_enable"].iter().all(|name| settings.contains(&json!({"name": name, "value": "true"}))));
 
     let commands = documents(&host.rendered_user_data(&first_of("stock")))[0]["runcmd"].to_string();
     assert!(commands.find("set-up-node.sh") < commands.find("install.sh"), "{commands}");

@@ -13,7 +13,8 @@ fn the_objects_domains_and_volumes_of_every_release_are_adopted_and_can_be_moved
 }
 
 /// A sample has the machine `kept`, and the tombstone of the machine `buried`, both of the namespace `stored`.
-/// It may have a migration of `kept` to a host that is no longer registered, and an uploaded image of zeros.
+/// It may have a migration of `kept` to a host that is no longer registered, an uploaded image of zeros, and the
+/// LibvirtVolume `data`.
 fn adopt(sample: &Path) {
     let read = |name: &str| fs::read_to_string(sample.join(name)).unwrap();
     let mut lab = Lab::without_manager();
@@ -22,8 +23,8 @@ fn adopt(sample: &Path) {
     let host = lab.boot_host("a");
     let volumes = read("volumes.txt");
     for volume in volumes.lines() {
-        let format = if volume.ends_with(".qcow2") { "qcow2" } else { "raw" };
-        host.virsh(&format!("vol-create-as default {volume} 1M --format {format}"));
+        let (size, format) = if volume.ends_with(".qcow2") { ("16M", "qcow2") } else { ("1M", "raw") };
+        host.virsh(&format!("vol-create-as default {volume} {size} --format {format}"));
     }
     if sample.join("log-pool.xml").exists() {
         host.define("pool-define", &read("log-pool.xml"));
@@ -59,16 +60,29 @@ fn adopt(sample: &Path) {
     let adopted = lab.wait_ready(MACHINE, "kept");
     assert_eq!((&adopted["spec"], ready_message(&adopted)), (&kept["spec"], String::new()));
     wait_until_eq(|| lab.list(TOMBSTONE).len(), 0);
-    assert_eq!((host.domains(), domain()), (vec![uuid_of(&kept)], before));
-    assert_eq!(host.volumes(), sorted(volumes.lines().filter(|name| name.contains(&uuid_of(&kept)))));
+    assert_eq!((host.domains(), domain()), (vec![uuid_of(&kept)], before.clone()));
+    let is_kept = |name: &&str| name.contains(&uuid_of(&kept)) || name.starts_with("capi-volume-");
+    assert_eq!(host.volumes(), sorted(volumes.lines().filter(is_kept)));
     assert_eq!(lab.wait_ready(HOST, "a")["status"]["orphans"], Value::Null);
+
+    lab.create(CAPI_CLUSTER, "c", json!({"spec": {"infrastructureRef": reference("LibvirtCluster", "c")}}));
+    if lab.get(VOLUME, "data").is_null() {
+        lab.add_volume("data", json!({"machine": "kept"}));
+    }
+    let volume = lab.wait_attached("data", "kept");
+    host.write_volume(&kept, &volume, 1, 1);
+    assert_eq!(domain().0, before.0, "the VM was restarted");
 
     let target = lab.boot_host("b");
     lab.register("b", &target, 8, json!({"uri": target.uri("tcp")}));
     lab.migrate("kept", json!({}));
+    lab.wait_attached("data", "kept");
     host.assert_clean();
     assert_eq!(target.running(), [uuid_of(&kept)]);
+    target.assert_volume(&volume, 1, 1);
     lab.delete_machine("kept");
+    lab.delete(VOLUME, "data");
+    lab.wait_gone(VOLUME, "data");
     target.assert_clean();
 
     if sample.join("uploaded.yaml").exists() {

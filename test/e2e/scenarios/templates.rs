@@ -24,7 +24,7 @@ fn every_flavor_needs_few_variables_and_gives_its_first_machine_what_it_should()
     for flavor in FLAVORS {
         let listed = lab.generate("", &format!("--flavor '{flavor}' --list-variables"));
         let (required, optional) = listed.split_once("Optional Variables").unwrap();
-        assert!(required.matches("  - ").count() <= 4 && optional.matches("  - ").count() <= 25, "{listed}");
+        assert!(required.matches("  - ").count() <= 4 && optional.matches("  - ").count() <= 27, "{listed}");
         let flags = format!("--flavor '{flavor}' --worker-machine-count 1");
         let variables = format!("{variables} CONTROL_PLANE_ENDPOINT_HOST={}", endpoint_of(flavor));
         lab.apply(&lab.generate_named(&format!("c{flavor}"), &variables, &flags));

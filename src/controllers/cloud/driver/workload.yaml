@@ -40,17 +40,32 @@ spec:
             - csi
             - node
             - --endpoint=unix:///var/lib/kubelet/plugins/$(DRIVER)/csi.sock
-            - --registration-dir=/var/lib/kubelet/plugins_registry
             - --zones-dir=/zones
-          resources:
+          resources: &resources
             requests: {cpu: 5m, memory: 16Mi}
-          securityContext: {privileged: true, runAsUser: 0, runAsGroup: 0}
+          securityContext: &privileged {privileged: true, runAsUser: 0, runAsGroup: 0}
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: kubelet, mountPath: /var/lib/kubelet, mountPropagation: Bidirectional}
             - {name: devices, mountPath: /dev}
             - {name: zones, mountPath: /zones, readOnly: true}
+        - name: registrar
+          image: $(SIDECARS)/csi-node-driver-registrar:v2.18.1
+          args:
+            - --csi-address=/var/lib/kubelet/plugins/$(DRIVER)/csi.sock
+            - --kubelet-registration-path=/var/lib/kubelet/plugins/$(DRIVER)/csi.sock
+            - --plugin-registration-path=/var/lib/kubelet/plugins_registry
+            - --timeout=30s
+          resources: *resources
+          # Under SELinux, only a privileged container may use the socket of another.
+          securityContext: *privileged
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: plugins, mountPath: /var/lib/kubelet/plugins/$(DRIVER)}
+            - {name: registry, mountPath: /var/lib/kubelet/plugins_registry}
       volumes:
+        - {name: plugins, hostPath: {path: /var/lib/kubelet/plugins/$(DRIVER), type: DirectoryOrCreate}}
+        - {name: registry, hostPath: {path: /var/lib/kubelet/plugins_registry, type: Directory}}
         - {name: kubelet, hostPath: {path: /var/lib/kubelet, type: Directory}}
         - {name: devices, hostPath: {path: /dev, type: Directory}}
         - {name: zones, configMap: {name: libvirt-csi-zones}}

@@ -1,8 +1,13 @@
 #!/usr/bin/env bash
-# image.sh BINARY MIRROR IMAGE: publishes an image that has just what the node half runs. Its layer is left as layer.tar.
+# image.sh BINARY MIRROR IMAGE: publishes the registrar's image, and one that has just what the driver runs on a node.
+# The layer of the second is left as layer.tar.
 # A release's image would take a release build, and most of a minute to unpack under emulation.
 source "$(dirname "$0")/../common.sh"
+source "$LAB_SOURCE/cache.sh"
 source "$LAB_SOURCE/oci.sh"
+
+install -D "$CSI_DIR/bin/csi-node-driver-registrar" registrar/registrar
+publish "$2" any/sig-storage/csi-node-driver-registrar:v2.18.1 registrar '{"Entrypoint": ["/registrar"]}'
 
 mkdir -p root/{dev,etc,proc,run,sys,tmp,usr/bin}
 strip -o root/usr/bin/capi-libvirt "$1"
@@ -12,4 +17,4 @@ done
 cp /etc/mke2fs.conf root/etc
 ldd root/usr/bin/* | grep -oP '/\S+(?= \(0x)' | sort -u | xargs cp --parents --target-directory root
 publish "$2" "$3" root '{"Entrypoint": ["capi-libvirt"], "Env": ["PATH=/usr/bin"]}'
-rm -r root
+rm -r registrar root

@@ -72,6 +72,7 @@ case $pin in
     build csi-provisioner $module/external-provisioner/v6/cmd/csi-provisioner
     build csi-attacher $module/external-attacher/v4/cmd/csi-attacher
     build csi-resizer $module/external-resizer/v2/cmd/csi-resizer
+    build csi-node-driver-registrar $module/node-driver-registrar/cmd/csi-node-driver-registrar
     ;;
   *) die "no recipe for $pin" ;;
 esac
