@@ -8,6 +8,7 @@ mod bench {
     mod floor;
     pub mod latency;
     pub mod migration;
+    pub mod overlay;
     pub mod placement;
     mod plot;
     mod process;
@@ -26,19 +27,20 @@ mod e2e {
 }
 
 use bench::report::Report;
-use bench::{burst, fake_manager, latency, migration, placement, rest, scale, transfer, volumes};
+use bench::{burst, fake_manager, latency, migration, overlay, placement, rest, scale, transfer, volumes};
 use e2e::harness;
 
 type Part = (&'static str, fn(&mut Report));
 
 /// `scale` is last, since it leaves the lab without Cluster API's controllers.
-const PARTS: [Part; 8] = [
+const PARTS: [Part; 9] = [
     ("placement", placement::measure),
     ("latency", latency::measure),
     ("burst", burst::measure),
     ("transfer", transfer::measure),
     ("migration", migration::measure),
     ("volumes", volumes::measure),
+    ("overlay", overlay::measure),
     ("rest", rest::measure),
     ("scale", scale::measure),
 ];

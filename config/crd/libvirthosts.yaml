@@ -174,6 +174,12 @@ spec:
                 required:
                 - name
                 type: object
+              dedicatedCPUs:
+                description: "The CPUs that only machines with `cpuPolicy: Dedicated` get, such as `8-31,40-63`. List every thread of a core. New shared machines run on the rest."
+                maxLength: 512
+                minLength: 1
+                pattern: ^[0-9]{1,4}(-[0-9]{1,4})?(,[0-9]{1,4}(-[0-9]{1,4})?)*$
+                type: string
               devices:
                 description: PCI devices that instance types may ask for.
                 items:
@@ -672,6 +678,12 @@ spec:
                               type: object
                           type: object
                       type: object
+                    cache:
+                      description: "`None` keeps new disks out of the host's page cache, and `WriteBack` uses it. Both honour a guest's flushes. Default: `None` where the file system allows it."
+                      enum:
+                      - None
+                      - WriteBack
+                      type: string
                     name:
                       description: The name that machines and images use.
                       maxLength: 63
@@ -1022,6 +1034,125 @@ spec:
                   The rest of what the scheduler knows of the host, so that `plan` and `capacity`
                   come to the same answers.
                 properties:
+                  cells:
+                    description: >-
+                      Its NUMA nodes, if it has dedicated CPUs or huge pages. Only the dedicated
+                      cores are listed.
+                    items:
+                      description: A NUMA node.
+                      properties:
+                        cores:
+                          description: Its cores.
+                          items:
+                            properties:
+                              cpus:
+                                description: The logical CPU of each of its threads.
+                                items:
+                                  format: int32
+                                  minimum: 0
+                                  type: integer
+                                maxItems: 64
+                                type: array
+                                x-kubernetes-list-type: atomic
+                            type: object
+                          maxItems: 8192
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        hugePages:
+                          description: Its huge pages.
+                          items:
+                            properties:
+                              size:
+                                description: The size of one page.
+                                maxLength: 24
+                                x-kubernetes-int-or-string: true
+                                x-kubernetes-validations:
+                                - message: >-
+                                    must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                                    or T, with no B
+                                  rule: >-
+                                    type(self) == int ||
+                                    self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
+                              total:
+                                description: The size of them all.
+                                maxLength: 24
+                                x-kubernetes-int-or-string: true
+                                x-kubernetes-validations:
+                                - message: >-
+                                    must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                                    or T, with no B
+                                  rule: >-
+                                    type(self) == int ||
+                                    self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
+                            type: object
+                          maxItems: 16
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        id:
+                          description: The node's number.
+                          format: int32
+                          minimum: 0
+                          type: integer
+                        memory:
+                          description: Its memory, less its huge pages.
+                          maxLength: 24
+                          x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: >-
+                              must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                              or T, with no B
+                            rule: >-
+                              type(self) == int ||
+                              self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
+                      type: object
+                    maxItems: 1024
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  dedications:
+                    description: What each VM has to itself.
+                    items:
+                      description: What a VM has to itself, all of it in one NUMA node.
+                      properties:
+                        cell:
+                          description: The node's number.
+                          format: int32
+                          minimum: 0
+                          type: integer
+                        cpus:
+                          description: The logical CPU of each vCPU. There are none if it shares its CPUs.
+                          items:
+                            format: int32
+                            minimum: 0
+                            type: integer
+                          maxItems: 4096
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        memory:
+                          description: Its memory.
+                          maxLength: 24
+                          x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: >-
+                              must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                              or T, with no B
+                            rule: >-
+                              type(self) == int ||
+                              self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
+                        pageSize:
+                          description: The size of its huge pages, if it has any.
+                          maxLength: 24
+                          x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: >-
+                              must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                              or T, with no B
+                            rule: >-
+                              type(self) == int ||
+                              self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
+                      type: object
+                    maxItems: 8192
+                    type: array
+                    x-kubernetes-list-type: atomic
                   downloadSizes:
                     additionalProperties:
                       type: string

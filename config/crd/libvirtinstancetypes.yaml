@@ -66,6 +66,12 @@ spec:
                   rule: type(self) == int || self.matches('^[0-9]+$')
                 - message: must be from 1 to 4096
                   rule: "!isQuantity(string(self)) || [quantity(string(self))].all(q, !q.isLessThan(quantity('1')) && !q.isGreaterThan(quantity('4096')))"
+              cpuPolicy:
+                description: "`Dedicated` gives it whole cores of a host's `dedicatedCPUs`, with memory from the same NUMA node. Default: `Shared`."
+                enum:
+                - Shared
+                - Dedicated
+                type: string
               devices:
                 description: PCI devices, by the names that hosts give them.
                 items:
@@ -96,6 +102,36 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              diskLimits:
+                description: "What each of its disks and volumes may do. Default: no limit."
+                properties:
+                  bandwidth:
+                    description: What may be read and written in a second, such as `200Mi`.
+                    maxLength: 24
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: >-
+                        must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                        or T, with no B
+                      rule: >-
+                        type(self) == int ||
+                        self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
+                    - message: must be from 1Mi to 1Pi, with a unit such as Mi or Gi
+                      messageExpression: "type(self) == int && self > 0 && self < 16777216 ? '%d is a number of bytes: did you mean %dMi?'.format([self, self]) : 'must be from 1Mi to 1Pi, with a unit such as Mi or Gi'"
+                      rule: "!isQuantity(string(self)) || [quantity(string(self))].all(q, !q.isLessThan(quantity('1Mi')) && !q.isGreaterThan(quantity('1Pi')))"
+                  iops:
+                    description: Reads and writes in a second.
+                    format: int32
+                    maximum: 100000000
+                    minimum: 1
+                    type: integer
+                type: object
+              hugePageSize:
+                description: "Its memory is huge pages of this size, from one NUMA node, and is rounded up to a whole page. Default: ordinary pages."
+                enum:
+                - 2Mi
+                - 1Gi
+                type: string
               memory:
                 description: Memory, such as `8Gi`. It is rounded up to a whole MiB.
                 maxLength: 24
@@ -110,6 +146,20 @@ spec:
                 - message: must be from 16Mi to 1Pi, with a unit such as Mi or Gi
                   messageExpression: "type(self) == int && self > 0 && self < 16777216 ? '%d is a number of bytes: did you mean %dMi?'.format([self, self]) : 'must be from 16Mi to 1Pi, with a unit such as Mi or Gi'"
                   rule: "!isQuantity(string(self)) || [quantity(string(self))].all(q, !q.isLessThan(quantity('16Mi')) && !q.isGreaterThan(quantity('1Pi')))"
+              networkBandwidth:
+                description: "What each of its interfaces may send in a second, and may receive, such as `125Mi`. Default: no limit."
+                maxLength: 24
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: >-
+                    must be a quantity such as 4, 512Mi or 8Gi; its unit is Ki, Mi, Gi, Ti, k, M, G
+                    or T, with no B
+                  rule: >-
+                    type(self) == int ||
+                    self.matches(r'^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]{1,2})?$')
+                - message: must be from 1Mi to 1Pi, with a unit such as Mi or Gi
+                  messageExpression: "type(self) == int && self > 0 && self < 16777216 ? '%d is a number of bytes: did you mean %dMi?'.format([self, self]) : 'must be from 1Mi to 1Pi, with a unit such as Mi or Gi'"
+                  rule: "!isQuantity(string(self)) || [quantity(string(self))].all(q, !q.isLessThan(quantity('1Mi')) && !q.isGreaterThan(quantity('1Pi')))"
             required:
             - cpu
             - memory

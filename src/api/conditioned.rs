@@ -39,5 +39,6 @@ conditioned!(
     LibvirtVolume,
     latest::LibvirtCluster,
     latest::LibvirtHost,
-    latest::LibvirtImage
+    latest::LibvirtImage,
+    latest::LibvirtInstanceType
 );

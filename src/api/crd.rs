@@ -4,10 +4,10 @@ use kube::CustomResourceExt;
 use schemars::Schema;
 use serde_json::{Value, json};
 
-use super::latest::{LibvirtCluster, LibvirtClusterTemplate, LibvirtHost, LibvirtImage};
+use super::latest::{LibvirtCluster, LibvirtClusterTemplate, LibvirtHost, LibvirtImage, LibvirtInstanceType};
 use super::{
-    ARRIVED, LibvirtInstanceType, LibvirtMachine, LibvirtMachineTemplate, LibvirtMigration, LibvirtQuery, LibvirtQuota,
-    LibvirtTombstone, LibvirtVolume, MIGRATING, capi, schema,
+    ARRIVED, LibvirtMachine, LibvirtMachineTemplate, LibvirtMigration, LibvirtQuery, LibvirtQuota, LibvirtTombstone,
+    LibvirtVolume, MIGRATING, capi, schema,
 };
 
 const IMMUTABLE_MACHINE_FIELDS: &[&str] =

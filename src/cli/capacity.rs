@@ -15,7 +15,7 @@ use super::staleness::warn_if_manager_is_silent;
 use super::trial::Trial;
 use crate::api::Object;
 use crate::model::{Bytes, Key, Shape};
-use crate::placement::HostView;
+use crate::placement::{Amount, HostView, Resource};
 
 /// The command's answer.
 #[derive(Serialize)]
@@ -68,6 +68,15 @@ struct Room {
     allocated: Totals,
     /// How many more machines of each instance type fit, if their disks do.
     fits: BTreeMap<String, u64>,
+    /// The dedicated CPUs, and the bytes in huge pages of each size.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    dedicated: BTreeMap<String, Share>,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+struct Share {
+    allocatable: u64,
+    allocated: u64,
 }
 
 impl Room {
@@ -81,6 +90,11 @@ impl Room {
         self.allocated += more.allocated;
         for (instance_type, count) in &more.fits {
             *self.fits.entry(instance_type.clone()).or_default() += count;
+        }
+        for (resource, share) in &more.dedicated {
+            let total = self.dedicated.entry(resource.clone()).or_default();
+            total.allocatable += share.allocatable;
+            total.allocated += share.allocated;
         }
     }
 }
@@ -158,13 +172,18 @@ fn room_of(snapshot: &Snapshot, view: &HostView) -> Room {
     for (key, instance_type) in &snapshot.instance_types {
         fits.insert(key.name.clone(), view.room_for(&key.name, &instance_type.spec));
     }
+    let mut dedicated = BTreeMap::new();
+    for Amount { resource, allocatable, allocated } in view.dedicated_amounts() {
+        dedicated.insert(resource.to_string(), Share { allocatable, allocated });
+    }
     let taken = &view.usage.taken;
     Room {
         name: view.name().to_owned(),
         machines: view.usage.machines,
         allocatable: Totals::new(view.allocatable(), pools.into_values().sum()),
-        allocated: Totals::new(taken.shape, taken.total_storage()),
+        allocated: Totals::new(view.allocated(), taken.total_storage()),
         fits,
+        dedicated,
     }
 }
 
@@ -203,14 +222,26 @@ fn render(capacity: &Capacity) -> String {
         .iter()
         .map(|host| format!("{}\t{}\t{}\t{}", host.room.name, host.zone, host.state, cells(&host.room)));
     let zone_rows = zones.iter().map(|zone| format!("{}\t{}", zone.name, cells(zone)));
-    let sections = [
+    let mut sections = vec![
         table(&format!("HOST\tZONE\tSTATE\t{ROOM_COLUMNS}"), host_rows),
         table(&format!("ZONE\t{ROOM_COLUMNS}"), zone_rows),
         fits_table(&capacity.total, &zones),
         table("CLUSTER\tMACHINES\tWAITING\tVCPUS\tMEMORY\tSTORAGE", capacity.clusters.iter().map(cluster_cells)),
         survival(capacity) + &capacity.migration.iter().map(describe_mobility).collect::<String>(),
     ];
+    if !capacity.total.dedicated.is_empty() {
+        sections.insert(2, table("HOST\tRESOURCE\tTAKEN", capacity.hosts.iter().flat_map(dedicated_rows)));
+    }
     sections.join("\n")
+}
+
+fn dedicated_rows(host: &HostRow) -> impl Iterator<Item = String> {
+    host.room.dedicated.iter().map(|(resource, share)| {
+        let is_count = *resource == Resource::DedicatedCpu.to_string();
+        let taken =
+            gauge(share.allocated, share.allocatable, if is_count { |count: u64| count.to_string() } else { size });
+        format!("{}\t{resource}\t{taken}", host.room.name)
+    })
 }
 
 const ROOM_COLUMNS: &str = "MACHINES\tVCPUS\tMEMORY\tSTORAGE";

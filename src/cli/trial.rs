@@ -9,7 +9,7 @@ use crate::api::capi::Machine;
 use crate::api::latest::LibvirtHost;
 use crate::api::{Binding, LibvirtMachine, LibvirtMachineSpec, MigrationMethod, Object, Verdict};
 use crate::lifecycle::drain::emptiest_zones;
-use crate::model::Key;
+use crate::model::{Dedication, Key};
 use crate::placement::{
     Catalog, Demand, HostState, HostView, MachineFacts, MoveRequest, NoTarget, Peer, Request, Resources, Scheduler,
     Tally, zones,
@@ -181,7 +181,15 @@ impl<'a> Trial<'a> {
                 .volumes
                 .extend(volume.spec.binding.as_ref().map(|binding| (volume.spec.pool().to_owned(), binding.size)));
         }
+        let size = self.snapshot.instance_types.get(&Key::global(&from.instance_type)).map(|each| &each.spec);
+        // A status does not say whose each dedication is, so this is what the machine's type would get now.
+        let dedication = size.map(|size| Dedication {
+            cpus: Vec::from_iter(size.has_dedicated_cpus().then_some(0)),
+            page_size: size.page_size(),
+            ..Dedication::default()
+        });
         Ok(MoveRequest {
+            dedication,
             demand,
             from,
             method: MigrationMethod::Live,

@@ -24,7 +24,7 @@ impl HostError {
 
     /// Returns whether the host refused because of the file at `path`.
     ///
-    /// libvirt has no error code for a log that virtlogd cannot open, so its naming the file is the only sign.
+    /// libvirt has no error code for a file that QEMU or virtlogd cannot open, so its naming the file is the only sign.
     pub fn is_refusal_of_file(&self, path: &str) -> bool {
         matches!(self, Self::Refused(words) if words.contains(path))
     }

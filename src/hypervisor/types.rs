@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use crate::model::{Bytes, DiskFile, Owner, Serial, Shape, VolumeRef};
+use crate::model::{Bytes, DiskCache, DiskFile, Owner, Serial, Shape, VolumeRef};
 
 /// A command is one change to a domain that exists.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,6 +30,7 @@ pub enum DomainCommand {
     AttachVolume {
         serial: Serial,
         path: String,
+        cache: DiskCache,
         scope: Scope,
     },
     /// Asks for the volume to be taken away. Only a later look shows whether it has been.

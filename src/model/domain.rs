@@ -6,7 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{AttachedVolume, Bytes, DiskFormat, Key, Owner, Provenance, Serial, Shape, StopCause, VmId, file_name};
+use super::{
+    AttachedVolume, Bytes, Dedication, DiskFormat, Key, Owner, Provenance, Serial, Shape, StopCause, Tuning, VmId,
+    file_name,
+};
 use crate::safeguard::Safeguard;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
@@ -88,6 +91,7 @@ pub struct Domain {
     pub open_ends: Vec<String>,
     pub console_log: Option<String>,
     pub pci_addresses: Vec<String>,
+    pub dedication: Option<Box<Dedication>>,
     /// The networks that were stopped while it ran on them. This is read only for a machine's domain.
     pub unplugged_from: Vec<String>,
     pub unreadable: Option<Box<Unreadable>>,
@@ -136,6 +140,7 @@ impl Domain {
         self.volumes.clone_from(&earlier.volumes);
         self.console_log.clone_from(&earlier.console_log);
         self.pci_addresses.clone_from(&earlier.pci_addresses);
+        self.dedication.clone_from(&earlier.dedication);
         self.unplugged_from.clone_from(&earlier.unplugged_from);
     }
 
@@ -236,6 +241,7 @@ pub struct Hardware {
     pub tpm: bool,
     pub nics: Vec<Nic>,
     pub pci_addresses: Vec<String>,
+    pub tuning: Tuning,
 }
 
 impl Hardware {

@@ -8,7 +8,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{Architecture, Bytes, Domain, HostCpu, Image, LogAccess, PoolKind, Transfer, Virtualization, VolumeRef};
+use super::{
+    Architecture, Bytes, Cell, Domain, HostCpu, Image, LogAccess, PoolKind, Transfer, Virtualization, VolumeRef,
+};
 
 /// The state of the connection to a host.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,8 +71,9 @@ pub struct HostFacts {
     pub libvirt_version: u32,
     pub cpu: u64,
     pub memory: Bytes,
-    /// The part of `memory` that is set aside as huge pages, which our guests cannot use.
+    /// The part of `memory` that is set aside as huge pages, which only guests that ask for them can use.
     pub huge_pages: Bytes,
+    pub cells: Arc<Vec<Cell>>,
     pub guests: BTreeSet<(Virtualization, Architecture)>,
     /// There is no entry where libvirt would not say.
     pub cpus: BTreeMap<Virtualization, Arc<HostCpu>>,
@@ -81,6 +84,14 @@ pub struct HostFacts {
 }
 
 impl HostFacts {
+    /// Before 9.0, QEMU can crash when a migration has copied a disk that has an I/O thread.
+    ///
+    /// A new VM gets its QEMU's newest machine type, so it can never be migrated to an older QEMU.
+    pub fn can_migrate_with_io_threads(&self) -> bool {
+        let major_version = |name: &String| name.rsplit_once('-')?.1.split_once('.')?.0.parse::<u32>().ok();
+        self.machine_types.iter().filter_map(major_version).any(|version| version >= 9)
+    }
+
     pub fn version_text(&self) -> String {
         let version = self.libvirt_version;
         format!("{}.{}.{}", version / 1_000_000, version / 1000 % 1000, version % 1000)
@@ -204,4 +215,19 @@ pub enum NetworkKind {
     Managed,
     HostBridge,
     OpenVswitch,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_qemu_that_is_known_to_be_new_enough_gets_io_threads() {
+        let gets_them = |name: &str| {
+            let machine_types = Arc::new(["q35".to_owned(), "pc-q35-2.4".to_owned(), name.to_owned()].into());
+            HostFacts { machine_types, ..HostFacts::default() }.can_migrate_with_io_threads()
+        };
+        let names = ["pc-q35-8.2", "pc-q35-rhel9.2.0", "pc-q35-9.0", "virt-10.0"];
+        assert_eq!(names.map(gets_them), [false, false, true, true]);
+    }
 }

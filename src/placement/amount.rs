@@ -17,8 +17,12 @@ pub struct Amount {
 pub enum Resource {
     Cpu,
     Memory,
-    /// The memory that is set aside as huge pages. It is reported, and never allocated.
+    /// The logical CPUs of the cores that are given out whole.
+    DedicatedCpu,
+    /// All the memory that is set aside as huge pages.
     HugePages,
+    /// The memory in huge pages of this size.
+    PagesOf(Bytes),
     /// The pool that has this name in the host's spec.
     Storage(String),
     Device(String),
@@ -28,8 +32,8 @@ impl Resource {
     /// Writes an amount of this resource as a Kubernetes quantity.
     pub fn quantity(&self, amount: u64) -> String {
         match self {
-            Self::Memory | Self::HugePages | Self::Storage(_) => Bytes(amount).to_string(),
-            Self::Cpu | Self::Device(_) => amount.to_string(),
+            Self::Memory | Self::HugePages | Self::PagesOf(_) | Self::Storage(_) => Bytes(amount).to_string(),
+            Self::Cpu | Self::DedicatedCpu | Self::Device(_) => amount.to_string(),
         }
     }
 }
@@ -39,7 +43,9 @@ impl fmt::Display for Resource {
         match self {
             Self::Cpu => write!(f, "cpu"),
             Self::Memory => write!(f, "memory"),
+            Self::DedicatedCpu => write!(f, "dedicated-cpu"),
             Self::HugePages => write!(f, "hugepages"),
+            Self::PagesOf(size) => write!(f, "hugepages-{size}"),
             Self::Storage(pool) => write!(f, "storage/{pool}"),
             Self::Device(name) => write!(f, "devices/{name}"),
         }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::api::latest::LibvirtImage;
-use crate::api::{LibvirtInstanceType, LibvirtQuota, Object};
+use crate::api::latest::{LibvirtImage, LibvirtInstanceType};
+use crate::api::{LibvirtQuota, Object};
 
 /// Everything that the administrator has defined, except for the hosts.
 #[derive(Clone, Debug, Default)]

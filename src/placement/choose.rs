@@ -16,10 +16,8 @@ use super::names;
 use super::obstacle::Obstacle;
 use super::tally::Tally;
 use super::view::HostView;
-use crate::api::latest::{LibvirtHostSpec, LibvirtImageSpec};
-use crate::api::{
-    Binding, BoundDisk, BoundImage, BoundInterface, Finding, Interface, LibvirtInstanceTypeSpec, Reason, Resolved,
-};
+use crate::api::latest::{LibvirtHostSpec, LibvirtImageSpec, LibvirtInstanceTypeSpec};
+use crate::api::{Binding, BoundDisk, BoundImage, BoundInterface, Finding, Interface, Reason, Resolved};
 use crate::model::Bytes;
 
 /// The outcome of a [`Search`].

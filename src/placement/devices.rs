@@ -2,7 +2,8 @@
 
 use super::obstacle::{Checked, Obstacle};
 use super::view::HostView;
-use crate::api::{BoundDevice, LibvirtInstanceTypeSpec};
+use crate::api::BoundDevice;
+use crate::api::latest::LibvirtInstanceTypeSpec;
 
 /// Picks free units for each device of the instance type, and takes those in `preferred` first.
 ///

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::obstacle::Obstacle;
-use crate::api::{Finding, LibvirtInstanceTypeSpec, Reason};
+use crate::api::latest::LibvirtInstanceTypeSpec;
+use crate::api::{Finding, Reason};
 use crate::model::suggestion;
 
 /// What to do about a rollout that frees no room until its new machine runs.

@@ -2,14 +2,15 @@
 
 use kube::ResourceExt;
 
+use super::dedicated;
 use super::demand::Demand;
 use super::devices::pick_devices;
 use super::image::WantedImage;
 use super::obstacle::{Checked, Obstacle, Part};
 use super::summary::{HostState, HostSummary, ImageSummary, LEAST_FREE_SPACE, PoolState};
 use super::view::HostView;
-use crate::api::latest::{HostPool, LibvirtHost, LibvirtHostSpec};
-use crate::api::{AntiAffinity, LibvirtInstanceTypeSpec, Object, Tenant, selects};
+use crate::api::latest::{HostPool, LibvirtHost, LibvirtHostSpec, LibvirtInstanceTypeSpec};
+use crate::api::{AntiAffinity, Object, Tenant, selects};
 use crate::model::{Architecture, Bytes, DOWNLOAD_HEADROOM, VolumeRef};
 
 /// A host that would take the machine if it had room.
@@ -81,8 +82,10 @@ impl<'a> Eligible<'a> {
         }
 
         let free = self.view.free();
-        require(free.memory >= size.ram(), Obstacle::ShortOfMemory)?;
-        require(free.vcpus >= size.vcpus(), Obstacle::ShortOfCpu)?;
+        let shared = dedicated::shared_part(size);
+        require(free.memory >= shared.memory, Obstacle::ShortOfMemory)?;
+        require(free.vcpus >= shared.vcpus, Obstacle::ShortOfCpu)?;
+        self.view.pick_dedication(size)?;
         pick_devices(self.view, size, &[])?;
         for (pool, _) in self.disks() {
             self.check_room_in(pool)?;

@@ -7,7 +7,7 @@ use super::peer::Peer;
 use super::resources::Resources;
 use super::tally::Tally;
 use crate::api::Binding;
-use crate::model::Key;
+use crate::model::{Dedication, Key};
 
 /// Something that holds room, on one host or on several.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,11 +66,13 @@ pub(super) struct BoundRoom {
     pub peer: Option<Peer>,
     /// This scheduler gave the room, so the binding is more than a tenant's word.
     pub is_granted: bool,
+    /// What the VM is to have to itself. No binding records this, since the domain does once it exists.
+    pub dedication: Option<Arc<Dedication>>,
 }
 
 impl BoundRoom {
     pub(super) fn granted(binding: Arc<Binding>) -> Self {
-        Self { binding, peer: None, is_granted: true }
+        Self { binding, peer: None, is_granted: true, dedication: None }
     }
 
     /// Makes an entry that takes no room, and keeps the binding's domain from taking any.

@@ -6,11 +6,13 @@
 mod amount;
 mod catalog;
 mod choose;
+mod dedicated;
 mod demand;
 mod devices;
 mod explain;
 mod filter;
 mod followed;
+mod forecasts;
 mod holds;
 mod hosts;
 mod image;

@@ -16,6 +16,9 @@ pub enum Obstacle<'a> {
     ShortOfStorage(&'a str),
     PoolFull(&'a str),
     ShortOfDevice(&'a str),
+    ShortOfCores,
+    ShortOfHugePages(Bytes),
+    ShortOfCellMemory,
 
     /// There is no answer yet, because the host or a part of it has not been looked at.
     Loading,
@@ -81,6 +84,9 @@ impl Obstacle<'_> {
                 | Self::ShortOfStorage(_)
                 | Self::PoolFull(_)
                 | Self::ShortOfDevice(_)
+                | Self::ShortOfCores
+                | Self::ShortOfHugePages(_)
+                | Self::ShortOfCellMemory
         )
     }
 
@@ -116,6 +122,9 @@ impl fmt::Display for Obstacle<'_> {
             Self::ShortOfStorage(pool) => write!(f, "short of storage in pool {pool}"),
             Self::PoolFull(pool) => write!(f, "short of free space in pool {pool}"),
             Self::ShortOfDevice(device) => write!(f, "short of device {device}"),
+            Self::ShortOfCores => write!(f, "short of dedicated cores in one NUMA node"),
+            Self::ShortOfHugePages(size) => write!(f, "short of huge pages of {size} in one NUMA node"),
+            Self::ShortOfCellMemory => write!(f, "short of memory in the NUMA nodes that have the cores"),
             Self::Loading => write!(f, "still connecting"),
             Self::OtherHost => write!(f, "not named by spec.binding"),
             Self::OtherZone => write!(f, "in another zone"),

@@ -19,6 +19,8 @@ pub fn placement_status(
         tags_on_bridges: tags_on_bridges(&inventory.facts),
         has_domain_of_unknown_size: view.usage.has_domain_of_unknown_size,
         keeps_failing: summary.keeps_failing,
+        cells: summary.cells.clone(),
+        dedications: view.usage.dedications().cloned().collect(),
         ..HostPlacement::default()
     };
     for (pool, size) in &view.taken_elsewhere {

@@ -3,8 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use uuid::Uuid;
+
 use super::amount::Resource;
 use super::catalog::Catalog;
+use super::dedicated::set_apart;
 use super::resources::Resources;
 use super::summary::{
     HostState, HostSummary, ImageSummary, NetworkState, Occupants, PoolSpace, PoolState, PoolSummary, local_networks,
@@ -77,6 +80,7 @@ impl HostState {
             size: shape(&status.capacity),
             architectures: status.architectures.clone(),
             cpu: cpu(status).map(Arc::new),
+            cells: placement.cells.clone(),
             pools: spec.pools().iter().map(|pool| (pool.pool.clone(), pool_summary(status, pool))).collect(),
             networks: spec.networks().iter().map(|network| (network.name.clone(), state_of(network))).collect(),
             local_networks: local_networks(spec, &found),
@@ -154,6 +158,7 @@ fn beyond_bindings(
     let mut usage = Usage {
         taken: unbound(spec, status, placement, bound),
         has_domain_of_unknown_size: placement.has_domain_of_unknown_size,
+        dedications: placement.dedications.iter().map(|dedication| (Uuid::nil(), dedication.clone())).collect(),
         ..Usage::default()
     };
     for (namespace, amounts) in &placement.unbound {
@@ -169,7 +174,9 @@ fn unbound(
     placement: &HostPlacement,
     bound: &Resources,
 ) -> Resources {
-    let mut rest = Resources { shape: shape(&status.allocated) - bound.shape, ..Resources::default() };
+    let mut all = shape(&status.allocated);
+    all += set_apart(&placement.cells, placement.dedications.iter());
+    let mut rest = Resources { shape: all - bound.shape, ..Resources::default() };
     let file_system_of = |pool: &String| placement.file_systems.get(pool).unwrap_or(pool).clone();
     // Each pool reports all that is taken of its file system, which must count once.
     let mut counted = BTreeSet::new();

@@ -18,6 +18,8 @@ pub struct MachineFacts {
     pub is_being_rolled: bool,
     /// This is `None` while the machine waits for something other than room.
     pub request: Option<Request>,
+    /// What it will ask for once it has its bootstrap data, if that is all that it waits for.
+    pub forecast: Option<Arc<Demand>>,
 }
 
 /// A machine's request for room.

@@ -1,6 +1,6 @@
 //! The waiting machines and the ledger, under one owner, so that no room is given twice.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{BuildHasher, RandomState};
 use std::mem;
 use std::sync::Arc;
@@ -12,6 +12,7 @@ use super::catalog::Catalog;
 use super::choose::{Choice, Search};
 use super::demand::Demand;
 use super::filter::Eligible;
+use super::forecasts::Forecasts;
 use super::holds::{HOLD_AFTER_DELETION, HOLD_DURING_DELETION, Hold, Holds};
 use super::hosts::{Hosts, libvirt_uuid};
 use super::image::WantedImage;
@@ -26,7 +27,7 @@ use super::view::HostView;
 use super::volume::{VolumeRequest, VolumeRoom, VolumeSearch};
 use crate::api::latest::{self, LibvirtHost};
 use crate::api::{Binding, Finding, Object, Reason, Tenant, Verdict, VolumeBinding};
-use crate::model::{Key, Link};
+use crate::model::{Dedication, Key, Link};
 use crate::safeguard::Safeguard;
 
 /// Gives each waiting machine a [`Verdict`].
@@ -39,6 +40,7 @@ pub struct Scheduler {
     machines: HashMap<Key, Entry>,
     volumes: HashMap<Key, VolumeRoom>,
     holds: Holds,
+    forecasts: Forecasts,
     waiting: BTreeSet<QueuePosition>,
     /// Something has changed that could change a verdict.
     needs_pass: bool,
@@ -113,7 +115,12 @@ impl Entry {
             Some(Verdict::Granted(granted)) if Safeguard::ReservationTakesRoom.is_on() => granted,
             _ => self.facts.binding.as_ref()?,
         };
-        let room = BoundRoom { binding: binding.clone(), peer: self.facts.peer, is_granted: self.is_granted() };
+        let room = BoundRoom {
+            binding: binding.clone(),
+            peer: self.facts.peer,
+            is_granted: self.is_granted(),
+            dedication: None,
+        };
         // An unresolved binding is only a wish.
         if binding.resolved.is_some() { Some(room) } else { None }
     }
@@ -203,14 +210,16 @@ impl Scheduler {
         let previous = self.hosts.views.remove(name);
         let is_other_host = previous.as_ref().and_then(libvirt_uuid) != view.as_ref().and_then(libvirt_uuid);
         let mut duplicate_of = None;
+        let mut expected = BTreeMap::new();
         let mut had_shared_pools = false;
         if let Some(previous) = previous {
             had_shared_pools = !previous.taken_elsewhere.is_empty();
             self.changes.namespaces.extend(previous.usage.unbound.into_keys());
             duplicate_of = previous.duplicate_of;
+            expected = previous.expected;
         }
         if let Some(view) = view {
-            self.hosts.views.insert(name.to_owned(), HostView { duplicate_of, ..view });
+            self.hosts.views.insert(name.to_owned(), HostView { duplicate_of, expected, ..view });
         }
         self.recount(name);
         if is_other_host {
@@ -224,6 +233,7 @@ impl Scheduler {
 
     /// Sets or forgets a machine.
     pub fn set_machine(&mut self, key: &Key, facts: Option<MachineFacts>, now: Instant) {
+        self.changes.hosts.extend(self.forecasts.set(key, facts.as_ref(), &mut self.hosts.views));
         let old = self.machines.remove(key).unwrap_or_default();
         if let Some(position) = &old.position {
             self.waiting.remove(position);
@@ -271,10 +281,23 @@ impl Scheduler {
             self.waiting.insert(position.clone());
         }
         let holder = Holder::machine(key);
-        let room = entry.room();
+        let room = entry.room().map(|room| self.with_dedication(&holder, room));
         if self.hosts.ledger().bound_room(&holder) != room.as_ref() {
             self.set_bound_room(&holder, room);
         }
+    }
+
+    /// Gives `room` what its VM has been promised to have to itself, or else picks that for a new grant.
+    fn with_dedication(&self, holder: &Holder, room: BoundRoom) -> BoundRoom {
+        let is_same_vm =
+            |earlier: &&BoundRoom| earlier.host() == room.host() && earlier.binding.uuid == room.binding.uuid;
+        let earlier = self.hosts.ledger().bound_room(holder).filter(is_same_vm);
+        let pick = || {
+            let is_new_grant = room.is_granted && earlier.is_none_or(|earlier| !earlier.is_granted);
+            let size = &self.catalog.instance_types.get(&room.binding.instance_type).filter(|_| is_new_grant)?.spec;
+            self.host(room.host())?.pick_dedication(size).ok()?.map(Arc::new)
+        };
+        BoundRoom { dedication: earlier.and_then(|earlier| earlier.dedication.clone()).or_else(pick), ..room }
     }
 
     /// Replaces a holder's room for good, and returns the room that it had.
@@ -330,6 +353,7 @@ impl Scheduler {
                 }
             }
         }
+        self.changes.hosts.extend(self.forecasts.make(&self.catalog, &mut self.hosts));
         // What is promised of a shared pool on one host shows on all of them.
         if self.changes.hosts.iter().filter_map(|name| self.host(name)).any(|view| !view.taken_elsewhere.is_empty()) {
             self.changes.hosts.extend(self.hosts.with_shared_pools().map(str::to_owned));
@@ -559,18 +583,35 @@ impl Scheduler {
         let kept = self.hosts.replace_bound_room(&holder, None);
         let found = self.find_target(request);
         self.hosts.replace_bound_room(&holder, kept);
-        let binding = found.as_ref().ok().map(|target| target.binding.clone());
-        self.set_migration(migration, binding, request.demand.peer);
+        let target = found.as_ref().ok();
+        let dedication = target.and_then(|target| target.dedication.clone()).map(Arc::new);
+        self.set_room_of_migration(
+            &holder,
+            target.map(|target| target.binding.clone()),
+            request.demand.peer,
+            dedication,
+        );
         found
     }
 
     /// Sets or gives up the room that a migration holds, on the one of its two hosts that its machine is not bound to.
     pub fn set_migration(&mut self, name: &str, binding: Option<Binding>, peer: Option<Peer>) {
         let holder = Holder::migration(name);
+        let earlier = self.hosts.ledger().bound_room(&holder).filter(|room| Some(&*room.binding) == binding.as_ref());
+        self.set_room_of_migration(&holder, binding, peer, earlier.and_then(|room| room.dedication.clone()));
+    }
+
+    fn set_room_of_migration(
+        &mut self,
+        holder: &Holder,
+        binding: Option<Binding>,
+        peer: Option<Peer>,
+        dedication: Option<Arc<Dedication>>,
+    ) {
         let binding = binding.filter(|_| Safeguard::MigrationTakesRoom.is_on());
-        let room = binding.map(|binding| BoundRoom { peer, ..BoundRoom::granted(Arc::new(binding)) });
-        if self.hosts.ledger().bound_room(&holder) != room.as_ref() {
-            self.set_bound_room(&holder, room);
+        let room = binding.map(|binding| BoundRoom { peer, dedication, ..BoundRoom::granted(Arc::new(binding)) });
+        if self.hosts.ledger().bound_room(holder) != room.as_ref() {
+            self.set_bound_room(holder, room);
         }
     }
 }
@@ -594,7 +635,8 @@ impl Scheduler {
                 replaces: machine.clone(),
                 until: now + HOLD_DURING_DELETION,
             };
-            self.add_hold(hold, BoundRoom::granted(binding));
+            let room = self.with_dedication(&hold.successor, BoundRoom::granted(binding));
+            self.add_hold(hold, room);
         }
         Ok(())
     }

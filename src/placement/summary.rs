@@ -8,12 +8,13 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
+use super::dedicated::offered_cells;
 use super::obstacle::{Checked, Obstacle, Part};
 use super::usage::Usage;
 use crate::api::HostNetwork;
 use crate::api::latest::LibvirtHostSpec;
 use crate::model::{
-    Architecture, Bytes, DiskFormat, Domain, HostCpu, HostFacts, Image, Inventory, Link, Network, NetworkKind,
+    Architecture, Bytes, Cell, DiskFormat, Domain, HostCpu, HostFacts, Image, Inventory, Link, Network, NetworkKind,
     PoolKind, Shape, Sharing, VolumeRef,
 };
 
@@ -51,6 +52,8 @@ pub struct HostSummary {
     pub architectures: Vec<Architecture>,
     /// Its CPU under its spec's virtualization, if that is known.
     pub cpu: Option<Arc<HostCpu>>,
+    /// Its NUMA nodes with only their dedicated cores, or none if it has neither those nor huge pages.
+    pub cells: Vec<Cell>,
     /// Each of the spec's pools, by libvirt's name for it.
     pub(super) pools: BTreeMap<String, PoolSummary>,
     /// For each pool that is known to share its file system, the name of the first pool on that.
@@ -143,6 +146,7 @@ impl HostSummary {
             size: Shape { vcpus: facts.cpu, memory: facts.memory },
             architectures: guests.map(|(_, architecture)| *architecture).collect(),
             cpu: facts.cpus.get(&virtualization).cloned(),
+            cells: offered_cells(spec, &facts.cells),
             pools: pools.collect(),
             file_systems: inventory.file_systems.clone(),
             networks: networks.collect(),

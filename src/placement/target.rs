@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::catalog::Catalog;
 use super::choose::{bind_disk, bind_interface};
+use super::dedicated::ask_for_the_like;
 use super::demand::Demand;
 use super::devices::pick_devices;
 use super::explain::{Obstacles, Refusal, join_refusals};
@@ -12,12 +13,12 @@ use super::filter::{Eligible, require};
 use super::image::WantedImage;
 use super::obstacle::{Checked, Obstacle};
 use super::view::HostView;
-use crate::api::latest::{LibvirtHostSpec, LibvirtImageSpec, MigrationTransport};
+use crate::api::latest::{LibvirtHostSpec, LibvirtImageSpec, LibvirtInstanceTypeSpec, MigrationTransport};
 use crate::api::{
-    Binding, BoundImage, BoundInterface, CloneMode, DeviceRequest, Finding, LibvirtInstanceTypeSpec,
-    LibvirtMachineSpec, MigrationMethod, Reason, Resolved, Tpm,
+    Binding, BoundImage, BoundInterface, CloneMode, DeviceRequest, Finding, LibvirtMachineSpec, MigrationMethod,
+    Reason, Resolved, Tpm,
 };
-use crate::model::{Quantity, VolumeRef, default_cpu_model, is_same_download};
+use crate::model::{Dedication, Quantity, VolumeRef, default_cpu_model, is_same_download};
 use crate::safeguard::Safeguard;
 
 /// A machine's request for another host.
@@ -31,6 +32,8 @@ pub struct MoveRequest {
     /// The guest's CPU model, or `None` for its host's own CPU.
     pub cpu_model: Option<String>,
     pub machine_type: Option<String>,
+    /// What the VM has to itself now. It gets the like on the target.
+    pub dedication: Option<Dedication>,
     /// An earlier migration has made the root disk stand alone, whatever the machine's spec says.
     pub stands_alone: bool,
     /// The hosts to which it has failed to move, which are used only when no other will do.
@@ -46,6 +49,7 @@ pub struct MoveRequest {
 pub struct Target {
     pub binding: Binding,
     pub uses_image: bool,
+    pub dedication: Option<Dedication>,
 }
 
 /// Why a machine goes nowhere.
@@ -126,7 +130,10 @@ pub(super) fn find_target(
         let name = &demand.spec.image;
         return Err(NoTarget::Never(format!("LibvirtImage {name} no longer offers the image under its root disk")));
     }
-    let size = size_of(resolved);
+    let mut size = size_of(resolved);
+    if let Some(dedication) = &request.dedication {
+        ask_for_the_like(&mut size, dedication);
+    }
     let old_image = resolved.image.volume_ref();
     let search = TargetSearch { request, resolved, source, demand: &demand, size: &size, old_image: &old_image };
     search.run(hosts, image.map(|spec| WantedImage::new(spec, &catalog.management_cluster, hosts)))
@@ -148,11 +155,12 @@ fn size_of(resolved: &Resolved) -> LibvirtInstanceTypeSpec {
     }
     let request =
         |(name, count): (&str, u8)| DeviceRequest { name: name.into(), count: Some(count), resource_name: None };
-    LibvirtInstanceTypeSpec {
+    let size = crate::api::LibvirtInstanceTypeSpec {
         cpu: Quantity::whole(resolved.cpu),
         memory: resolved.memory,
         devices: units.into_iter().map(request).collect(),
-    }
+    };
+    size.into()
 }
 
 struct TargetSearch<'a> {
@@ -194,7 +202,11 @@ impl<'a> TargetSearch<'a> {
             _ if obstacles.is_undecided() => {
                 Err(NoTarget::NotNow(Finding::not_ready(Reason::Connecting, "a host is still connecting")))
             }
-            Some(host) => Ok(Target { binding: self.bind(host), uses_image: image.is_some() }),
+            Some(host) => Ok(Target {
+                binding: self.bind(host),
+                uses_image: image.is_some(),
+                dedication: host.view.pick_dedication(self.size).unwrap_or_default(),
+            }),
             None => {
                 let refusal = Refusal::no_host(&request.from.instance_type, self.size, &obstacles);
                 if request.host.is_some() && obstacles.are_lasting() {

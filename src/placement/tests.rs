@@ -1,3 +1,4 @@
+mod dedicated;
 mod migrations;
 
 use std::collections::BTreeMap;
@@ -8,8 +9,8 @@ use serde_json::{Value, from_value, json};
 use uuid::Uuid;
 
 use super::*;
-use crate::api::latest::{LibvirtHost, LibvirtImage};
-use crate::api::{Binding, LibvirtInstanceType, LibvirtQuota, Reason, Tenant, Verdict};
+use crate::api::latest::{LibvirtHost, LibvirtImage, LibvirtInstanceType};
+use crate::api::{Binding, LibvirtQuota, Reason, Tenant, Verdict, VolumeBinding, VolumeLocation};
 use crate::model::*;
 
 fn merged(mut base: Value, extra: Value) -> Value {
@@ -37,6 +38,7 @@ fn inventory(name: &str, memory_gib: u64) -> Inventory {
             cpu: 8,
             memory: Bytes::gib(memory_gib + 1),
             huge_pages: Bytes(0),
+            cells: Arc::default(),
             guests,
             qemu_is_root: false,
             log_access: LogAccess::Full,
@@ -91,6 +93,8 @@ impl World {
         let types = [
             ("small", json!({"cpu": 1, "memory": "2Gi"})),
             ("large", json!({"cpu": 8, "memory": "16Gi"})),
+            ("pinned", json!({"cpu": 3, "memory": "2Gi", "cpuPolicy": "Dedicated"})),
+            ("paged", json!({"cpu": 1, "memory": "1500Mi", "hugePageSize": "1Gi"})),
             ("gpu", json!({"cpu": 1, "memory": "1Gi", "devices": [{"name": "l4"}]})),
         ];
         let image = json!({"source": {"volume": {"name": "golden"}}, "kubernetesVersion": "v1.34.3"});

@@ -12,7 +12,7 @@ use super::summary::{HostSummary, Occupants};
 use super::tally::Tally;
 use crate::api::latest::LibvirtHostSpec;
 use crate::api::{DeviceUnit, Resolved};
-use crate::model::{Bytes, Domain};
+use crate::model::{Bytes, Dedication, Domain};
 use crate::safeguard::Safeguard;
 
 /// The sum of every holding on a host, and of every other domain there that runs or is set to autostart.
@@ -22,11 +22,21 @@ pub struct Usage {
     pub taken: Resources,
     pub(super) has_domain_of_unknown_size: bool,
     pub(super) peers: Vec<Peer>,
+    /// What each VM has to itself. Its vCPUs and its memory are in `taken` too.
+    pub(super) dedications: Vec<(Uuid, Dedication)>,
     /// What the domains of each namespace take beyond their bindings, or without any.
     pub(super) unbound: BTreeMap<String, Tally>,
 }
 
 impl Usage {
+    pub(super) fn dedications(&self) -> impl Iterator<Item = &Dedication> {
+        self.dedications.iter().map(|(_, dedication)| dedication)
+    }
+
+    pub fn dedication_of(&self, vm: Uuid) -> Option<&Dedication> {
+        self.dedications.iter().find(|(uuid, _)| *uuid == vm).map(|(_, dedication)| dedication)
+    }
+
     pub(super) fn of<'a>(
         host: &LibvirtHostSpec,
         summary: Option<&HostSummary>,
@@ -44,13 +54,14 @@ impl Usage {
             Some(Occupants::Listed(inventory)) => {
                 for (uuid, domain) in &inventory.domains {
                     if !count.bound_domains.contains(uuid) {
-                        count.add_unbound_domain(domain);
+                        count.add_unbound_domain(*uuid, domain);
                     }
                 }
             }
             Some(Occupants::Summed(rest)) => {
                 count.usage.taken += &rest.taken;
                 count.usage.has_domain_of_unknown_size = rest.has_domain_of_unknown_size;
+                count.usage.dedications.extend_from_slice(&rest.dedications);
                 count.usage.unbound.clone_from(&rest.unbound);
             }
             None => {}
@@ -88,6 +99,8 @@ impl Count<'_> {
         if is_believed {
             self.usage.taken.add_bound(resolved);
         }
+        let dedication = own_domain.and_then(|domain| domain.dedication.as_deref()).or(room.dedication.as_deref());
+        self.usage.dedications.extend(dedication.map(|dedication| (room.binding.uuid, dedication.clone())));
         // A migration makes no second copy of a disk in a shared pool.
         if holder.kind == HolderKind::Migration {
             for disk in resolved.disks().filter(|disk| self.host.shared_pools().any(|pool| pool.pool == disk.pool)) {
@@ -107,10 +120,11 @@ impl Count<'_> {
         self.usage.peers.extend(room.peer);
     }
 
-    fn add_unbound_domain(&mut self, domain: &Domain) {
+    fn add_unbound_domain(&mut self, uuid: Uuid, domain: &Domain) {
         if domain.takes_room() && Safeguard::ForeignDomainsTakeRoom.is_on() {
             self.add_domain(domain, None);
             self.add_what_is_unknown_of(domain);
+            self.usage.dedications.extend(domain.dedication.as_deref().map(|own| (uuid, own.clone())));
         }
         // A tenant can remove a finalizer, and with it a machine whose domain is still there.
         if let Some(owner) = &domain.owner

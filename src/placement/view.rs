@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::amount::{Amount, Resource};
+use super::dedicated;
 use super::demand::Demand;
 use super::summary::{HostState, HostSummary};
 use super::usage::Usage;
-use crate::api::latest::LibvirtHost;
-use crate::api::{AntiAffinity, HostDevice, LibvirtInstanceTypeSpec};
+use crate::api::latest::{LibvirtHost, LibvirtInstanceTypeSpec};
+use crate::api::{AntiAffinity, HostDevice};
 use crate::model::{Bytes, Link, Shape};
 
 /// A host as the scheduler sees it.
@@ -24,11 +25,21 @@ pub struct HostView {
     pub usage: Usage,
     /// What other hosts have been promised of each shared pool, by libvirt's name for it here.
     pub taken_elsewhere: BTreeMap<String, Bytes>,
+    /// How many machines that have yet to ask for room are expected here, by the name of their image.
+    pub expected: BTreeMap<String, usize>,
 }
 
 impl HostView {
     pub(super) fn new(host: Arc<LibvirtHost>, link: Link, state: HostState) -> Self {
-        Self { host, link, state, duplicate_of: None, usage: Usage::default(), taken_elsewhere: BTreeMap::new() }
+        Self {
+            host,
+            link,
+            state,
+            duplicate_of: None,
+            usage: Usage::default(),
+            taken_elsewhere: BTreeMap::new(),
+            expected: BTreeMap::new(),
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -48,10 +59,12 @@ impl HostView {
         let Some(summary) = self.summary() else { return Vec::new() };
         let allocatable = self.allocatable();
         let taken = &self.usage.taken;
+        let allocated = self.allocated();
         let mut amounts = vec![
-            Amount { resource: Resource::Cpu, allocatable: allocatable.vcpus, allocated: taken.shape.vcpus },
-            Amount { resource: Resource::Memory, allocatable: allocatable.memory.0, allocated: taken.shape.memory.0 },
+            Amount { resource: Resource::Cpu, allocatable: allocatable.vcpus, allocated: allocated.vcpus },
+            Amount { resource: Resource::Memory, allocatable: allocatable.memory.0, allocated: allocated.memory.0 },
         ];
+        amounts.extend(self.dedicated_amounts());
         for pool in self.host.spec.pools() {
             let capacity = summary.pool_space(&pool.pool).map(|space| space.capacity).unwrap_or_default();
             amounts.push(Amount {
@@ -72,18 +85,25 @@ impl HostView {
         amounts
     }
 
-    /// Returns the vCPUs and the memory that the host offers. It offers none while it does not answer.
+    /// Returns the vCPUs and the memory that the host offers to be shared. It offers none while it does not answer.
     pub fn allocatable(&self) -> Shape {
         let Some(summary) = self.summary() else { return Shape::default() };
         let spec = &self.host.spec;
-        Shape { vcpus: spec.allocatable_cpu(summary.size.vcpus), memory: spec.allocatable_memory(summary.size.memory) }
+        let dedicated = summary.cells.iter().flat_map(|cell| &cell.cores).map(|core| core.cpus.len() as u64).sum();
+        let vcpus = spec.allocatable_cpu(summary.size.vcpus.saturating_sub(dedicated));
+        Shape { vcpus, memory: spec.allocatable_memory(summary.size.memory) }
+    }
+
+    /// Returns what is taken of [`Self::allocatable`].
+    pub fn allocated(&self) -> Shape {
+        self.usage.taken.shape - dedicated::set_apart(self.cells(), self.usage.dedications())
     }
 
     pub fn free(&self) -> Shape {
         if self.usage.has_domain_of_unknown_size {
             return Shape::default();
         }
-        self.allocatable() - self.usage.taken.shape
+        self.allocatable() - self.allocated()
     }
 
     /// Returns what is promised in `pool`, and in the host's other pools on the same file system.
@@ -124,9 +144,13 @@ impl HostView {
 
     /// Returns how many machines of that size fit in `free` and in the host's free devices.
     pub(super) fn count_fitting(&self, free: Shape, size: &LibvirtInstanceTypeSpec) -> u64 {
-        let by_cpu = free.vcpus / size.vcpus().max(1);
-        let by_memory = free.memory.0 / size.ram().0.max(1);
+        let shared = dedicated::shared_part(size);
+        let by_cpu = free.vcpus.checked_div(shared.vcpus).unwrap_or(u64::MAX);
+        let by_memory = free.memory.0.checked_div(shared.memory.0).unwrap_or(u64::MAX);
         let mut count = by_cpu.min(by_memory);
+        if dedicated::is_wanted_by(size) {
+            count = count.min(self.count_dedications(size));
+        }
         for wanted in &size.devices {
             let free_units = self.device(&wanted.name).map_or(0, |device| self.usage.taken.free_units(device).count());
             count = count.min((free_units / wanted.units().max(1)) as u64);

@@ -47,6 +47,7 @@ impl Parts {
             management_cluster: "floor".into(),
             provenance: Default::default(),
             hardware: Hardware {
+                tuning: Default::default(),
                 virtualization: serde_json::from_value(json!(env("LAB_VIRTUALIZATION"))).unwrap(),
                 architecture: Architecture::Amd64,
                 firmware: Firmware::Bios,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use capi_libvirt::api::capi::{DEPLOYMENT_NAME_LABEL, Machine};
-use capi_libvirt::api::latest::{LibvirtHost, LibvirtHostSpec, LibvirtImage};
+use capi_libvirt::api::latest::{LibvirtHost, LibvirtHostSpec, LibvirtImage, LibvirtInstanceType};
 use capi_libvirt::api::*;
 use capi_libvirt::model::*;
 use capi_libvirt::testing::hypervisor::Hypervisor;

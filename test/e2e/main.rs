@@ -9,6 +9,7 @@ mod scenarios {
     mod admission;
     mod advice_for_hosts;
     mod advice_for_machines;
+    mod advice_for_volumes;
     mod booted_cluster;
     mod booted_guest;
     mod booted_migration;
@@ -67,6 +68,7 @@ mod scenarios {
     mod telemetry;
     mod templates;
     mod tenants;
+    mod tuning;
     mod unknown;
     mod up;
     mod volume_faults;

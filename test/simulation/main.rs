@@ -95,7 +95,6 @@ fn a_seed_gives_one_history_and_the_histories_reach_every_step() {
         "volume runs Grow",
         "volume runs Copy",
         "volume runs Remove",
-        "report Migrating",
     ];
     assert_eq!(steps.into_iter().find(|step| !all.contains(step)), None);
 }

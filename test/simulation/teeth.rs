@@ -70,7 +70,7 @@ fn first_seed(safeguard: Safeguard) -> u64 {
         Safeguard::DetachIsConfirmed => 1_000_007,
         Safeguard::SilentHostKeepsVolume => 1_000_001,
         Safeguard::AbandonedVolumeIsDetached => 1_000_003,
-        Safeguard::ForfeitedVolumeBlocksStart => 1_000_000,
+        Safeguard::ForfeitedVolumeBlocksStart => 1_000_231,
         Safeguard::StrayUserBlocksAttach => 1_000_001,
         Safeguard::VolumeWaitsForLateCalls => 1_000_014,
         Safeguard::AttachedVolumeIsKept => 1_000_002,

@@ -250,6 +250,12 @@ impl World {
         let user = self.binding_of(&scene.volume).attachment.as_ref().map(|attachment| &attachment.machine);
         let can_go_on = scene.is_shared && scene.target != scene.source;
         assert_eq!(user == Some(&scene.next_user), can_go_on, "only a shared volume goes on without its host");
+        self.tell("the host comes back, and the volumes get no pass for a while".into());
+        self.hosts[scene.source].set_reachable(true);
+        self.planes[self.home].api.modes[scene.source] = HostMode::Active;
+        self.stalled = Some(Kind::Volume);
+        self.work_for_a_while();
+        self.stalled = None;
         Some(())
     }
 

@@ -1,8 +1,7 @@
 //! The watches that fill a manager's cache. Each kind has one of its own, which may lag behind the others.
 
 use capi_libvirt::api::capi::Cluster;
-use capi_libvirt::api::latest::{LibvirtHost, LibvirtImage};
-use capi_libvirt::api::*;
+use capi_libvirt::api::latest::{LibvirtHost, LibvirtImage, LibvirtInstanceType};
 use capi_libvirt::model::Key;
 use capi_libvirt::testing::cache::{Cache, Cached, Store};
 use capi_libvirt::testing::hypervisor::fake::{GOLDEN, POOL, SHARED_POOL};

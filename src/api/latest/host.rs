@@ -10,7 +10,7 @@ use url::Url;
 
 use super::LibvirtHostStatus;
 use crate::api::schema;
-use crate::model::{Architecture, Bytes, default_cpu_model};
+use crate::model::{Architecture, Bytes, CpuSet, DiskCache, default_cpu_model};
 
 /// How to reach the host, and what it offers.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -41,6 +41,10 @@ pub struct LibvirtHostSpec {
     #[serde(default)]
     #[schemars(transform = schema::keyed(16, "name"))]
     pub storage_pools: Vec<HostPool>,
+    /// The CPUs that only machines with `cpuPolicy: Dedicated` get, such as `8-31,40-63`. List every thread of a core. New shared machines run on the rest.
+    #[serde(rename = "dedicatedCPUs")]
+    #[schemars(transform = schema::text(512, "^[0-9]{1,4}(-[0-9]{1,4})?(,[0-9]{1,4}(-[0-9]{1,4})?)*$"))]
+    pub dedicated_cpus: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -52,6 +56,8 @@ pub struct HostPool {
     first: crate::api::HostPool,
     /// The pool is the same storage on each host that lists this name as shared. The manager verifies that. Default: false.
     pub shared: Option<bool>,
+    /// `None` keeps new disks out of the host's page cache, and `WriteBack` uses it. Both honour a guest's flushes. Default: `None` where the file system allows it.
+    pub cache: Option<DiskCache>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
@@ -130,6 +136,10 @@ impl LibvirtHostSpec {
         self.shared_pools().find(|own| own.name == theirs.name).map(|own| &*own.pool)
     }
 
+    pub(crate) fn dedicated_cpu_set(&self) -> CpuSet {
+        self.dedicated_cpus.as_deref().map(CpuSet::parse).unwrap_or_default()
+    }
+
     /// Returns the named model of new machines, or `None` if they get the host's own CPU.
     pub fn named_cpu_model(&self) -> Option<&str> {
         self.cpu_model.as_deref().filter(|model| *model != HOST_PASSTHROUGH)
@@ -193,7 +203,7 @@ impl HostPool {
 
 impl From<crate::api::HostPool> for HostPool {
     fn from(first: crate::api::HostPool) -> Self {
-        Self { first, shared: None }
+        Self { first, shared: None, cache: None }
     }
 }
 

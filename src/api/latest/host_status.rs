@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::api::{Amounts, MOST_ORPHANS, schema};
-use crate::model::NetworkKind;
+use crate::model::{Cell, Dedication, NetworkKind};
 
 /// A host's status lists at most this many CPU models.
 pub const MOST_CPU_MODELS: usize = 256;
@@ -63,6 +63,12 @@ pub struct HostPlacement {
     pub keeps_failing: bool,
     /// What other hosts have been promised of each shared pool, by libvirt's name for it here.
     pub taken_elsewhere: Amounts,
+    /// Its NUMA nodes, if it has dedicated CPUs or huge pages. Only the dedicated cores are listed.
+    #[schemars(transform = schema::list(1024))]
+    pub cells: Vec<Cell>,
+    /// What each VM has to itself.
+    #[schemars(transform = schema::list(8192))]
+    pub dedications: Vec<Dedication>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -8,9 +8,11 @@ mod finding;
 mod host;
 mod host_status;
 mod image;
+mod instance_type;
 
 pub use cluster::*;
 pub use finding::Finding;
 pub use host::*;
 pub use host_status::*;
 pub use image::*;
+pub use instance_type::*;

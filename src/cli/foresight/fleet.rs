@@ -9,9 +9,9 @@ use serde_json::{Value, from_value, json};
 use uuid::Uuid;
 
 use crate::api::capi::{CONTROL_PLANE_LABEL, DEPLOYMENT_NAME_LABEL, Machine};
-use crate::api::latest::{LibvirtHost, LibvirtImage};
+use crate::api::latest::{LibvirtHost, LibvirtImage, LibvirtInstanceType};
 use crate::api::request::pruned;
-use crate::api::{LibvirtInstanceType, LibvirtMachine, LibvirtMachineSpec, LibvirtQuota, Object, Verdict};
+use crate::api::{LibvirtMachine, LibvirtMachineSpec, LibvirtQuota, Object, Verdict};
 use crate::cli::snapshot::Snapshot;
 use crate::controllers::derive_host_status;
 use crate::lifecycle::drain::emptiest_zones;
@@ -45,8 +45,18 @@ fn healthy(random: &mut Rng) -> Inventory {
     let guests = [(Virtualization::Kvm, Architecture::Amd64)].into();
     let memory = Bytes::gib(1 + 4 * random.u64(2..8));
     let golden = VolumeRef { pool: "default".into(), name: GOLDEN.into() };
+    let cores = (0..8).map(|cpu| Core { cpus: vec![cpu] }).collect();
+    let huge_pages = vec![HugePages { size: Bytes::mib(2), total: Bytes::gib(random.u64(1..6)) }];
+    let cells = Arc::new(vec![Cell { id: 0, memory, cores, huge_pages }]);
     Inventory {
-        facts: HostFacts { uuid: Uuid::from_u128(random.u128(..)), cpu: 8, memory, guests, ..HostFacts::default() },
+        facts: HostFacts {
+            uuid: Uuid::from_u128(random.u128(..)),
+            cpu: 8,
+            memory,
+            cells,
+            guests,
+            ..HostFacts::default()
+        },
         pools: [("default".into(), pool(256)), ("fast".into(), pool(256))].into(),
         sharing: [("default".into(), Sharing::Alone), ("fast".into(), Sharing::Alone)].into(),
         images: [(golden, Some(Image { format: DiskFormat::Qcow2, size: Bytes::gib(2) }))].into(),
@@ -67,12 +77,12 @@ fn ready(is_true: bool) -> Value {
 impl Fleet {
     pub(super) fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
-        let types = [("small", 2), ("large", 6)].map(|(name, gib)| {
-            Arc::new(LibvirtInstanceType::new(
-                name,
-                from_value(json!({"cpu": 1, "memory": format!("{gib}Gi")})).unwrap(),
-            ))
-        });
+        let types = [
+            ("small", json!({"cpu": 1, "memory": "2Gi"})),
+            ("large", json!({"cpu": 1, "memory": "6Gi"})),
+            ("pinned", json!({"cpu": 1, "memory": "1Gi", "cpuPolicy": "Dedicated", "hugePageSize": "2Mi"})),
+        ];
+        let types = types.map(|(name, spec)| Arc::new(LibvirtInstanceType::new(name, from_value(spec).unwrap())));
         let image = LibvirtImage::new("os", from_value(json!({"source": {"volume": {"name": GOLDEN}}})).unwrap());
         let mut quota = LibvirtQuota::new("q", from_value(json!({"hard": {"machines": random.u8(3..14)}})).unwrap());
         quota.metadata.namespace = Some(NAMESPACES[0].to_owned());
@@ -83,7 +93,7 @@ impl Fleet {
 
         for index in 0..fleet.random.u8(3..8) {
             let pools = json!([{"name": "default", "pool": "default"}, {"name": "fast", "pool": "fast"}]);
-            let spec = json!({"uri": "qemu+tcp://h/system", "zone": format!("z{}", fleet.random.u8(..3)), "storagePools": pools});
+            let spec = json!({"uri": "qemu+tcp://h/system", "zone": format!("z{}", fleet.random.u8(..3)), "storagePools": pools, "dedicatedCPUs": "5-7"});
             let link = Link::Up(Arc::new(healthy(&mut fleet.random)));
             fleet.set_host(LibvirtHost::new(&format!("h{index}"), from_value(spec).unwrap()), link);
         }
@@ -158,7 +168,8 @@ impl Fleet {
     }
 
     pub(super) fn any_spec(&mut self) -> LibvirtMachineSpec {
-        let mut spec = json!({"instanceType": if self.random.u8(..3) == 0 { "large" } else { "small" }, "image": "os"});
+        let instance_type = self.random.choice(["small", "small", "small", "large", "large", "pinned"]);
+        let mut spec = json!({"instanceType": instance_type, "image": "os"});
         if self.random.u8(..3) == 0 {
             spec["dataDisks"] = json!([{"name": "data", "size": "90Gi", "storagePool": "fast"}]);
         }

@@ -144,6 +144,7 @@ impl OwnVm {
                 tpm: false,
                 nics: vec![Nic { mac: id.mac(INTERFACE), attachment: site.attachment, vlan: site.vlan }],
                 pci_addresses: Vec::new(),
+                tuning: Default::default(),
             },
             image: contents.image.clone(),
             full_clone: contents.full_clone,

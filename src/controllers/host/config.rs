@@ -45,7 +45,9 @@ pub(super) fn derive(
     let mut downloads = BTreeMap::new();
     for image in services.cache.images.all() {
         let Ok(volume) = image.spec.volume_on(&host.spec, &services.settings.management_cluster) else { continue };
-        let is_wanted = awaited.contains(&volume) || view.is_some_and(|view| is_prefetched(host, view, &image));
+        let is_expected = view.is_some_and(|view| view.expected.contains_key(&image.name_any()));
+        let is_wanted =
+            awaited.contains(&volume) || is_expected || view.is_some_and(|view| is_prefetched(host, view, &image));
         if is_wanted
             && let Some(supply) = image_source::supply(services, &image, image.spec.source_in(host.spec.zone()))
         {

@@ -12,7 +12,7 @@ use crate::api::{
     AUTOSTART_ENABLED, Amounts, Conditioned, Finding, HostNetwork, Object, PartState, PartStatus, Reason, Room, counted,
 };
 use crate::controllers::writer::with_ready;
-use crate::model::{Bytes, Domain, HostCpu, Inventory, LOG_POOL, Link, LogAccess, Sharing, Virtualization};
+use crate::model::{Bytes, CpuSet, Domain, HostCpu, Inventory, LOG_POOL, Link, LogAccess, Sharing, Virtualization};
 use crate::placement::{
     Amount, Catalog, HostSummary, HostView, LEAST_FREE_SPACE, NetworkState, Obstacle, Part, PoolState, Resource,
     placement_status,
@@ -70,7 +70,7 @@ pub(crate) fn derive(
 fn columns(host: &LibvirtHost, view: &HostView) -> HostColumns {
     let mut columns = HostColumns { mode: format!("{:?}", host.spec.mode()), ..HostColumns::default() };
     if view.summary().is_some() {
-        let (taken, all) = (view.usage.taken.shape, view.allocatable());
+        let (taken, all) = (view.allocated(), view.allocatable());
         columns.cpu = format!("{}/{}", taken.vcpus, all.vcpus);
         columns.memory = format!("{}/{}", taken.memory.rounded(), all.memory.rounded());
     }
@@ -244,6 +244,7 @@ fn readiness(view: &HostView, summary: &HostSummary, inventory: &Inventory) -> O
             warnings.push(format!("pool {} is full", pool.pool));
         }
     }
+    warnings.extend(dedicated_cpus_warning(spec, summary));
     warnings.extend(autostart_warnings(spec, inventory));
     warnings.extend(unreadable_domains_warning(inventory));
     if let Some(cause) = &inventory.log_pool_failure {
@@ -270,6 +271,21 @@ fn describe(obstacle: Obstacle<'_>, inventory: &Inventory) -> String {
         Some(cause) => format!("connected, but {obstacle}: {cause}"),
         None => format!("connected, but {obstacle}"),
     }
+}
+
+fn dedicated_cpus_warning(spec: &LibvirtHostSpec, summary: &HostSummary) -> Option<String> {
+    let mut unused = spec.dedicated_cpu_set();
+    for cpu in summary.cells.iter().flat_map(|cell| &cell.cores).flat_map(|core| &core.cpus) {
+        unused.0.remove(cpu);
+    }
+    let is_backwards =
+        spec.dedicated_cpus.as_ref().is_some_and(|text| text.split(',').any(|part| CpuSet::parse(part).0.is_empty()));
+    if is_backwards {
+        return Some("spec.dedicatedCPUs has a range that names no CPU".to_owned());
+    }
+    (!unused.0.is_empty()).then(|| {
+        format!("spec.dedicatedCPUs: {unused} cannot be given out, being offline or not listed with every thread of its core")
+    })
 }
 
 fn autostart_warnings(spec: &LibvirtHostSpec, inventory: &Inventory) -> Vec<String> {

@@ -4,18 +4,20 @@ use k8s_openapi::api::core::v1::Secret;
 use tokio::sync::Semaphore;
 
 use super::addresses;
-use crate::api::latest::LibvirtHost;
-use crate::api::{BoundDisk, BoundInterface, CloneMode, Finding, LibvirtMachine, Reason, Resolved, Tpm};
+use super::hardware::{hardware, tuning_on};
+use crate::api::{Binding, BoundDisk, BoundInterface, CloneMode, Finding, LibvirtMachine, Reason, Resolved, Tpm};
 use crate::cache::Cache;
+use crate::controllers::scheduler::SchedulerHandle;
 use crate::controllers::services::Services;
 use crate::fleet::job::{Blueprint, DiskPlan};
 use crate::guest::{self, BootstrapData, BootstrapFormat, GuestInterface, GuestRoute, MetaData};
 use crate::lifecycle::{Job, Owners};
-use crate::model::{Attachment, Hardware, Key, Nic, Provenance, Sensitive, VmId};
+use crate::model::{Key, Provenance, Sensitive, Tuning, VmId};
 
 /// The error is something to wait for, or for the user to mend.
 pub(super) async fn gather(
     services: &Services,
+    scheduler: &SchedulerHandle,
     secret_reads: &Semaphore,
     job: &Job,
     machine: &LibvirtMachine,
@@ -28,7 +30,8 @@ pub(super) async fn gather(
     drop(turn);
     let secret = secret.map_err(|error| failed(format!("reading the bootstrap Secret: {error:#}")))?;
     let resolved = job.binding.resolved.as_ref().ok_or_else(|| failed("the binding was never resolved".into()))?;
-    assemble(services, job, machine, owners, resolved, &bootstrap_data(name, secret)?)
+    let bootstrap = bootstrap_data(name, secret)?;
+    assemble(services, job, machine, owners, resolved, &bootstrap, tuning(services, scheduler, &job.binding)?)
 }
 
 fn bootstrap_data(name: &str, secret: Option<Secret>) -> Result<BootstrapData, Finding> {
@@ -55,6 +58,7 @@ fn assemble(
     owners: &Owners,
     resolved: &Resolved,
     bootstrap: &BootstrapData,
+    tuning: Tuning,
 ) -> Result<Blueprint, Finding> {
     let cache = &services.cache;
     let spec = &machine.spec;
@@ -75,7 +79,7 @@ fn assemble(
     let host = cache.hosts.get(&Key::global(&binding.host));
     let disk = |disk: &BoundDisk| DiskPlan { name: disk.name.clone(), pool: disk.pool.clone(), size: disk.size };
     Ok(Blueprint {
-        hardware: hardware(host.as_deref(), vm, resolved, spec.tpm == Some(Tpm::Enabled)),
+        hardware: hardware(host.as_deref(), vm, resolved, spec.tpm == Some(Tpm::Enabled), tuning),
         image: resolved.image.volume_ref(),
         full_clone: spec.root_disk.clone == Some(CloneMode::Full),
         root_disk: disk(&resolved.root_disk),
@@ -89,29 +93,14 @@ fn assemble(
     })
 }
 
-/// Gives the hardware that a binding to `host` describes.
-pub(in crate::controllers) fn hardware(
-    host: Option<&LibvirtHost>,
-    vm: &VmId,
-    resolved: &Resolved,
-    tpm: bool,
-) -> Hardware {
-    Hardware {
-        virtualization: host.and_then(|host| host.spec.virtualization).unwrap_or_default(),
-        architecture: resolved.image.architecture,
-        firmware: resolved.image.firmware,
-        cpu: resolved.cpu,
-        cpu_model: host.and_then(|host| host.spec.named_cpu_model()).map(str::to_owned),
-        memory: resolved.memory,
-        tpm,
-        nics: resolved.interfaces.iter().map(|interface| nic(vm, interface)).collect(),
-        pci_addresses: resolved.pci_addresses().cloned().collect(),
-    }
-}
-
-fn nic(vm: &VmId, interface: &BoundInterface) -> Nic {
-    let attachment = Attachment::of(interface.bridge.as_deref(), interface.network.as_deref());
-    Nic { mac: vm.mac(&interface.name), attachment, vlan: interface.vlan }
+fn tuning(services: &Services, scheduler: &SchedulerHandle, binding: &Binding) -> Result<Tuning, Finding> {
+    let view = scheduler.host(&binding.host);
+    let Some((view, inventory)) = view.as_ref().and_then(|view| Some((view, view.link.inventory()?))) else {
+        return Err(Finding::not_ready(Reason::Connecting, format!("LibvirtHost {} is not connected", binding.host)));
+    };
+    let instance_type = services.cache.instance_types.get(&Key::global(&binding.instance_type));
+    let limits = instance_type.map(|instance_type| instance_type.spec.limits()).unwrap_or_default();
+    Ok(Tuning { limits, ..tuning_on(&view.host, inventory, view.usage.dedication_of(binding.uuid).cloned()) })
 }
 
 fn guest_interface(cache: &Cache, vm: &VmId, interface: &BoundInterface) -> Result<GuestInterface, Finding> {

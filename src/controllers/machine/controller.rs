@@ -105,7 +105,7 @@ impl MachineController {
         scheduler: Arc<SchedulerHandle>,
         silences: Arc<Silences>,
     ) -> Self {
-        let jobs = Arc::new(JobRunner::new(Self::NAME, services.clone(), memory.clone()));
+        let jobs = Arc::new(JobRunner::new(Self::NAME, services.clone(), memory.clone(), scheduler.clone()));
         Self { services, memory, jobs, scheduler, silences, leads_since: Timestamp::now() }
     }
 

@@ -13,6 +13,7 @@ use super::work::{Work, done, host_for, lane_for, outcome_of, work_for};
 use super::{blueprint, migrations};
 use crate::controllers::hosts::{HostSession, HostWork, JobLabel};
 use crate::controllers::owners::owners_of;
+use crate::controllers::scheduler::SchedulerHandle;
 use crate::controllers::services::Services;
 use crate::controllers::trigger::Trigger;
 use crate::fleet::job::{JobError, VmOps};
@@ -27,12 +28,18 @@ pub(super) struct JobRunner {
     controller: &'static str,
     services: Arc<Services>,
     memory: Arc<MachineMemory>,
+    scheduler: Arc<SchedulerHandle>,
     secret_reads: Semaphore,
 }
 
 impl JobRunner {
-    pub(super) fn new(controller: &'static str, services: Arc<Services>, memory: Arc<MachineMemory>) -> Self {
-        Self { controller, services, memory, secret_reads: Semaphore::new(SECRET_READS) }
+    pub(super) fn new(
+        controller: &'static str,
+        services: Arc<Services>,
+        memory: Arc<MachineMemory>,
+        scheduler: Arc<SchedulerHandle>,
+    ) -> Self {
+        Self { controller, services, memory, scheduler, secret_reads: Semaphore::new(SECRET_READS) }
     }
 
     /// Queues `task`, and returns at once.
@@ -84,10 +91,10 @@ impl QueuedJob {
     /// A creation holds the bootstrap data, so it is put together only when its turn is near.
     async fn create(self: &Arc<Self>, owners: &Owners) -> Outcome {
         let _place = self.session.front_of_queue().await;
-        let JobRunner { services, secret_reads, .. } = &*self.runner;
+        let JobRunner { services, scheduler, secret_reads, .. } = &*self.runner;
         let Some(machine) = services.cache.machines.get(&self.job.vm.machine) else { return Outcome::Withdrawn };
         // Unless this is boxed, every job in the queue is as large as it.
-        match Box::pin(blueprint::gather(services, secret_reads, &self.job, &machine, owners)).await {
+        match Box::pin(blueprint::gather(services, scheduler, secret_reads, &self.job, &machine, owners)).await {
             Ok(blueprint) => self.run(done(move |ops| ops.create(&blueprint))).await,
             Err(finding) => Outcome::Blocked(finding),
         }

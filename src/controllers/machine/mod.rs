@@ -4,6 +4,7 @@ mod addresses;
 mod blueprint;
 mod conflicts;
 mod controller;
+mod hardware;
 mod jobs;
 mod memory;
 mod migrations;
@@ -12,6 +13,6 @@ mod steps;
 mod watch;
 mod work;
 
-pub(super) use blueprint::hardware;
 pub use controller::MachineController;
+pub(super) use hardware::{hardware, tuning_on};
 pub use memory::MachineMemory;

@@ -83,7 +83,7 @@ async fn seek_target(pass: &Pass<'_>, machine: &LibvirtMachine, from: &Binding) 
     match request::reserve(pass, machine, from, domain, pass.migration.spec.host.clone()).await? {
         Err(NoTarget::Never(cause)) => pass.give_up(MigrationStage::Failed, cause).await,
         Err(NoTarget::NotNow(finding)) => Ok(Next::report(finding)),
-        Ok(Target { binding, uses_image }) => {
+        Ok(Target { binding, uses_image, .. }) => {
             let mut from = from.clone();
             if let Some(resolved) = &mut from.resolved {
                 resolved.host_uuid = inventory.facts.uuid;

@@ -16,7 +16,7 @@ use crate::api::{
     MigrationStage, Reason, Tpm,
 };
 use crate::cache::Cache;
-use crate::controllers::machine::hardware;
+use crate::controllers::machine::{hardware, tuning_on};
 use crate::controllers::{nodes, volume};
 use crate::fleet::job::migrate::{Destination, Prepared};
 use crate::model::{Inventory, Transfer, is_copy};
@@ -77,15 +77,17 @@ async fn prepare(pass: &Pass<'_>, machine: &LibvirtMachine, source: &Inventory, 
     };
     let cache = &pass.services.cache;
     let shares_as_before = request::shared_pools(cache, &route.from.host, &route.to.host) == route.shared_pools;
-    match request::reserve(pass, machine, &route.from, domain, Some(route.to.host.clone())).await? {
-        Ok(found) if found.binding == route.to && found.uses_image == route.uses_image && shares_as_before => {}
+    let dedication = match request::reserve(pass, machine, &route.from, domain, Some(route.to.host.clone())).await? {
+        Ok(found) if found.binding == route.to && found.uses_image == route.uses_image && shares_as_before => {
+            found.dedication
+        }
         Ok(_) => return fail(pass, format!("LibvirtHost {} or the image was edited", route.to.host)).await,
         Err(NoTarget::NotNow(finding)) if finding.reason == Reason::Connecting => {
             return Ok(pass.waiting("a host is still connecting").recheck_at(pass.now + LOOK_AT_NODE_EVERY));
         }
         Err(NoTarget::NotNow(finding)) => return fail(pass, finding.message).await,
         Err(NoTarget::Never(cause)) => return fail(pass, cause).await,
-    }
+    };
 
     let image = route.uses_image.then(|| resolved.image.volume_ref());
     if let Some(image) = image.as_ref().filter(|image| is_copy(&image.name) && target.image(image).is_none()) {
@@ -98,6 +100,8 @@ async fn prepare(pass: &Pass<'_>, machine: &LibvirtMachine, source: &Inventory, 
             }
         };
     }
+    let host = pass.host(&route.to.host).context("its target is gone")?;
+    let tuning = tuning_on(&host, target, dedication);
     let tpm = machine.spec.tpm == Some(Tpm::Enabled);
     let destination = Destination {
         is_cold: pass.migration.spec.is_cold(),
@@ -106,7 +110,7 @@ async fn prepare(pass: &Pass<'_>, machine: &LibvirtMachine, source: &Inventory, 
         volume_pools: volume_pools(cache, pass.migration, route),
         shared_pools: route.shared_pools_on(&route.to.host),
         image,
-        hardware: hardware(pass.host(&route.to.host).as_deref(), &pass.migration.vm(route), resolved, tpm),
+        hardware: hardware(Some(&host), &pass.migration.vm(route), resolved, tpm, tuning),
         log_access: target.facts.log_access,
     };
     let shared = pass.shared.clone();

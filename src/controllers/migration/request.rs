@@ -40,6 +40,7 @@ pub(super) async fn reserve(
         host,
         cpu_model: domain.cpu_model.clone(),
         machine_type: domain.machine_type.clone(),
+        dedication: domain.dedication.as_deref().cloned(),
         stands_alone: domain.files.iter().all(|path| Some(file_name(path)) != image),
         avoided: BTreeSet::new(),
         busy: BTreeSet::new(),

@@ -64,6 +64,7 @@ fn spec(tenant: &Tenant, spec: &LibvirtHostSpec) -> LibvirtHostSpec {
     seen.storage_pools = spec.pools().iter().map(pool).collect();
     seen.mode = spec.mode;
     seen.cpu_model.clone_from(&spec.cpu_model);
+    seen.dedicated_cpus.clone_from(&spec.dedicated_cpus);
     seen
 }
 
@@ -108,5 +109,7 @@ fn placement(tenant: &Tenant, spec: &LibvirtHostSpec, reported: &HostPlacement) 
         has_domain_of_unknown_size: reported.has_domain_of_unknown_size,
         keeps_failing: reported.keeps_failing,
         taken_elsewhere: reported.taken_elsewhere.clone(),
+        cells: reported.cells.clone(),
+        dedications: reported.dedications.clone(),
     }
 }

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 
-use crate::api::{LibvirtMachine, Object};
+use crate::api::{LibvirtMachine, Object, Reason};
 use crate::controllers::owners::owners_of;
 use crate::controllers::services::Services;
 use crate::controllers::volume::hosts_with_volumes_for;
 use crate::lifecycle::Owners;
+use crate::model::Key;
 use crate::placement::{Demand, MachineFacts, Peer, Request};
 
 /// `avoided` names the hosts that have lately failed to build the machine.
@@ -23,16 +24,30 @@ pub(super) fn facts_of(services: &Services, machine: &LibvirtMachine, avoided: V
         peer: owners.machine.as_ref().and_then(|owner| Peer::of(owner)),
         is_being_rolled: cluster_lives_on && owners.machine.as_ref().is_some_and(|owner| owner.is_outdated()),
         request: if is_settled { None } else { request_of(services, machine, &owners, avoided) },
+        forecast: if is_settled { None } else { forecast_of(services, machine, &owners) },
     }
 }
 
-/// Machines that another manager reconciles hold room too, but only ours ask for it.
 fn request_of(services: &Services, machine: &LibvirtMachine, owners: &Owners, avoided: Vec<String>) -> Option<Request> {
-    let may_ask = machine.has_finalizer()
-        && services.passes_filter(machine)
-        && !owners.have_paused(machine)
-        && owners.bootstrap_secret().is_ok();
-    if !may_ask {
+    owners.bootstrap_secret().ok()?;
+    Some(Request {
+        demand: demand_of(services, machine, owners)?,
+        is_control_plane: owners.machine.as_ref()?.is_control_plane(),
+        created: machine.creation_timestamp().map_or(0, |time| time.0.as_second()),
+        avoided,
+    })
+}
+
+/// Only an image that has to be brought to a host is worth a guess.
+fn forecast_of(services: &Services, machine: &LibvirtMachine, owners: &Owners) -> Option<Arc<Demand>> {
+    let image = &services.cache.images.get(&Key::global(&machine.spec.image))?.spec;
+    let waits_for_data = owners.bootstrap_secret().is_err_and(|wait| wait.reason == Reason::WaitingForBootstrapData);
+    if waits_for_data && image.staged(&image.source).is_none() { demand_of(services, machine, owners) } else { None }
+}
+
+/// Machines that another manager reconciles hold room too, but only ours ask for it.
+fn demand_of(services: &Services, machine: &LibvirtMachine, owners: &Owners) -> Option<Arc<Demand>> {
+    if !machine.has_finalizer() || !services.passes_filter(machine) || owners.have_paused(machine) {
         return None;
     }
     let owner = owners.machine.as_ref()?;
@@ -40,10 +55,5 @@ fn request_of(services: &Services, machine: &LibvirtMachine, owners: &Owners, av
     let tenant = services.cache.tenant(&machine.key().namespace);
     let mut demand = Demand::of(&machine.spec, owner, cluster, tenant);
     demand.volume_hosts = hosts_with_volumes_for(&services.cache, &machine.name_any(), owner);
-    Some(Request {
-        demand: Arc::new(demand),
-        is_control_plane: owner.is_control_plane(),
-        created: machine.creation_timestamp().map_or(0, |time| time.0.as_second()),
-        avoided,
-    })
+    Some(Arc::new(demand))
 }

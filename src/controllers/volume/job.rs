@@ -4,7 +4,7 @@ use uuid::Uuid;
 
 use crate::api::{VolumeAttachment, VolumeBinding, VolumeLocation};
 use crate::fleet::job::{HostOps, JobError, JobResult, VmOps};
-use crate::model::{Claimant, Serial};
+use crate::model::{Claimant, DiskCache, Serial};
 
 /// What is done on the hosts.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -98,11 +98,12 @@ impl Job {
         }
     }
 
-    /// `claimant` stands for the VM of [`Self::attachment`].
+    /// `claimant` stands for the VM of [`Self::attachment`], and `cache` is the pool's setting.
     pub(super) fn run(
         &self,
         serial: &Serial,
         claimant: Option<&Claimant>,
+        cache: Option<DiskCache>,
         [first, second]: [HostOps<'_>; 2],
         report: &dyn Fn(u64),
     ) -> JobResult {
@@ -111,7 +112,7 @@ impl Job {
         let vm = claimant.map(|claimant| VmOps { host: first.host, claimant, permit: first.permit });
         match (&self.work, vm) {
             (Work::Create, _) => first.create_file(&file, *size),
-            (Work::Attach(_), Some(vm)) => vm.attach(serial, &file),
+            (Work::Attach(_), Some(vm)) => vm.attach(serial, &file, cache),
             (Work::Detach(_), Some(vm)) => vm.detach(serial),
             (Work::Attach(_) | Work::Detach(_), None) => Err(JobError::Withdrawn),
             (Work::Grow, Some(vm)) => vm.grow(serial, &file, *size),

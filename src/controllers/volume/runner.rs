@@ -85,7 +85,10 @@ impl RunningJob {
             may_adopt: false,
         });
         let hosts = [first, second].map(|host| HostOps { host, permit: &permit });
-        self.job.run(&self.serial, claimant.as_ref(), hosts, &|percent| self.report(percent))
+        let location = &self.job.binding.location;
+        let host = self.services.cache.hosts.get(&Key::global(&location.host));
+        let cache = host.and_then(|host| host.spec.pools().iter().find(|pool| pool.pool == location.pool)?.cache);
+        self.job.run(&self.serial, claimant.as_ref(), cache, hosts, &|percent| self.report(percent))
     }
 
     /// This is asked again before each change, and all through a copy.

@@ -3,7 +3,7 @@
 use super::error::{JobError, JobResult, refused};
 use super::ops::VmOps;
 use crate::hypervisor::{DomainCommand, Scope};
-use crate::model::{Bytes, Domain, Power, Serial, StopCause, VolumeRef, file_name};
+use crate::model::{Bytes, DiskCache, Domain, Power, Serial, StopCause, VolumeRef, file_name};
 use crate::safeguard::Safeguard;
 
 const ATTACHING: &str = "attaching the volume";
@@ -11,19 +11,28 @@ const DETACHING: &str = "detaching the volume";
 
 impl VmOps<'_> {
     /// Gives the volume to whichever of the running domain and its definition lacks it.
-    pub fn attach(&self, serial: &Serial, file: &VolumeRef) -> JobResult {
+    /// Without a `cache`, none is used if QEMU shows that it can open the file so.
+    pub fn attach(&self, serial: &Serial, file: &VolumeRef, cache: Option<DiskCache>) -> JobResult {
         let domain = self.existing_domain()?;
         ensure_changeable(&domain, ATTACHING)?;
         let path = self.on_host().existing_file(file)?.file.path;
-        let attach = |scope| {
-            self.command(ATTACHING, &DomainCommand::AttachVolume { serial: serial.clone(), path: path.clone(), scope })
+        let attach = |scope, cache| {
+            self.command(
+                ATTACHING,
+                &DomainCommand::AttachVolume { serial: serial.clone(), path: path.clone(), cache, scope },
+            )
         };
         let present = domain.volume(serial);
+        let mut chosen = cache.unwrap_or(DiskCache::WriteBack);
         if domain.state.power != Power::Off && !present.is_some_and(|volume| volume.is_live) {
-            attach(Scope::Live)?;
+            match attach(Scope::Live, cache.unwrap_or(DiskCache::None)) {
+                Ok(()) => chosen = cache.unwrap_or(DiskCache::None),
+                Err(error) if cache.is_none() && error.is_about_file(&path) => attach(Scope::Live, chosen)?,
+                Err(error) => return Err(error),
+            }
         }
         if domain.state.persistent && !present.is_some_and(|volume| volume.is_defined) {
-            attach(Scope::Definition)?;
+            attach(Scope::Definition, chosen)?;
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Making a VM, up to a paused domain whose guest has not run.
 
+use super::direct_io::with_cache_if_refused;
 use super::error::{JobResult, refused};
 use super::ops::VmOps;
 use crate::fleet::survey::read_image;
@@ -87,8 +88,12 @@ impl VmOps<'_> {
     }
 
     fn define_and_start(&self, spec: &DomainSpec) -> JobResult {
-        self.change("defining the domain", |host| host.define(spec))?;
-        self.command("starting the domain", &DomainCommand::StartPaused)?;
+        with_cache_if_refused(&spec.hardware.tuning, spec.disks.iter(), |tuning| {
+            let mut spec = spec.clone();
+            spec.hardware.tuning.clone_from(tuning);
+            self.change("defining the domain", |host| host.define(&spec))?;
+            self.command("starting the domain", &DomainCommand::StartPaused)
+        })?;
         if Safeguard::StartPaused.is_off() {
             self.command("resuming the domain", &DomainCommand::Resume)?;
         }

@@ -33,12 +33,14 @@ impl JobError {
         matches!(self, Self::Failed { error: HostError::Refused(_), .. })
     }
 
+    /// Returns whether the host refused because of the file at `path`.
+    pub(super) fn is_about_file(&self, path: &str) -> bool {
+        matches!(self, Self::Failed { error, .. } if error.is_refusal_of_file(path))
+    }
+
     /// Returns whether the host refused because of the domain's console log, if that has one.
     pub(super) fn is_about_log(&self, log_path: Option<&str>) -> bool {
-        match (self, log_path) {
-            (Self::Failed { error, .. }, Some(path)) => error.is_refusal_of_file(path),
-            _ => false,
-        }
+        log_path.is_some_and(|path| self.is_about_file(path))
     }
 }
 

@@ -4,6 +4,7 @@ mod attach;
 mod console;
 mod copy;
 mod create;
+mod direct_io;
 mod error;
 mod files;
 mod guest;

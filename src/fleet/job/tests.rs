@@ -16,6 +16,7 @@ fn blueprint(full_clone: bool) -> Blueprint {
         log_access: LogAccess::Full,
         provenance: Default::default(),
         hardware: Hardware {
+            tuning: Default::default(),
             virtualization: Virtualization::Kvm,
             architecture: Architecture::Amd64,
             firmware: Firmware::Bios,
@@ -43,7 +44,7 @@ fn belongings() -> Belongings {
         bound_pools: [POOL.into()].into(),
         host_pools: [POOL.into()].into(),
         data_disks: vec!["etcd".into()],
-        log_access: LogAccess::Full,
+        ..Belongings::default()
     }
 }
 

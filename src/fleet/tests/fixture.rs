@@ -36,6 +36,7 @@ pub(crate) fn golden() -> VolumeRef {
 
 pub(crate) fn config() -> HostConfig {
     HostConfig {
+        shared_pools: Default::default(),
         endpoint: Endpoint::new("qemu+tcp://first.invalid/system", None),
         pools: BTreeSet::from([POOL.to_owned()]),
         images: BTreeSet::from([golden()]),

@@ -74,6 +74,7 @@ fn check_domains(host: &dyn Hypervisor, virtualization: Virtualization) {
             tpm,
             nics,
             pci_addresses,
+            tuning: Tuning::default(),
         },
         disks: vec![Disk { serial: None, chain: vec![file("overlay")], is_open_ended: false }],
         seed_path: file("file").path,
@@ -152,7 +153,9 @@ fn check_attachments(host: &dyn Hypervisor, uuid: uuid::Uuid) {
     let serial = Serial::of(uuid, &Key::new("a", "v"));
     let file = volume(&serial.file_name());
     let path = format!("{}/{}", host.pool("default").unwrap().unwrap().path, file.name);
-    let attach = |scope| host.command(uuid, &AttachVolume { serial: serial.clone(), path: path.clone(), scope });
+    let attach = |scope| {
+        host.command(uuid, &AttachVolume { serial: serial.clone(), path: path.clone(), cache: DiskCache::None, scope })
+    };
     let detach = |scope| host.command(uuid, &DetachVolume { serial: serial.clone(), scope });
     let attached = || host.domain(uuid).unwrap().unwrap().volume(&serial).map(|each| (each.is_live, each.is_defined));
     let capacity = || host.volume(&file).unwrap().unwrap().capacity;

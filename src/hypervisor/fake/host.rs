@@ -220,6 +220,7 @@ impl Hypervisor for FakeHost {
             cpu: 8,
             memory,
             huge_pages: Bytes(0),
+            cells: Arc::default(),
             guests,
             cpus: [(Virtualization::Kvm, cpu.into())].into(),
             machine_types: Default::default(),
@@ -300,7 +301,7 @@ impl Hypervisor for FakeHost {
                 (DomainCommand::Persist, Power::Running | Power::Paused) => domain.state.persistent = true,
                 (DomainCommand::AbortMigration, _) if host.outgoing.remove(&uuid) => {}
                 (DomainCommand::AttachVolume { scope: Scope::Live, .. }, Power::Off) => return refused("it is off"),
-                (DomainCommand::AttachVolume { serial, path, scope }, _) if has_files => {
+                (DomainCommand::AttachVolume { serial, path, scope, .. }, _) if has_files => {
                     if domain.volume(&serial).is_none() {
                         domain.volumes.push(AttachedVolume {
                             serial: serial.clone(),

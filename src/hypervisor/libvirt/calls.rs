@@ -59,6 +59,7 @@ impl Hypervisor for Client {
             cpu: node.cpus.into(),
             memory: Bytes::kib(node.memory),
             huge_pages: capabilities.huge_pages(),
+            cells: Arc::new(capabilities.cells()),
             guests,
             cpus,
             machine_types: Arc::new(capabilities.machine_types()),
@@ -127,7 +128,9 @@ impl Hypervisor for Client {
             DomainCommand::Undefine => self.call(|_| domain.undefine_flags(UNDEFINE_EVERYTHING)),
             DomainCommand::Persist => departure::persist(self, &domain),
             DomainCommand::AbortMigration => self.call(|_| migrate_ffi::abort_job(&domain)),
-            DomainCommand::AttachVolume { serial, path, scope } => hotplug::attach(self, &domain, serial, path, *scope),
+            DomainCommand::AttachVolume { serial, path, cache, scope } => {
+                hotplug::attach(self, &domain, serial, path, *cache, *scope)
+            }
             DomainCommand::DetachVolume { serial, scope } => hotplug::detach(self, &domain, serial, *scope),
             DomainCommand::GrowDisk { path, size } => {
                 let path = without_nul(path)?;

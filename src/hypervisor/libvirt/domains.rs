@@ -129,6 +129,7 @@ impl<'a> DomainReader<'a> {
         if let Some(next) = &next {
             self.add_files(next, domain)?;
         }
+        domain.dedication = current.dedication.clone().map(Box::new);
         domain.volumes = match is_active {
             true => attached_volumes(Some(&current), next.as_ref()),
             false => attached_volumes(None, Some(&current)),

@@ -7,10 +7,17 @@ use super::client::{Client, without_nul};
 use crate::hypervisor::error::{HostError, HostResult};
 use crate::hypervisor::types::Scope;
 use crate::hypervisor::xml::scsi;
-use crate::model::Serial;
+use crate::model::{DiskCache, Serial};
 
-pub(super) fn attach(client: &Client, domain: &Domain, serial: &Serial, path: &str, scope: Scope) -> HostResult<()> {
-    let plug = scsi::plug(&definition(client, domain, scope)?, serial, without_nul(path)?)?;
+pub(super) fn attach(
+    client: &Client,
+    domain: &Domain,
+    serial: &Serial,
+    path: &str,
+    cache: DiskCache,
+    scope: Scope,
+) -> HostResult<()> {
+    let plug = scsi::plug(&definition(client, domain, scope)?, serial, without_nul(path)?, cache)?;
     let add = |device: &str| client.call(|_| domain.attach_device_flags(device, flag(scope)).map(drop));
     match plug.controller.as_deref().map(add) {
         Some(Err(HostError::Refused(cause))) if scope == Scope::Live => Err(HostError::Refused(format!(

@@ -3,9 +3,9 @@
 use roxmltree::{Document, Node};
 
 use super::read::{number, unreadable};
-use super::{metadata, scsi};
+use super::{metadata, scsi, tuning};
 use crate::hypervisor::error::HostResult;
-use crate::model::{Bytes, Owner, Serial};
+use crate::model::{Bytes, Dedication, Owner, Serial};
 
 /// The parts of a domain's XML that say whose it is and what it takes from its host.
 #[derive(Debug, Default)]
@@ -22,6 +22,7 @@ pub(crate) struct Definition {
     pub firmware_files: Vec<String>,
     pub console_log: Option<String>,
     pub pci_addresses: Vec<String>,
+    pub dedication: Option<Dedication>,
     pub ports: Vec<Port>,
 }
 
@@ -84,6 +85,7 @@ impl Definition {
             firmware_files: firmware_files(domain),
             console_log: devices(domain, "serial").find_map(log_file),
             pci_addresses: may_be_pci.filter_map(pci_address).collect(),
+            dedication: tuning::dedication(domain, memory(domain).unwrap_or_default()),
             ports: devices(domain, "interface").filter_map(port).collect(),
         })
     }

@@ -1,6 +1,7 @@
 //! A machine's domain definition.
 
 use super::element::Element;
+use super::tuning::{self, DATA_IO_THREAD, ROOT_IO_THREAD};
 use super::{metadata, scsi};
 use crate::model::{
     Architecture, Attachment, Bytes, Disk, DiskFile, DiskFormat, DomainSpec, Firmware, Hardware, Nic, Virtualization,
@@ -23,7 +24,10 @@ pub fn domain(spec: &DomainSpec) -> String {
         .child(Element::text("uuid", spec.id.uuid))
         .child(Element::new("metadata").child(metadata::with_namespace(&spec.owner())))
         .child(memory(hardware.memory))
-        .child(vcpu(hardware.cpu))
+        .optional_child(tuning::memory_backing(&hardware.tuning))
+        .child(tuning::vcpu(hardware.cpu, &hardware.tuning.shared_cpus))
+        .child_if(hardware.tuning.has_io_threads, Element::text("iothreads", DATA_IO_THREAD))
+        .children(tuning::pinning(&hardware.tuning))
         .optional_child(spec.ignition_path.as_deref().map(ignition))
         .child(os(hardware))
         .child(features(hardware))
@@ -36,10 +40,6 @@ pub fn domain(spec: &DomainSpec) -> String {
 
 pub(super) fn memory(amount: Bytes) -> Element {
     Element::text("memory", amount.0).attr("unit", "bytes")
-}
-
-pub(super) fn vcpu(count: u64) -> Element {
-    Element::text("vcpu", count)
 }
 
 /// Gives one socket. libvirt's default of a socket for each vCPU makes the guest schedule as if no cache were shared.
@@ -132,19 +132,20 @@ fn devices(spec: &DomainSpec) -> Element {
         .child(Element::new("backend").attr("type", "emulator").attr("version", "2.0"));
     let video = Element::new("video").child(Element::new("model").attr("type", "vga"));
     let entropy = Element::text("backend", "/dev/urandom").attr("model", "random");
+    let scsi_driver = Element::new("driver").attr("iothread", DATA_IO_THREAD);
     Element::new("devices")
-        .children(spec.disks.iter().enumerate().map(|(index, each)| disk(index, each, Access::ReadWrite)))
-        .child(disk(spec.disks.len(), &seed, Access::ReadOnly))
-        .child(scsi::controller(0))
+        .children(spec.disks.iter().enumerate().map(|(index, each)| disk(index, each, Access::ReadWrite, hardware)))
+        .child(disk(spec.disks.len(), &seed, Access::ReadOnly, hardware))
+        .child(scsi::controller(0).child_if(hardware.tuning.has_io_threads, scsi_driver))
         .child(Element::new("controller").attr("type", "usb").attr("model", "none"))
-        .children(hardware.nics.iter().map(|nic| interface(nic, hardware.virtualization)))
+        .children(hardware.nics.iter().map(|nic| interface(nic, hardware)))
         .child(Element::new("serial").attr("type", "pty").optional_child(console_log))
         .child(Element::new("channel").attr("type", "unix").child(agent))
         .child_if(hardware.tpm, tpm)
         // GRUB in some cloud images resets the machine if it finds no display adapter.
         .child_if(is_amd64, video)
         .children(hardware.pci_addresses.iter().map(|address| host_device(address)))
-        .child(Element::new("memballoon").attr("model", "none"))
+        .child(tuning::balloon(hardware))
         .child(Element::new("rng").attr("model", "virtio").child(entropy))
 }
 
@@ -155,16 +156,24 @@ enum Access {
 }
 
 /// Gives a disk by its path and spells out its chain, since AppArmor denies a disk given as pool and volume.
-fn disk(index: usize, disk: &Disk, access: Access) -> Element {
+fn disk(index: usize, disk: &Disk, access: Access, hardware: &Hardware) -> Element {
     let element = Element::new("disk").attr("type", "file").attr("device", "disk");
     let Some((file, backing)) = disk.chain.split_first() else { return element };
-    let driver = Element::new("driver").attr("name", "qemu").attr("type", &file.format);
+    let driver = match access {
+        Access::ReadOnly => Element::new("driver").attr("name", "qemu").attr("type", &file.format),
+        Access::ReadWrite => tuning::disk_driver(&file.format, hardware.tuning.cache_of(disk)).attr_if(
+            hardware.tuning.has_io_threads,
+            "iothread",
+            if index == 0 { ROOT_IO_THREAD } else { DATA_IO_THREAD },
+        ),
+    };
     let letter = ('a'..='z').nth(index).unwrap_or('z');
     element
-        .child(driver.attr_if(access == Access::ReadWrite, "discard", "unmap"))
+        .child(driver)
         .child(Element::new("source").attr("file", &file.path))
         .optional_child(backing_chain(backing, disk.is_open_ended))
         .child(Element::new("target").attr("dev", format!("vd{letter}")).attr("bus", "virtio"))
+        .optional_child(tuning::disk_limits(&hardware.tuning.limits))
         .child_if(access == Access::ReadOnly, Element::new("readonly"))
         .optional_child(disk.serial.as_ref().map(|serial| Element::text("serial", serial)))
         .child_if(index == 0, Element::new("boot").attr("order", 1))
@@ -186,14 +195,14 @@ pub(super) fn backing_chain(files: &[DiskFile], is_open_ended: bool) -> Option<E
 }
 
 /// The MTU is set only inside the guest: libvirt would give it to the tap, and a bridge takes its smallest port's.
-fn interface(nic: &Nic, virtualization: Virtualization) -> Element {
+fn interface(nic: &Nic, hardware: &Hardware) -> Element {
     Element::new("interface")
         .attr("type", interface_type(nic))
         .child(Element::new("mac").attr("address", &nic.mac))
         .children(attachment(nic))
         .child(Element::new("model").attr("type", "virtio"))
-        // A host without KVM rarely has vhost-net either.
-        .child_if(virtualization == Virtualization::Emulated, Element::new("driver").attr("name", "qemu"))
+        .optional_child(tuning::interface_driver(hardware))
+        .optional_child(tuning::interface_limits(&hardware.tuning.limits))
         // Nothing boots from the network, and not every host has the boot ROMs.
         .child(Element::new("rom").attr("enabled", "no"))
 }

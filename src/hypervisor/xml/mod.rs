@@ -11,6 +11,7 @@ mod relocate;
 mod resize;
 pub(super) mod scsi;
 mod storage;
+mod tuning;
 
 pub use domain::domain;
 pub(super) use domain::{domain_type, platform};

@@ -8,7 +8,9 @@ use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use crate::hypervisor::error::{HostError, HostResult};
-use crate::model::{Architecture, Bytes, DiskFile, LogAccess, NetworkKind, Virtualization};
+use crate::model::{
+    Architecture, Bytes, Cell, Core, CpuSet, DiskFile, HugePages, LogAccess, NetworkKind, Virtualization,
+};
 
 pub(crate) fn parse<T: DeserializeOwned>(xml: &str) -> HostResult<T> {
     quick_xml::de::from_str(xml).map_err(unreadable)
@@ -64,13 +66,48 @@ struct Topology {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Cells {
-    cell: Vec<Cell>,
+    cell: Vec<CellXml>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Cell {
+struct CellXml {
+    #[serde(rename = "@id")]
+    id: u32,
+    /// libvirt always prints KiB.
+    memory: Number,
     pages: Vec<Pages>,
+    cpus: Cpus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Cpus {
+    cpu: Vec<Cpu>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Cpu {
+    /// The threads of its core, with itself. A CPU that is offline has none.
+    #[serde(rename = "@siblings")]
+    siblings: String,
+}
+
+impl CellXml {
+    /// A cell lists its ordinary pages too, and those are the smallest.
+    fn read(&self) -> Cell {
+        let ordinary = self.pages.iter().map(|pages| pages.size_kib).min();
+        let mut huge_pages = Vec::new();
+        for pages in self.pages.iter().filter(|pages| Some(pages.size_kib) != ordinary && pages.count > 0) {
+            let total = Bytes::kib(pages.size_kib.saturating_mul(pages.count));
+            huge_pages.push(HugePages { size: Bytes::kib(pages.size_kib), total });
+        }
+        let cores = self.cpus.cpu.iter().map(|cpu| Core { cpus: Vec::from_iter(CpuSet::parse(&cpu.siblings).0) });
+        let cores: BTreeSet<_> = cores.filter(|core| !core.cpus.is_empty()).collect();
+        let memory = Bytes::kib(self.memory.value) - huge_pages.iter().map(|pages| pages.total).sum();
+        Cell { id: self.id, memory, cores: Vec::from_iter(cores), huge_pages }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -116,12 +153,13 @@ impl Capabilities {
         self.host.uuid
     }
 
-    /// Returns the memory in huge pages. Each NUMA cell lists its ordinary pages too, and those are the smallest.
+    pub(crate) fn cells(&self) -> Vec<Cell> {
+        self.host.topology.cells.cell.iter().map(CellXml::read).collect()
+    }
+
+    /// Returns the memory in huge pages.
     pub(crate) fn huge_pages(&self) -> Bytes {
-        let pages = self.host.topology.cells.cell.iter().flat_map(|cell| &cell.pages);
-        let ordinary = pages.clone().map(|pages| pages.size_kib).min();
-        let huge = pages.filter(|pages| Some(pages.size_kib) != ordinary);
-        huge.map(|pages| Bytes::kib(pages.size_kib.saturating_mul(pages.count))).sum()
+        self.cells().iter().flat_map(|cell| &cell.huge_pages).map(|pages| pages.total).sum()
     }
 
     /// The model `dac` labels guests with QEMU's user and group, as `+uid:+gid`.
@@ -271,5 +309,14 @@ mod tests {
             <pages unit='KiB' size='2048'>512</pages><pages unit='KiB' size='1048576'>2</pages></cell>";
         assert_eq!(huge_pages(&format!("<topology><cells num='2'>{cell}{cell}</cells></topology>")), Bytes::gib(6));
         assert_eq!(huge_pages(""), Bytes(0));
+    }
+
+    #[test]
+    fn a_cell_has_each_core_that_is_online_once() {
+        let cell = "<cell id='1'><memory unit='KiB'>4096</memory><pages size='4'>512</pages><pages size='2048'>1</pages>
+            <cpus><cpu id='2' siblings='2,6'/><cpu id='3'/><cpu id='4' siblings='4-5'/><cpu id='6' siblings='2,6'/></cpus></cell>";
+        let found = parse::<CellXml>(cell).unwrap().read();
+        assert_eq!((found.id, found.memory), (1, Bytes::mib(2)));
+        assert_eq!(found.cores, [Core { cpus: vec![2, 6] }, Core { cpus: vec![4, 5] }]);
     }
 }

@@ -7,10 +7,11 @@ use roxmltree::{Document, Node};
 use super::definition::{child, children, devices};
 use super::domain::{attachment, backing_chain, cpu, host_device, interface_type};
 use super::element::Element;
-use super::read::unreadable;
+use super::read::{number, unreadable};
+use super::tuning;
 use crate::hypervisor::error::HostResult;
 use crate::hypervisor::migration::Relocation;
-use crate::model::Sensitive;
+use crate::model::{DiskCache, Sensitive, Tuning};
 
 /// How the guest comes to run on the other host.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,6 +39,12 @@ impl Edits {
     fn set_attribute(&mut self, node: Node<'_, '_>, name: &str, value: &str) {
         if let Some(attribute) = node.attribute_node(name) {
             self.0.push((attribute.range(), format!("{name}=\"{}\"", quick_xml::escape::escape(value))));
+        }
+    }
+
+    fn remove_attribute(&mut self, node: Node<'_, '_>, name: &str) {
+        if let Some(attribute) = node.attribute_node(name) {
+            self.0.push((attribute.range(), String::new()));
         }
     }
 
@@ -79,6 +86,7 @@ pub(crate) fn relocated(definition: &Sensitive, relocation: &Relocation, start: 
     for emulator in devices(domain, "emulator") {
         edits.replace(emulator, []);
     }
+    relocate_pinning(&mut edits, domain, &relocation.hardware.tuning);
     if start == Start::Anew {
         replace_hardware(&mut edits, domain, relocation);
     }
@@ -93,6 +101,30 @@ fn relocate_disk(edits: &mut Edits, disk: Node<'_, '_>, relocation: &Relocation)
     elements.extend(backing_chain(backing, new.is_open_ended));
     edits.replace(source, elements);
     edits.remove_children(disk, "backingStore");
+    let direct_driver = child(disk, "driver").filter(|driver| driver.attribute("cache") == Some("none"));
+    if let Some(driver) = direct_driver.filter(|_| relocation.hardware.tuning.cache_of(new) == DiskCache::WriteBack) {
+        edits.set_attribute(driver, "cache", "writeback");
+        edits.remove_attribute(driver, "io");
+    }
+}
+
+/// The source's CPUs and NUMA nodes mean nothing on the target.
+fn relocate_pinning(edits: &mut Edits, domain: Node<'_, '_>, tuning: &Tuning) {
+    let Some(vcpu) = child(domain, "vcpu") else { return };
+    let count = vcpu.text().and_then(number).unwrap_or(1);
+    let new_vcpu = tuning::vcpu(count, &tuning.shared_cpus).optional_attr("current", vcpu.attribute("current"));
+    edits.replace(vcpu, std::iter::once(new_vcpu).chain(tuning::pinning(tuning)));
+    edits.remove_children(domain, "numatune");
+    for cputune in children(domain, "cputune") {
+        if tuning.dedication.is_some() {
+            edits.replace(cputune, []);
+            continue;
+        }
+        // An administrator's shares and quotas hold anywhere.
+        for name in ["vcpupin", "emulatorpin", "iothreadpin"] {
+            edits.remove_children(cputune, name);
+        }
+    }
 }
 
 fn relocate_interface(edits: &mut Edits, interface: Node<'_, '_>, relocation: &Relocation) {
@@ -146,6 +178,7 @@ mod tests {
                 tpm: false,
                 nics: vec![Nic { mac, attachment: Attachment::Network("ovs".to_owned()), vlan: Some(7) }],
                 pci_addresses: vec!["0000:41:00.0".to_owned(), "0000:41:00.1".to_owned()],
+                tuning: Tuning::default(),
             },
         }
     }
@@ -173,6 +206,25 @@ mod tests {
         let new = Definition::parse(&moved(&with_devices, Start::Anew).unwrap()).unwrap();
         assert_eq!(new.cpu_model.as_deref(), Some("EPYC"));
         assert_eq!(new.pci_addresses, ["0000:41:00.0", "0000:41:00.1"]);
+    }
+
+    #[test]
+    fn a_guest_gets_the_targets_cores_and_the_cache_that_its_pool_needs() {
+        let pinned = "<numatune><memory nodeset='0'/></numatune><cputune><vcpupin vcpu='0' cpuset='3'/></cputune><os>";
+        let old = STORED.replace("<os>", pinned).replacen("discard='unmap'", "cache='none' io='native'", 1);
+        let mut relocation = relocation(&old);
+        let dedication = Dedication { cell: 1, cpus: vec![9], memory: Bytes::mib(64), page_size: None };
+        relocation.hardware.tuning = Tuning {
+            dedication: Some(dedication.clone()),
+            shared_cpus: CpuSet::parse("0-7"),
+            caches: [("/b".to_owned(), DiskCache::WriteBack)].into(),
+            ..Tuning::default()
+        };
+        let new = relocated(&Sensitive(old.into()), &relocation, Start::FromItsMemory).unwrap();
+        assert_eq!(Definition::parse(&new).unwrap().dedication, Some(dedication));
+        assert!(
+            new.contains(r#"<vcpu cpuset="0-7">1<"#) && new.contains(r#"cache="writeback""#) && !new.contains("native")
+        );
     }
 
     #[test]

@@ -1,12 +1,13 @@
 //! Puts a definition's size right, and leaves the rest as its last editor left it.
 
-use quick_xml::events::Event;
+use quick_xml::events::{BytesStart, Event};
 use quick_xml::reader::Reader;
 
-use super::domain::{memory, topology, vcpu};
+use super::domain::{memory, topology};
 use super::read::unreadable;
+use super::tuning::vcpu;
 use crate::hypervisor::error::HostResult;
-use crate::model::Shape;
+use crate::model::{CpuSet, Shape};
 
 /// Returns `definition` with the elements that give its size replaced, and every other byte as it was.
 pub(crate) fn resized(definition: &str, shape: Shape) -> HostResult<String> {
@@ -20,7 +21,7 @@ pub(crate) fn resized(definition: &str, shape: Shape) -> HostResult<String> {
         match reader.read_event().map_err(unreadable)? {
             Event::Start(tag) => {
                 path.push(String::from_utf8_lossy(tag.name().as_ref().as_ref()).into_owned());
-                let Some(replacement) = replacement_for(&path.join("/"), shape) else { continue };
+                let Some(replacement) = replacement_for(&path.join("/"), &tag, shape) else { continue };
                 reader.read_to_end(tag.name()).map_err(unreadable)?;
                 path.pop();
                 result += definition.get(copied_up_to..start).unwrap_or_default();
@@ -40,10 +41,14 @@ pub(crate) fn resized(definition: &str, shape: Shape) -> HostResult<String> {
 }
 
 /// Returns the text that takes the place of the element at `path`, or `None` if that element stays.
-fn replacement_for(path: &str, shape: Shape) -> Option<String> {
+fn replacement_for(path: &str, tag: &BytesStart<'_>, shape: Shape) -> Option<String> {
     match path {
         "domain/memory" => Some(memory(shape.memory).to_string()),
-        "domain/vcpu" => Some(vcpu(shape.vcpus).to_string()),
+        "domain/vcpu" => {
+            let cpus = tag.try_get_attribute("cpuset").ok().flatten();
+            let cpus = cpus.map(|cpus| CpuSet::parse(&String::from_utf8_lossy(cpus.value.as_ref().as_ref())));
+            Some(vcpu(shape.vcpus, &cpus.unwrap_or_default()).to_string())
+        }
         "domain/cpu/topology" => Some(topology(shape.vcpus).to_string()),
         "domain/currentMemory" | "domain/vcpus" => Some(String::new()),
         _ => None,
@@ -61,9 +66,9 @@ mod tests {
     #[test]
     fn only_the_domains_own_size_changes() {
         let edited = "<domain><metadata><memory>x</memory></metadata> <memory unit='KiB'>9</memory><currentMemory>9</currentMemory>\
-            <vcpu current='1'>8</vcpu><cpu><topology cores='8'/><feature/></cpu></domain>";
+            <vcpu current='1' cpuset='0-3'>8</vcpu><cpu><topology cores='8'/><feature/></cpu></domain>";
         let wanted = "<domain><metadata><memory>x</memory></metadata> <memory unit=\"bytes\">1024</memory>\
-            <vcpu>2</vcpu><cpu><topology sockets=\"1\" cores=\"2\" threads=\"1\"/><feature/></cpu></domain>";
+            <vcpu cpuset=\"0-3\">2</vcpu><cpu><topology sockets=\"1\" cores=\"2\" threads=\"1\"/><feature/></cpu></domain>";
         assert_eq!(resized(edited, SHAPE).unwrap(), wanted);
     }
 

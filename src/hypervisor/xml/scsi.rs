@@ -7,8 +7,9 @@ use roxmltree::{Document, Node};
 use super::definition::{child, devices};
 use super::element::Element;
 use super::read::{number, unreadable};
+use super::tuning;
 use crate::hypervisor::error::HostResult;
-use crate::model::{DiskFormat, Serial, file_name};
+use crate::model::{DiskCache, DiskFormat, Serial, file_name};
 
 /// One controller carries all volumes, since PCIe ports cannot be added to a running VM.
 pub(super) fn controller(index: u64) -> Element {
@@ -30,8 +31,8 @@ pub(crate) struct Plug {
     pub disk: String,
 }
 
-/// Finds the first place in `definition` that is free.
-pub(crate) fn plug(definition: &str, serial: &Serial, path: &str) -> HostResult<Plug> {
+/// Finds the first place in `definition` that is free. The volume gets the limits of the root disk.
+pub(crate) fn plug(definition: &str, serial: &Serial, path: &str, cache: DiskCache) -> HostResult<Plug> {
     let document = Document::parse(definition).map_err(unreadable)?;
     let domain = document.root_element();
     let index_of = |node: &Node<'_, '_>| node.attribute("index").and_then(number);
@@ -53,10 +54,11 @@ pub(crate) fn plug(definition: &str, serial: &Serial, path: &str) -> HostResult<
     let disk = Element::new("disk")
         .attr("type", "file")
         .attr("device", "disk")
-        .child(Element::new("driver").attr("name", "qemu").attr("type", DiskFormat::Qcow2).attr("discard", "unmap"))
+        .child(tuning::disk_driver(&DiskFormat::Qcow2, cache))
         .child(Element::new("source").attr("file", path))
         .child(Element::new("backingStore"))
         .child(Element::new("target").attr("dev", device_name(unit)).attr("bus", "scsi"))
+        .optional_child(disks.first().and_then(|root| tuning::disk_limits(&tuning::limits_of(*root))))
         .child(Element::text("serial", serial))
         .child(address);
     Ok(Plug { controller: existing.is_none().then(|| controller(index).to_string()), disk: disk.to_string() })
@@ -91,7 +93,8 @@ mod tests {
         let mut definition = include_str!("../../../test/e2e/samples/v0.1.0/kept.xml").to_owned();
         for index in 0..30 {
             let serial = Serial::of(Uuid::nil(), &Key::global(index.to_string()));
-            let Plug { controller, disk } = plug(&definition, &serial, &format!("/'&/{}", serial.file_name())).unwrap();
+            let Plug { controller, disk } =
+                plug(&definition, &serial, &format!("/'&/{}", serial.file_name()), DiskCache::None).unwrap();
             assert_eq!(controller.is_some(), index == 0);
             assert!(disk.contains(&format!(r#"controller="0" unit="{index}""#)), "{disk}");
             definition =

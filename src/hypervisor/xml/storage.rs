@@ -23,7 +23,8 @@ pub fn volume(name: &str, spec: &VolumeSpec) -> String {
         .child(Element::new("format").attr("type", &format))
         .child(permissions("0600"))
         // Older libvirt defaults to qcow2 version 2, which cannot discard over a backing file.
-        .child_if(format == DiskFormat::Qcow2, Element::text("compat", "1.1"));
+        .child_if(format == DiskFormat::Qcow2, Element::text("compat", "1.1"))
+        .children(backing.map(|_| subclusters()).into_iter().flatten());
     Element::new("volume")
         .child(Element::text("name", name))
         .child(Element::text("capacity", size.0).attr("unit", "bytes"))
@@ -31,6 +32,11 @@ pub fn volume(name: &str, spec: &VolumeSpec) -> String {
         .child(target)
         .optional_child(backing.map(backing_store))
         .to_string()
+}
+
+/// A cluster of 128 KiB has 32 subclusters of 4 KiB, so a first write of one page copies nothing from the image.
+fn subclusters() -> [Element; 2] {
+    [Element::text("clusterSize", 128).attr("unit", "KiB"), Element::new("features").child(Element::new("extended_l2"))]
 }
 
 fn permissions(mode: &str) -> Element {

@@ -12,12 +12,12 @@ fn with_cpu(name: &str, memory_gib: u64, model: &str) -> Inventory {
     inventory
 }
 
-fn over_ssh(extra: Value) -> Value {
+pub(super) fn over_ssh(extra: Value) -> Value {
     merged(json!({"uri": "qemu+ssh://host/system"}), extra)
 }
 
 /// Places the machine `m`, and returns its request for any other host.
-fn request(world: &mut World, facts: MachineFacts, method: MigrationMethod) -> MoveRequest {
+pub(super) fn request(world: &mut World, facts: MachineFacts, method: MigrationMethod) -> MoveRequest {
     let demand = Demand::clone(&facts.request.as_ref().unwrap().demand);
     MoveRequest {
         demand,
@@ -25,6 +25,7 @@ fn request(world: &mut World, facts: MachineFacts, method: MigrationMethod) -> M
         method,
         host: None,
         cpu_model: None,
+        dedication: None,
         machine_type: None,
         stands_alone: false,
         avoided: Default::default(),
@@ -33,7 +34,7 @@ fn request(world: &mut World, facts: MachineFacts, method: MigrationMethod) -> M
     }
 }
 
-fn target(world: &World, request: &MoveRequest) -> String {
+pub(super) fn target(world: &World, request: &MoveRequest) -> String {
     world.scheduler.find_target(request).map_or_else(|refusal| refusal.message().to_owned(), |found| found.binding.host)
 }
 

@@ -52,7 +52,7 @@ fn a_connection_that_closes_takes_back_no_callback_since_that_can_crash_the_daem
     let is_closing = || sh(&format!("cat /proc/{}/task/*/comm || true", std::process::id())).contains("libvirt-close");
     drop(connection);
     wait_until_eq(is_closing, false);
-    assert_eq!((proxy.count(REGISTER_FOR_EVENTS), proxy.count(DEREGISTER_FOR_EVENTS)), (3, 0));
+    assert_eq!((proxy.count(REGISTER_FOR_EVENTS), proxy.count(DEREGISTER_FOR_EVENTS)), (4, 0));
 }
 
 mod long {

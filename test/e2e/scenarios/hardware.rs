@@ -93,6 +93,16 @@ fn a_pci_device_is_counted_and_written_into_one_machine() {
 fn every_kind_of_definition_is_valid_by_libvirts_schema() {
     let file = |path: &str| DiskFile { path: path.into(), format: DiskFormat::Qcow2 };
     let nic = |attachment| Nic { mac: "52:00:00:00:00:01".into(), attachment, vlan: Some(42) };
+    let mut dedication = Dedication::default();
+    (dedication.cpus, dedication.page_size) = (vec![2, 6], Some(Bytes::gib(1)));
+    let limits = Limits {
+        disk_iops: Some(1),
+        disk_bandwidth: Some(Bytes::mib(1)),
+        network_bandwidth: Some(Bytes::gib(1 << 20)),
+    };
+    let shared_cpus = CpuSet::parse("0-1,4");
+    let tuning =
+        Tuning { dedication: Some(dedication), shared_cpus, limits, has_io_threads: true, ..Tuning::default() };
     let platforms =
         [Firmware::Bios, Firmware::Uefi, Firmware::UefiSecureBoot].map(|firmware| (Architecture::Amd64, firmware));
     for (architecture, firmware) in platforms.into_iter().chain([(Architecture::Arm64, Firmware::Uefi)]) {
@@ -113,6 +123,7 @@ fn every_kind_of_definition_is_valid_by_libvirts_schema() {
                     tpm: true,
                     nics,
                     pci_addresses,
+                    tuning: tuning.clone(),
                 },
                 disks: vec![
                     Disk {
@@ -127,6 +138,7 @@ fn every_kind_of_definition_is_valid_by_libvirts_schema() {
                 console_path: Some("/p/console".into()),
             });
             assert_valid_domain(&xml);
+            assert_eq!(["1", "2"].map(|thread| xml.matches(&format!("iothread=\"{thread}\"")).count()), [1, 2]);
             assert_has(&xml, "<vlan><tag id=\"42\"/></vlan>");
             assert_eq!(xml.contains("host-passthrough"), virtualization == Virtualization::Kvm);
             let is_amd64 = architecture == Architecture::Amd64;

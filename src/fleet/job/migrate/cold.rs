@@ -3,6 +3,7 @@
 use super::ops::{MigrationOps, Report};
 use super::prepare::Prepared;
 use crate::fleet::job::copy::FileCopy;
+use crate::fleet::job::direct_io::with_cache_if_refused;
 use crate::fleet::job::error::{JobResult, refused};
 use crate::hypervisor::DomainCommand;
 use crate::model::{DiskFile, Power, VolumeRef};
@@ -13,7 +14,6 @@ const STEP: &str = "copying a disk";
 impl MigrationOps<'_> {
     /// Copies the disks, and starts the domain paused on the target, which shows that it can run there.
     pub fn copy_cold(&self, prepared: &Prepared) -> JobResult {
-        let departure = &prepared.departure;
         self.ensure_source_is_unchanged(prepared)?;
         let mut disks = Vec::new();
         for (disk, copy) in &prepared.copies {
@@ -29,7 +29,14 @@ impl MigrationOps<'_> {
             done += disk.length;
         }
         self.ensure_source_is_unchanged(prepared)?;
+        with_cache_if_refused(&prepared.relocation.hardware.tuning, prepared.relocation.disks.values(), |tuning| {
+            self.start_on_target(&prepared.with_tuning(tuning))
+        })?;
+        self.check_firmware(prepared)
+    }
 
+    fn start_on_target(&self, prepared: &Prepared) -> JobResult {
+        let departure = &prepared.departure;
         self.target.change("defining the domain on the target", |host| {
             host.define_relocated(departure, &prepared.relocation)
         })?;
@@ -40,8 +47,7 @@ impl MigrationOps<'_> {
             let content = self.source.read(VARIABLES, |host| host.read_variables(&uefi.variables))?;
             self.target.change(VARIABLES, |host| host.replace_variables(&uefi.variables, Some(&content)))?;
         }
-        self.target.command("starting the domain on the target", &DomainCommand::StartPaused)?;
-        self.check_firmware(prepared)
+        self.target.command("starting the domain on the target", &DomainCommand::StartPaused)
     }
 
     /// Anyone who starts the guest meanwhile makes the copy worthless.

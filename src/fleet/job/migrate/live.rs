@@ -5,8 +5,9 @@ use std::time::Instant;
 use super::convergence::{Convergence, report_on};
 use super::ops::MigrationOps;
 use super::prepare::Prepared;
+use crate::fleet::job::direct_io::with_cache_if_refused;
 use crate::fleet::job::error::{JobError, JobResult, refused};
-use crate::hypervisor::{Channel, HostError, LiveMigration};
+use crate::hypervisor::{Channel, Departure, HostError, LiveMigration};
 use crate::model::Bytes;
 use crate::safeguard::Safeguard;
 
@@ -20,8 +21,21 @@ impl MigrationOps<'_> {
         if Safeguard::NoAutostartDuringMigration.is_on() {
             self.source.set_autostart(&departure.domain, false)?;
         }
+        // The target's QEMU opens its files before anything is copied.
+        with_cache_if_refused(&prepared.relocation.hardware.tuning, prepared.relocation.disks.values(), |tuning| {
+            self.try_copy(&departure, &prepared.with_tuning(tuning), channel.clone(), bandwidth)
+        })
+    }
+
+    fn try_copy(
+        &self,
+        departure: &Departure,
+        prepared: &Prepared,
+        channel: Channel,
+        bandwidth: Option<Bytes>,
+    ) -> JobResult {
         let migration = LiveMigration {
-            departure: &departure,
+            departure,
             relocation: &prepared.relocation,
             devices: prepared.copies.iter().map(|(disk, _)| disk.device.clone()).collect(),
             is_incremental: prepared.has_image,

@@ -8,7 +8,8 @@ use crate::fleet::job::error::{JobResult, refused, unless_refused};
 use crate::fleet::job::remove::MAX_SEED;
 use crate::hypervisor::{DepartingDisk, Departure, HostError, Relocation, VolumeSpec};
 use crate::model::{
-    Disk, DiskFile, DiskFormat, Hardware, LOG_POOL, LogAccess, Power, VolumeRef, VolumeRole, file_name, folder_of,
+    Disk, DiskFile, DiskFormat, Hardware, LOG_POOL, LogAccess, Power, Tuning, VolumeRef, VolumeRole, file_name,
+    folder_of,
 };
 use crate::safeguard::Safeguard;
 
@@ -46,6 +47,12 @@ pub struct Prepared {
 }
 
 impl Prepared {
+    pub(super) fn with_tuning(&self, tuning: &Tuning) -> Self {
+        let mut prepared = self.clone();
+        prepared.relocation.hardware.tuning.clone_from(tuning);
+        prepared
+    }
+
     pub fn uefi_variables(&self) -> Option<String> {
         self.departure.uefi.as_ref().map(|files| files.variables.clone())
     }
