@@ -1,7 +1,5 @@
 //! LibvirtCluster and its template, with the duties of a cloud that they have gained.
 
-use std::ops::{Deref, DerefMut};
-
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -106,16 +104,4 @@ impl From<crate::api::LibvirtClusterSpec> for LibvirtClusterSpec {
     }
 }
 
-impl Deref for LibvirtClusterSpec {
-    type Target = crate::api::LibvirtClusterSpec;
-
-    fn deref(&self) -> &Self::Target {
-        &self.first
-    }
-}
-
-impl DerefMut for LibvirtClusterSpec {
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut self.first
-    }
-}
+dereferences_to_first!(LibvirtClusterSpec);

@@ -1,6 +1,5 @@
 //! LibvirtHost, with what it has gained for migration and for shared pools.
 
-use std::ops::{Deref, DerefMut};
 use std::sync::LazyLock;
 
 use kube::CustomResource;
@@ -207,30 +206,6 @@ impl From<crate::api::HostPool> for HostPool {
     }
 }
 
-impl Deref for HostPool {
-    type Target = crate::api::HostPool;
+dereferences_to_first!(HostPool);
 
-    fn deref(&self) -> &Self::Target {
-        &self.first
-    }
-}
-
-impl DerefMut for HostPool {
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut self.first
-    }
-}
-
-impl Deref for LibvirtHostSpec {
-    type Target = crate::api::LibvirtHostSpec;
-
-    fn deref(&self) -> &Self::Target {
-        &self.first
-    }
-}
-
-impl DerefMut for LibvirtHostSpec {
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut self.first
-    }
-}
+dereferences_to_first!(LibvirtHostSpec);

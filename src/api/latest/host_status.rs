@@ -1,7 +1,6 @@
 //! A LibvirtHost's status, with what it has gained since v0.1.0.
 
 use std::collections::BTreeMap;
-use std::ops::{Deref, DerefMut};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -138,16 +137,4 @@ pub struct HostCpuStatus {
     pub other_guests: BTreeMap<String, String>,
 }
 
-impl Deref for LibvirtHostStatus {
-    type Target = crate::api::LibvirtHostStatus;
-
-    fn deref(&self) -> &Self::Target {
-        &self.first
-    }
-}
-
-impl DerefMut for LibvirtHostStatus {
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut self.first
-    }
-}
+dereferences_to_first!(LibvirtHostStatus);

@@ -1,7 +1,5 @@
 //! LibvirtImage, with what lets it travel between hosts.
 
-use std::ops::{Deref, DerefMut};
-
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -86,16 +84,4 @@ impl From<crate::api::LibvirtImageSpec> for LibvirtImageSpec {
     }
 }
 
-impl Deref for LibvirtImageSpec {
-    type Target = crate::api::LibvirtImageSpec;
-
-    fn deref(&self) -> &Self::Target {
-        &self.first
-    }
-}
-
-impl DerefMut for LibvirtImageSpec {
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut self.first
-    }
-}
+dereferences_to_first!(LibvirtImageSpec);

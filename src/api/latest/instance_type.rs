@@ -1,7 +1,5 @@
 //! LibvirtInstanceType, with what a machine has to itself and what it is limited to.
 
-use std::ops::{Deref, DerefMut};
-
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -106,16 +104,4 @@ impl From<crate::api::LibvirtInstanceTypeSpec> for LibvirtInstanceTypeSpec {
     }
 }
 
-impl Deref for LibvirtInstanceTypeSpec {
-    type Target = crate::api::LibvirtInstanceTypeSpec;
-
-    fn deref(&self) -> &Self::Target {
-        &self.first
-    }
-}
-
-impl DerefMut for LibvirtInstanceTypeSpec {
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut self.first
-    }
-}
+dereferences_to_first!(LibvirtInstanceTypeSpec);

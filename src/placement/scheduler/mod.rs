@@ -1,5 +1,9 @@
 //! The waiting machines and the ledger, under one owner, so that no room is given twice.
 
+mod migrations;
+mod successors;
+mod volumes;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{BuildHasher, RandomState};
 use std::mem;
@@ -13,21 +17,19 @@ use super::choose::{Choice, Search};
 use super::demand::Demand;
 use super::filter::Eligible;
 use super::forecasts::Forecasts;
-use super::holds::{HOLD_AFTER_DELETION, HOLD_DURING_DELETION, Hold, Holds};
+use super::holds::Holds;
 use super::hosts::{Hosts, libvirt_uuid};
 use super::image::WantedImage;
 use super::ledger::{BoundRoom, Holder};
 use super::obstacle::Obstacle;
-use super::peer::Peer;
 use super::request::{MachineFacts, Request};
 use super::summary::HostState;
 use super::tally::Tally;
-use super::target::{MoveRequest, NoTarget, Target, find_target};
 use super::view::HostView;
-use super::volume::{VolumeRequest, VolumeRoom, VolumeSearch};
-use crate::api::latest::{self, LibvirtHost};
-use crate::api::{Binding, Finding, Object, Reason, Tenant, Verdict, VolumeBinding};
-use crate::model::{Dedication, Key, Link};
+use super::volume::VolumeRoom;
+use crate::api::latest::LibvirtHost;
+use crate::api::{Binding, Finding, Object, Reason, Tenant, Verdict};
+use crate::model::{Key, Link};
 use crate::safeguard::Safeguard;
 
 /// Gives each waiting machine a [`Verdict`].
@@ -508,169 +510,5 @@ impl Scheduler {
         self.hosts.ledger().on(&binding.host).any(|(holder, holding)| {
             !holder.is_machine(key) && holding.bound().is_some_and(|room| room.binding.uuid == binding.uuid)
         })
-    }
-}
-
-// How it keeps room for volumes.
-impl Scheduler {
-    /// Sets or forgets a volume's binding. A new one takes the place of whatever was granted before it.
-    pub fn set_volume(&mut self, key: &Key, binding: Option<VolumeBinding>) {
-        let known = self.volumes.get(key).and_then(|room| room.written.as_ref());
-        if known != binding.as_ref() {
-            self.replace_volume_room(key, VolumeRoom { written: binding, granted: None });
-        }
-    }
-
-    /// Finds room for a volume and keeps it, until its binding changes or [`Self::release_volume_grant`] is called.
-    pub fn reserve_volume(&mut self, key: &Key, request: &VolumeRequest) -> Result<VolumeBinding, latest::Finding> {
-        let written = request.binding.clone();
-        // A request that is repeated must not look like news, so its earlier grant is set aside unseen.
-        let before = self.swap_volume_room(key, VolumeRoom { written: written.clone(), granted: None });
-        let search = VolumeSearch {
-            catalog: &self.catalog,
-            hosts: &self.hosts.views,
-            request,
-            tally: self.tally_for_quota(&key.namespace).unwrap_or_default(),
-            new_uuid: self.uuids.unwrap_or(Uuid::new_v4),
-        };
-        let found = search.run();
-        self.swap_volume_room(key, before);
-        self.replace_volume_room(key, VolumeRoom { written, granted: found.as_ref().ok().cloned() });
-        found
-    }
-
-    pub fn release_volume_grant(&mut self, key: &Key, written: Option<VolumeBinding>) {
-        self.replace_volume_room(key, VolumeRoom { written, granted: None });
-    }
-
-    fn replace_volume_room(&mut self, key: &Key, room: VolumeRoom) {
-        let new = room.entries(key);
-        let old = self.swap_volume_room(key, room).entries(key);
-        if new != old {
-            for (holder, host) in old.keys().chain(new.keys()) {
-                self.note_change_of_room(holder, host);
-            }
-        }
-    }
-
-    fn swap_volume_room(&mut self, key: &Key, room: VolumeRoom) -> VolumeRoom {
-        let before = self.volumes.remove(key).unwrap_or_default();
-        let (old, new) = (before.entries(key), room.entries(key));
-        if old != new {
-            for (holder, host) in old.into_keys() {
-                self.hosts.set_reservation(&holder, &host, None);
-            }
-            for ((holder, host), resources) in new {
-                self.hosts.set_reservation(&holder, &host, Some(resources));
-            }
-        }
-        if room.written.is_some() || room.granted.is_some() {
-            self.volumes.insert(key.clone(), room);
-        }
-        before
-    }
-}
-
-// How it keeps room for migrations.
-impl Scheduler {
-    pub fn find_target(&self, request: &MoveRequest) -> Result<Target, NoTarget> {
-        find_target(&self.catalog, &self.hosts.views, request)
-    }
-
-    /// Finds a target for the migration of that name, and keeps the room there. What it kept before is free for it.
-    pub fn reserve_target(&mut self, migration: &str, request: &MoveRequest) -> Result<Target, NoTarget> {
-        let holder = Holder::migration(migration);
-        let kept = self.hosts.replace_bound_room(&holder, None);
-        let found = self.find_target(request);
-        self.hosts.replace_bound_room(&holder, kept);
-        let target = found.as_ref().ok();
-        let dedication = target.and_then(|target| target.dedication.clone()).map(Arc::new);
-        self.set_room_of_migration(
-            &holder,
-            target.map(|target| target.binding.clone()),
-            request.demand.peer,
-            dedication,
-        );
-        found
-    }
-
-    /// Sets or gives up the room that a migration holds, on the one of its two hosts that its machine is not bound to.
-    pub fn set_migration(&mut self, name: &str, binding: Option<Binding>, peer: Option<Peer>) {
-        let holder = Holder::migration(name);
-        let earlier = self.hosts.ledger().bound_room(&holder).filter(|room| Some(&*room.binding) == binding.as_ref());
-        self.set_room_of_migration(&holder, binding, peer, earlier.and_then(|room| room.dedication.clone()));
-    }
-
-    fn set_room_of_migration(
-        &mut self,
-        holder: &Holder,
-        binding: Option<Binding>,
-        peer: Option<Peer>,
-        dedication: Option<Arc<Dedication>>,
-    ) {
-        let binding = binding.filter(|_| Safeguard::MigrationTakesRoom.is_on());
-        let room = binding.map(|binding| BoundRoom { peer, dedication, ..BoundRoom::granted(Arc::new(binding)) });
-        if self.hosts.ledger().bound_room(holder) != room.as_ref() {
-            self.set_bound_room(holder, room);
-        }
-    }
-}
-
-// How it keeps room for machines that Cluster API has yet to make.
-impl Scheduler {
-    /// Keeps room for all of `requests` or for none. Cluster API will make one of them when `machine` has gone.
-    pub fn reserve_replacement(&mut self, machine: &Key, requests: &[Request], now: Instant) -> Result<(), Finding> {
-        self.release_holds_for(machine);
-        let holder = Holder::machine(machine);
-        let emptied = self.hosts.ledger().bound_room(&holder).map(|room| BoundRoom::empty(&room.binding));
-        let own_room = self.hosts.replace_bound_room(&holder, emptied);
-        let bindings: Result<Vec<_>, _> = requests.iter().map(|request| self.find_room(request)).collect();
-        self.hosts.replace_bound_room(&holder, own_room);
-
-        for (request, binding) in requests.iter().zip(bindings?) {
-            let hold = Hold {
-                // It is in no namespace, since the machine itself still counts against its quota.
-                successor: Holder::successor("", &binding),
-                group: request.demand.peer.map_or(0, |peer| peer.group),
-                replaces: machine.clone(),
-                until: now + HOLD_DURING_DELETION,
-            };
-            let room = self.with_dedication(&hold.successor, BoundRoom::granted(binding));
-            self.add_hold(hold, room);
-        }
-        Ok(())
-    }
-
-    /// Frees all the room that is kept for the successor of `machine`.
-    pub fn release_holds_for(&mut self, machine: &Key) {
-        for successor in self.holds.remove_for(machine) {
-            self.set_bound_room(&successor, None);
-        }
-    }
-
-    fn find_room(&self, request: &Request) -> Result<Arc<Binding>, Finding> {
-        match self.search(request, None) {
-            Choice::Bind(binding) => Ok(binding),
-            Choice::Refuse(finding) => Err(finding),
-            Choice::Undecided => Err(Finding::not_ready(Reason::Connecting, "a host is still connecting")),
-        }
-    }
-
-    /// Keeps the room that `machine` has `freed` by going, if a rollout or a drain is replacing it.
-    fn keep_for_successor(&mut self, machine: &Key, freed: BoundRoom, is_being_rolled: bool, now: Instant) {
-        let until = now + HOLD_AFTER_DELETION;
-        let is_being_drained = self.holds.set_expiry(machine, until);
-        if let Some(peer) = freed.peer
-            && (is_being_rolled || is_being_drained)
-        {
-            let successor = Holder::successor(&machine.namespace, &freed.binding);
-            let hold = Hold { successor, group: peer.group, replaces: machine.clone(), until };
-            self.add_hold(hold, BoundRoom { peer: None, ..freed });
-        }
-    }
-
-    fn add_hold(&mut self, hold: Hold, room: BoundRoom) {
-        self.set_bound_room(&hold.successor, Some(room));
-        self.holds.add(hold);
     }
 }
