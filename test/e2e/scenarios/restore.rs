@@ -70,6 +70,10 @@ fn after_a_restore_of_etcd_no_machine_gets_a_second_vm() {
 
     wait_until_eq(|| listed(&lab, "orphans"), sorted([with_address(&first_vm), with_address(&later)]));
     assert_eq!(with_address(&lab.wait_ready(MACHINE, "kept")), with_address(&kept));
+    // The IPAM provider remembers the later addresses until it lists again. A new range makes it count them.
+    lab.patch(IP_POOL, "pool", json!({"spec": {"addresses": ["198.51.100.220-198.51.100.230"]}}));
+    let counts = || ["total", "used"].map(|count| lab.get(IP_POOL, "pool")["status"]["ipAddresses"][count].as_u64());
+    wait_until_eq(counts, [Some(11), Some(1)]);
     raise_the_quota();
     lab.mend("DomainConflict", &format!("it already has the VM {}", uuid_of(&first_vm)), |fix| {
         assert_eq!(host.virsh("list --all --id"), boots);
