@@ -102,7 +102,7 @@ impl Bench<'_> {
             read_back.push(time + check);
             b.virsh("vol-delete --pool default piped");
         }
-        report.add(Row::ratio("a volume's copy, against `vol-download | vol-upload`", &ours, &piped).at_most(1.25));
+        report.add(Row::ratio("a volume's copy, against a pipe between two virsh", &ours, &piped).at_most(1.25));
         report.add(Row::ratio("the same, if that copy too is read back", &ours, &read_back));
 
         self.lab.attach("v", "a");
