@@ -8,7 +8,7 @@ use capi_libvirt::testing::hypervisor::{Connector, DomainCommand, Endpoint, Host
 use k8s_openapi::jiff::Timestamp;
 
 use super::floor::{Floor, Parts};
-use super::process::{new_lab, timed, wait_for_quiet};
+use super::process::{new_lab, runs, timed, wait_for_quiet};
 use super::report::{REAL, Report, Row, median, ms};
 use super::tools;
 use super::watch::Watch;
@@ -37,7 +37,7 @@ struct Bench {
 }
 
 pub fn measure(report: &mut Report) {
-    let runs = std::env::var("RUNS").map_or(30, |runs| runs.parse().unwrap());
+    let runs = runs(30);
     let lab = new_lab();
     let host = lab.add_host("a", 1, json!({}));
     let (bench, mut samples) =

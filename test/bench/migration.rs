@@ -5,7 +5,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use super::floor::POOL_FOLDER;
-use super::process::{new_lab, start_manager, timed, wait_for_quiet};
+use super::process::{new_lab, runs, start_manager, timed, wait_for_quiet};
 use super::report::{REAL, Report, Row, mib};
 use crate::harness::*;
 
@@ -88,7 +88,7 @@ impl Pair<'_> {
     /// Gives the manager's samples, those of `virsh` in each way, and the manager's growth in KiB.
     fn sample<const N: usize>(&self, ways: [Way; N]) -> (Samples, [Samples; N], u64) {
         let Self { lab, hosts: [a, b], machine } = self;
-        let runs = std::env::var("RUNS").map_or(3, |runs| runs.parse().unwrap());
+        let runs = runs(3);
         let (mut ours, mut baselines, mut growth) = (Samples::default(), ways.map(|_| Samples::default()), 0);
         for _ in 0..runs {
             // The manager would follow the VM, so it must find it where it was.

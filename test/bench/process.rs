@@ -68,3 +68,8 @@ pub fn timed(work: impl FnOnce()) -> Duration {
     work();
     began.elapsed()
 }
+
+/// How often a measure is repeated, unless `RUNS` says otherwise.
+pub fn runs(default: usize) -> usize {
+    std::env::var("RUNS").map_or(default, |runs| runs.parse().unwrap())
+}

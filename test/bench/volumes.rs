@@ -8,7 +8,7 @@ use virt::domain::Domain;
 use virt::sys::{VIR_DOMAIN_AFFECT_CONFIG, VIR_DOMAIN_AFFECT_LIVE};
 
 use super::floor::POOL_FOLDER;
-use super::process::{new_lab, timed, wait_for_quiet};
+use super::process::{new_lab, runs, timed, wait_for_quiet};
 use super::report::{REAL, Report, Row};
 use super::watch::Watch;
 use crate::harness::*;
@@ -35,10 +35,6 @@ struct Bench<'a> {
     watch: Watch<LibvirtVolume>,
     lab: &'a Lab,
     hosts: &'a [Host; 2],
-}
-
-fn runs(default: usize) -> usize {
-    std::env::var("RUNS").map_or(default, |runs| runs.parse().unwrap())
 }
 
 impl Bench<'_> {
