@@ -80,7 +80,7 @@ impl HostOps<'_> {
         self.find_after_refresh(file)?.filter(is_whole).ok_or(JobError::VolumeMissing)
     }
 
-    fn find_file(&self, file: &VolumeRef) -> JobResult<Option<Volume>> {
+    pub(super) fn find_file(&self, file: &VolumeRef) -> JobResult<Option<Volume>> {
         match self.read(LOOKING, |host| host.volume(file))? {
             Some(found) => Ok(Some(found)),
             None => self.find_after_refresh(file),
@@ -88,7 +88,7 @@ impl HostOps<'_> {
     }
 
     /// libvirt learns of what another host has done in a shared pool only from a refresh.
-    pub(super) fn find_after_refresh(&self, file: &VolumeRef) -> JobResult<Option<Volume>> {
+    fn find_after_refresh(&self, file: &VolumeRef) -> JobResult<Option<Volume>> {
         self.read(LOOKING, |host| host.refresh_pool(&file.pool))?;
         self.read(LOOKING, |host| host.volume(file))
     }

@@ -188,11 +188,7 @@ impl MigrationOps<'_> {
 
     /// Returns the target's path for a file that both hosts have.
     fn shared_path(&self, volume: &VolumeRef) -> JobResult<String> {
-        let found = match self.target.read(CHECKING, |host| host.volume(volume))? {
-            Some(found) => Some(found),
-            None => self.target.on_host().find_after_refresh(volume)?,
-        };
-        match found {
+        match self.target.on_host().find_file(volume)? {
             Some(found) => Ok(found.file.path),
             None => refused(CHECKING, format!("the target does not see {} in the shared pool", volume.name)),
         }
