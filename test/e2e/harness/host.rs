@@ -252,8 +252,10 @@ impl Host {
     /// Appends to the console's log, as if the guest had written it.
     pub fn say(&self, machine: &Value, words: &str) {
         let log = pipe("xmllint", &["--xpath", "string(//serial/log/@file)", "-"], &self.xml(machine));
-        let append = format!("cat >>'{}'", log.trim());
-        pipe(&env("LAB"), &["host", "exec", &self.name, "sh", "-c", &append], words);
+        let log = log.trim();
+        // The firmware's banner begins a new boot, which would annul some of what was said before it.
+        wait_until_eq(|| self.sh(&format!("cat '{log}'")).contains("Booting from Hard Disk"), true);
+        pipe(&env("LAB"), &["host", "exec", &self.name, "sh", "-c", &format!("cat >>'{log}'")], words);
     }
 
     pub fn seed_file(&self, machine: &Value, name: &str) -> String {

@@ -25,5 +25,6 @@ work_off 1 "${names[@]}"
 
 passed=$(find "$queue" -name passed | wc -l)
 failed=$(($(named --skip long:: | wc -l) - passed))
+find "$queue" -name failed -exec cat {} +
 echo "scenarios: $passed passed, $failed failed"
 ((passed > 0 && failed == 0))

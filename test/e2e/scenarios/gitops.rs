@@ -43,11 +43,12 @@ fn the_folder_converges_in_any_order_stays_in_sync_and_leaves_nothing() {
         wait_until_eq(|| (lab.count_with_reason("Ready"), lab.count_with_reason("WaitingForBootstrapData")), (1, 2));
         for kind in [HOST, IMAGE, TYPE, QUOTA, CLUSTER] {
             for name in lab.list(kind).iter().map(name_of) {
-                let object = lab.wait_ready(kind, &name);
-                assert_eq!(object["status"]["observedGeneration"], object["metadata"]["generation"]);
+                let generation = lab.wait_ready(kind, &name)["metadata"]["generation"].take();
+                wait_until_eq(|| lab.get(kind, &name)["status"]["observedGeneration"].take(), generation);
             }
         }
-        assert_eq!(run("kubectl", &["diff", "--server-side", "-f", &path]), "");
+        // kubectl reads each object twice, and also shows a status that Cluster API has written in between.
+        wait_for("an empty diff", || try_run("kubectl", &["diff", "--server-side", "-f", &path], ""));
         run("kubectl", &["apply", "--server-side", "-f", &path]);
     };
     let mut shuffled = objects.clone();

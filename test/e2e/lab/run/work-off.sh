@@ -12,6 +12,8 @@ for name in "${@:3}"; do
     printf 'ok     %4d s  %s\n' $((SECONDS - began)) "${name#scenarios::}"
   else
     status=1
+    # The summary repeats this, since the end of a long output may be all that is kept of it.
+    { echo "FAILED ${name#scenarios::}" && grep -m1 -A12 'panicked at' <<<"$output" | cut -c1-400; } >"$queue/$name/failed" || true
     printf 'FAILED %4d s  %s\n%s\n' $((SECONDS - began)) "${name#scenarios::}" "$output"
   fi
 done
