@@ -15,7 +15,7 @@ const ALLOWED_OPTIONS: [&str; 3] = ["socket", "mode", "proxy"];
 const TCP_PORT: u16 = 16509;
 const TLS_PORT: u16 = 16514;
 
-const SSH_OPTIONS: [&str; 8] = [
+const SSH_OPTIONS: [&str; 9] = [
     "BatchMode=yes",
     "StrictHostKeyChecking=yes",
     "GlobalKnownHostsFile=/dev/null",
@@ -24,6 +24,8 @@ const SSH_OPTIONS: [&str; 8] = [
     "IdentityAgent=none",
     "PreferredAuthentications=publickey",
     "ServerAliveInterval=5",
+    // Every server's CPU has instructions for AES, and none for ssh's first choice. The others stay allowed.
+    "Ciphers=^aes128-gcm@openssh.com",
 ];
 
 /// A checked URI, with the credentials that its transport needs.

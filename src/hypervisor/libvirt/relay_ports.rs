@@ -50,9 +50,7 @@ impl RelayPorts {
     }
 
     fn arguments(&self, forward: impl Fn(u16, String) -> String) -> Vec<String> {
-        // Every server's CPU has instructions for AES, and none for ssh's first choice.
-        let mut arguments =
-            vec!["-oExitOnForwardFailure=yes".to_owned(), "-oCiphers=^aes128-gcm@openssh.com".to_owned()];
+        let mut arguments = vec!["-oExitOnForwardFailure=yes".to_owned()];
         for port in [self.memory, self.disks] {
             arguments.push(forward(port, self.folder.path().join(port.to_string()).display().to_string()));
         }

@@ -27,9 +27,9 @@ const SILENCE_TIMEOUT: Duration = Duration::from_secs(10);
 const OPENING_TIMEOUT: Duration = Duration::from_secs(20);
 /// libvirt's client gets this long to say goodbye, without which the daemon logs an error.
 const LINGER: Duration = Duration::from_secs(1);
-/// Images go up, and little but short answers comes down.
-const UPLOAD_BUFFER: usize = 64 << 10;
-const DOWNLOAD_BUFFER: usize = 8 << 10;
+/// Most connections carry only short messages, so a buffer is large only once a disk passes through it.
+const FIRST_BUFFER: usize = 8 << 10;
+const LARGEST_BUFFER: usize = 256 << 10;
 
 /// Returns the runtime of all relays. It is apart from the caller's, so that no keepalive waits for other work.
 fn relay_runtime() -> io::Result<&'static Runtime> {
@@ -197,8 +197,8 @@ async fn relay(
     let (from_daemon, to_daemon) = tokio::io::split(daemon);
     let (from_client, to_client) = client.split();
     let _ = tokio::select! {
-        ended = copy(from_client, to_daemon, UPLOAD_BUFFER, &closer, || ()) => ended,
-        ended = copy(from_daemon, to_client, DOWNLOAD_BUFFER, &closer, || *last_heard.lock() = Instant::now()) => ended,
+        ended = copy(from_client, to_daemon, &closer, || ()) => ended,
+        ended = copy(from_daemon, to_client, &closer, || *last_heard.lock() = Instant::now()) => ended,
     };
     closer.cancel();
     Ok(())
@@ -208,11 +208,10 @@ async fn relay(
 async fn copy(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
-    buffer_size: usize,
     closer: &CancellationToken,
     on_data: impl Fn(),
 ) -> io::Result<()> {
-    let mut buffer = vec![0; buffer_size];
+    let mut buffer = vec![0; FIRST_BUFFER];
     loop {
         let length = from.read(&mut buffer).await?;
         if length == 0 || closer.is_cancelled() {
@@ -220,5 +219,8 @@ async fn copy(
         }
         on_data();
         to.write_all(&buffer[..length]).await?;
+        if length == buffer.len() {
+            buffer.resize(LARGEST_BUFFER.min(2 * length), 0);
+        }
     }
 }
