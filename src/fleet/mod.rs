@@ -67,6 +67,7 @@ impl Fleet {
             notify,
             pools_changed: Notify::new(),
             turns_in_shared_pools: Default::default(),
+            gatherings: Default::default(),
         });
         let sessions = Arc::new(Sessions::default());
         tokio::spawn(sharing::watch(shared.clone(), sessions.clone()));

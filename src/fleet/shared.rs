@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::images::gathering::Gatherings;
 use super::notice::NoticeSink;
 use crate::hypervisor::Connector;
 
@@ -22,4 +23,5 @@ pub(super) struct Shared {
     pub pools_changed: Notify,
     /// Hosts take turns to put images into a shared pool, which is known here by its name on all of them.
     pub turns_in_shared_pools: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
+    pub gatherings: Gatherings,
 }

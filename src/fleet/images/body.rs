@@ -9,6 +9,7 @@ use reqwest::{Response, StatusCode};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::bytes::Bytes as Chunk;
 
+use super::gathering::Incoming;
 use super::http::{self, Part};
 use super::limits::{self, Pace};
 use crate::model::backoff;
@@ -23,7 +24,7 @@ pub(super) struct Body<'a> {
     request: Request<'a>,
     pace: Pace,
     /// There is no response while the download is broken.
-    response: Option<Response>,
+    response: Option<Incoming>,
     length: Option<u64>,
     delivered: u64,
     /// This much of the response repeats what was delivered already.
@@ -38,11 +39,9 @@ pub(super) struct Body<'a> {
 }
 
 impl<'a> Body<'a> {
-    /// Sends the first request. `length` is what a manifest says, if there is one.
-    pub(super) async fn open(request: Request<'a>, length: Option<u64>, pace: Pace) -> Result<Self> {
-        let response = http::within(pace.window, request(Part::From(0))).await?;
-        let response = http::successful(response)?;
-        let length = length.or(response.content_length());
+    /// Begins with the answer to the first request. `length` is what a manifest says, if there is one.
+    pub(super) fn new(response: Incoming, request: Request<'a>, length: Option<u64>, pace: Pace) -> Result<Self> {
+        let length = length.or(response.length());
         ensure!(length.unwrap_or(0) <= limits::LENGTH.0, "the file is larger than the limit of {}", limits::LENGTH);
         Ok(Self {
             request,
@@ -117,12 +116,12 @@ impl<'a> Body<'a> {
                 }
                 continue;
             };
-            let cause = match timeout(self.pace.silence, response.chunk()).await {
+            let cause = match timeout(self.pace.silence, response.next()).await {
                 Ok(Ok(Some(chunk))) => return Ok(Some(chunk)),
                 _ if self.length == Some(self.delivered) => return Ok(None),
                 Ok(Ok(None)) if self.length.is_none() && self.repeated == 0 => return Ok(None),
                 Ok(Ok(None)) => "the answer ended early".to_owned(),
-                Ok(Err(error)) => http::cause(error),
+                Ok(Err(cause)) => cause,
                 Err(_) => format!("nothing came for {:?}", self.pace.silence),
             };
             self.note_break(cause);
@@ -167,7 +166,7 @@ impl<'a> Body<'a> {
                 self.last_break.as_deref().unwrap_or_default()
             );
         }
-        self.response = Some(response);
+        self.response = Some(Incoming::Own(response));
         self.repeated = repeated;
         Ok(Resumed::ReadOn)
     }

@@ -11,7 +11,8 @@ use tokio_util::sync::CancellationToken;
 use super::body::{Body, Request};
 use super::digest::Checksum;
 use super::download::{Download, Origin, WebFile, status_message};
-use super::http;
+use super::gathering::Company;
+use super::http::{self, Part};
 use super::layers::DiskSearch;
 use super::limits::{self, Pace};
 use super::metered::share_of;
@@ -24,6 +25,7 @@ use crate::model::{Architecture, Bytes};
 /// A source reads one image. It runs on a blocking thread, and borrows the runtime for the network.
 pub(super) struct Source<'a> {
     pub download: &'a Download,
+    pub company: Company<'a>,
     pub runtime: Handle,
     pub cancel: CancellationToken,
     pub progress: &'a dyn Fn(String),
@@ -81,7 +83,9 @@ impl Source<'_> {
         consume: impl FnOnce(&mut dyn Read) -> Result<()>,
     ) -> Result<()> {
         let checksum = Checksum::expecting(digest)?;
-        let body = self.wait_for(Body::open(request, length, pace))?;
+        let first_request = async { http::successful(http::within(pace.window, request(Part::From(0))).await?) };
+        let answer = self.wait_for(self.company.open(self.download, digest, first_request))?;
+        let body = Body::new(answer, request, length, pace)?;
         let mut reader = BodyReader { source: self, body, checksum, unread: Chunk::new(), received: 0, step: None };
         consume(&mut reader)?;
         let trailer = io::copy(&mut reader.by_ref().take(limits::TRAILER.0 + 1), &mut io::sink())?;

@@ -11,6 +11,7 @@ use tokio::runtime::Handle;
 use super::download::Download;
 use super::fetch::Source;
 use super::format::qcow2_size;
+use super::gathering::{Company, Gatherings};
 use super::metered::{Meter, read_verified};
 use super::volume_reader::VolumeReader;
 use super::{store, unpack};
@@ -52,8 +53,14 @@ fn unpacked<'a>(path: &Path, meter: Meter<'a>) -> Result<Box<dyn Read + 'a>> {
 
 /// Makes `volume` from a server, through this machine. It must run on a blocking thread of the runtime.
 pub(crate) fn download(host: &dyn Hypervisor, volume: &VolumeRef, download: &Download, meter: Meter<'_>) -> Result<()> {
-    let source =
-        Source { download, runtime: Handle::current(), cancel: meter.cancel.clone(), progress: meter.progress };
+    let company = Company { gatherings: &Gatherings::default(), expected: 0 };
+    let source = Source {
+        download,
+        company,
+        runtime: Handle::current(),
+        cancel: meter.cancel.clone(),
+        progress: meter.progress,
+    };
     store::make_copy(host, volume, &|| !meter.cancel.is_cancelled(), |write| source.read(write))
 }
 

@@ -1,7 +1,8 @@
 //! Image copies on one host.
 //!
 //! `copies` decides which to make and which to remove. A `transfer` reads an image from a server through `fetch`
-//! or from another host through `holders`, and writes it through `store`. `import` and `pin` serve the commands.
+//! or from another host through `holders`, and writes it through `store`. Hosts that download the same file do so in one
+//! `gathering`. `import` and `pin` serve the commands.
 
 mod body;
 mod cleanup;
@@ -10,6 +11,7 @@ mod digest;
 pub(super) mod download;
 mod fetch;
 mod format;
+pub(super) mod gathering;
 mod holders;
 mod http;
 pub(crate) mod import;

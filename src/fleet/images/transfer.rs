@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::fetch::Source;
+use super::gathering::Company;
 use super::holders::{self, Holder};
 use super::metered::Meter;
 use super::store;
@@ -60,8 +61,11 @@ impl TransferTask {
         match self.supply.clone() {
             Supply::Server(download) => {
                 let runtime = Handle::current();
+                let task = self.clone();
                 self.make_copy(turn, move |Meter { cancel, progress }, write| {
-                    Source { download: &download, runtime, cancel: cancel.clone(), progress }.read(write)
+                    let company =
+                        Company { gatherings: &task.session.shared.gatherings, expected: task.others_in_need() };
+                    Source { download: &download, company, runtime, cancel: cancel.clone(), progress }.read(write)
                 })
                 .await
             }
@@ -72,6 +76,22 @@ impl TransferTask {
                 self.make_copy(turn, move |meter, write| holder.read(&original.digest, meter, write)).await
             }
         }
+    }
+
+    /// Counts the other hosts that are about to fetch the same image.
+    fn others_in_need(&self) -> usize {
+        let shared_pool = shared_pool_of(&self.session, &self.copy);
+        let is_in_need = |session: &&Arc<Session>| {
+            let link = session.link();
+            let (Some(config), Some(inventory)) = (session.current_config(), link.inventory()) else { return false };
+            config.downloads.iter().any(|(copy, supply)| {
+                let has_failed =
+                    matches!(inventory.transfers.get(&copy.name), Some(Transfer::Failed(_) | Transfer::NoRoom(_)));
+                let gets_this_copy = shared_pool.is_some() && shared_pool_of(session, copy) == shared_pool;
+                *supply == self.supply && inventory.image(copy).is_none() && !has_failed && !gets_this_copy
+            })
+        };
+        self.sessions.all().iter().filter(|session| session.name() != self.session.name()).filter(is_in_need).count()
     }
 
     /// Returns at least one holder. A look reads only the snapshots, so it costs no call to a host.
@@ -112,7 +132,7 @@ impl TransferTask {
     }
 
     async fn turn_in_shared_pool(&self) -> Option<OwnedMutexGuard<()>> {
-        let name = self.session.current_config()?.shared_pools.get(&self.copy.pool)?.clone();
+        let name = shared_pool_of(&self.session, &self.copy)?;
         let turn = self.session.shared.turns_in_shared_pools.lock().entry(name).or_default().clone();
         Some(turn.lock_owned().await)
     }
@@ -127,4 +147,8 @@ impl TransferTask {
             },
         );
     }
+}
+
+fn shared_pool_of(session: &Session, copy: &VolumeRef) -> Option<String> {
+    session.current_config()?.shared_pools.get(&copy.pool).cloned()
 }

@@ -61,7 +61,22 @@ fn fifty_waiting_machines_cause_one_transfer_to_each_host_and_see_its_progress()
     lab.wait_reason(MACHINE, "m0", "WaitingForImage", "% of 24Mi");
     wait_until_eq(|| lab.count_with_reason("WaitingForBootstrapData"), 50);
     wait_until_eq(|| lab.get(IMAGE, "slow")["status"]["readyHosts"].clone(), "2/2");
-    assert_eq!(web.requests_for("slow/disk.raw"), 2);
+    // The hosts share a download only if each is given a machine within seconds of the other.
+    assert!((1..=2).contains(&web.requests_for("slow/disk.raw")));
+}
+
+#[test]
+fn four_hosts_share_one_download() {
+    let (lab, web) = (Lab::start(), WebServer::start());
+    let hosts = ["a", "b", "c", "d"].map(|name| lab.add_host(name, 1, json!({})));
+    web.sh("head -c 24M /dev/urandom >disk.raw");
+    prefetch(&lab, "shared", web.source("disk.raw"));
+    wait_until_eq(|| lab.get(IMAGE, "shared")["status"]["readyHosts"].clone(), "4/4");
+    assert_eq!(web.requests_for("disk.raw"), 1);
+    for host in &hosts {
+        let copy = host.volumes().into_iter().find(|name| !name.contains(".whole.")).unwrap();
+        web.sh(&format!("cmp disk.raw {}", host.path("pool").join(copy).display()));
+    }
 }
 
 #[test]

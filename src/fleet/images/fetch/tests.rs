@@ -37,7 +37,8 @@ fn runtime() -> Runtime {
 
 fn read_into(download: &Download, pace: Pace, cancel: CancellationToken, write: Writer<'_>) -> Result<()> {
     let runtime = runtime();
-    Source { download, runtime: runtime.handle().clone(), cancel, progress: &drop }.read_at(pace, write)
+    let company = Company { gatherings: &Default::default(), expected: 0 };
+    Source { download, company, runtime: runtime.handle().clone(), cancel, progress: &drop }.read_at(pace, write)
 }
 
 fn fetch_at(pace: Pace, download: &Download) -> Result<Vec<u8>, String> {
