@@ -23,6 +23,8 @@ use crate::model::{Key, backoff};
 const GATHER_FOR: Duration = Duration::from_millis(200);
 /// This is added for each other summary that waits, so that a large fleet's take no more of the API server than a small one's.
 const GATHER_FOR_EACH: Duration = Duration::from_millis(50);
+/// The delay queue and its timer each round up to a millisecond, so only a time this long ago is due at once.
+const TIMER_ROUNDING: Duration = Duration::from_millis(2);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
@@ -48,7 +50,7 @@ impl<C: Controller> Queue<C> {
         self.controller.watch(trigger, &mut wakeups);
         for (key, urgency) in wakeups.0 {
             match urgency {
-                Urgency::Now => self.wake_at(key, Instant::now()),
+                Urgency::Now => self.wake_at(key, Instant::now() - TIMER_ROUNDING),
                 Urgency::Soon => self.wake_at(key, Instant::now() + GATHER_FOR),
                 Urgency::Summary => self.wake_summary(key),
             }

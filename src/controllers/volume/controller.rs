@@ -1,6 +1,7 @@
 //! One pass over a LibvirtVolume.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -18,6 +19,9 @@ use crate::controllers::services::Services;
 use crate::controllers::trigger::Trigger;
 use crate::model::Key;
 use crate::placement::{VolumeRequest, VolumeWish};
+
+/// Most attachments end sooner than this, and a write that says that one has begun would only hold it up.
+const REPORT_ATTACHING_AFTER: Duration = Duration::from_millis(250);
 
 /// Reconciles LibvirtVolumes.
 pub struct VolumeController {
@@ -84,10 +88,20 @@ impl VolumeController {
                 Some(Step::Reserve(_)) | None => {}
             }
         }
-        if let Some(status) = status::derive(seen, &needs) {
+        let postponed = self.postpone_status(seen, &needs);
+        if postponed.is_none()
+            && let Some(status) = status::derive(seen, &needs)
+        {
             self.services.api.write_status(volume, &volume.status, status).await?;
         }
-        Ok(needs.iter().filter_map(|need| need.recheck).min())
+        Ok(needs.iter().filter_map(|need| need.recheck).chain(postponed).min())
+    }
+
+    /// Gives the time until which the status is left as it is, if any.
+    fn postpone_status(&self, seen: &Observed<'_>, needs: &[Need]) -> Option<Instant> {
+        let since = status::is_about_to_attach(seen, needs).then(|| seen.progress.attaching_since.unwrap_or(seen.now));
+        self.memory.update(&seen.volume.key(), |progress| progress.attaching_since = since);
+        Some(since? + REPORT_ATTACHING_AFTER).filter(|until| seen.now < *until)
     }
 
     /// Gives what follows from the scheduler's answer.

@@ -33,6 +33,8 @@ pub(super) struct Progress {
     machine: Option<String>,
     pub running: Option<Arc<Job>>,
     pub percent: u64,
+    /// Since then the status would have said that the volume is being attached.
+    pub attaching_since: Option<Instant>,
     /// This job has succeeded, and that has yet to be written.
     pub done: Option<Arc<Job>>,
     /// This process has written this binding, and has not begun its copy yet. No other may make that copy, since a

@@ -37,6 +37,12 @@ pub(super) fn derive(seen: &Observed<'_>, needs: &[Need]) -> Option<LibvirtVolum
     })
 }
 
+/// Says whether the only news is that an attachment has begun.
+pub(super) fn is_about_to_attach(seen: &Observed<'_>, needs: &[Need]) -> bool {
+    let is_reported_attached = seen.volume.status.as_ref().is_some_and(|status| status.attached_to.is_some());
+    readiness(needs).reason == ATTACHING && !is_reported_attached && !is_paused(seen)
+}
+
 /// What was reported stands until the attachment has ended, unless the VM is being given the volume anew.
 fn has_volume(seen: &Observed<'_>, attached: &VolumeAttachment, ready: &Finding) -> bool {
     let reported = seen.volume.status.as_ref().and_then(|status| status.attached_to.as_ref());
