@@ -1,6 +1,9 @@
 //! The arguments and results of calls to a host.
 
 use std::net::IpAddr;
+use std::time::Duration;
+
+use tokio_util::bytes::Bytes as Chunk;
 
 use crate::model::{Bytes, DiskCache, DiskFile, Owner, Serial, Shape, VolumeRef};
 
@@ -26,7 +29,9 @@ pub enum DomainCommand {
     Persist,
     /// Cancels its migration to another host, if that is still copying.
     AbortMigration,
-    /// Gives a volume to the running domain, or to its definition. A SCSI controller is added if there is none.
+    /// Has its migration, which is under way, end with a pause that is expected to be no longer than this.
+    LimitPause(Duration),
+    /// Gives a volume to the running domain, its definition or both. A SCSI controller is added if there is none.
     AttachVolume {
         serial: Serial,
         path: String,
@@ -50,12 +55,13 @@ pub enum DomainCommand {
 pub enum Scope {
     Live,
     Definition,
+    Both,
 }
 
 /// A stretch of a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Extent {
-    Data(Vec<u8>),
+    Data(Chunk),
     /// This many zeros, which take no room and are not sent.
     Hole(u64),
 }

@@ -16,25 +16,28 @@ impl VmOps<'_> {
         let domain = self.existing_domain()?;
         ensure_changeable(&domain, ATTACHING)?;
         let path = self.on_host().existing_file(file)?.file.path;
-        let attach = |scope, cache| {
-            self.command(
-                ATTACHING,
-                &DomainCommand::AttachVolume { serial: serial.clone(), path: path.clone(), cache, scope },
-            )
-        };
         let present = domain.volume(serial);
-        let mut chosen = cache.unwrap_or(DiskCache::WriteBack);
-        if domain.state.power != Power::Off && !present.is_some_and(|volume| volume.is_live) {
-            match attach(Scope::Live, cache.unwrap_or(DiskCache::None)) {
-                Ok(()) => chosen = cache.unwrap_or(DiskCache::None),
-                Err(error) if cache.is_none() && error.is_about_file(&path) => attach(Scope::Live, chosen)?,
-                Err(error) => return Err(error),
-            }
+        let is_needed_now = domain.state.power != Power::Off && !present.is_some_and(|volume| volume.is_live);
+        let is_needed_next = domain.state.persistent && !present.is_some_and(|volume| volume.is_defined);
+        let scope = match (is_needed_now, is_needed_next) {
+            (true, true) => Scope::Both,
+            (true, false) => Scope::Live,
+            (false, true) => Scope::Definition,
+            (false, false) => return Ok(()),
+        };
+        let attach = |cache| {
+            let command = DomainCommand::AttachVolume { serial: serial.clone(), path: path.clone(), cache, scope };
+            self.command(ATTACHING, &command)
+        };
+        match cache {
+            Some(cache) => attach(cache),
+            // No QEMU would try the file before the next start, which must not fail on it.
+            None if scope == Scope::Definition => attach(DiskCache::WriteBack),
+            None => match attach(DiskCache::None) {
+                Err(error) if error.is_about_file(&path) => attach(DiskCache::WriteBack),
+                other => other,
+            },
         }
-        if domain.state.persistent && !present.is_some_and(|volume| volume.is_defined) {
-            attach(Scope::Definition, chosen)?;
-        }
-        Ok(())
     }
 
     /// Succeeds only once a second look shows the volume gone. A VM that does not exist has nothing attached.

@@ -8,7 +8,7 @@ use crc32fast::Hasher;
 
 use super::error::{JobError, JobResult, refused, unless_refused};
 use super::ops::HostOps;
-use crate::hypervisor::{Extent, HostError, HostResult, Hypervisor};
+use crate::hypervisor::{Extent, HostError, HostResult};
 use crate::model::{DiskFormat, VolumeRef};
 use crate::safeguard::Safeguard;
 
@@ -18,6 +18,8 @@ const VERIFYING: &str = "verifying the copy";
 const HEAD: u64 = 64 << 10;
 /// libvirt's client keeps all that a download brings, however slowly it is used. So each asks for only this much.
 const WINDOW: u64 = 8 << 20;
+/// One window is read back while the request for another is on its way.
+const VERIFIERS: usize = 2;
 /// A pool refuses a refresh while a volume is being created in it.
 const REFRESH_TRIES: usize = 120;
 const REFRESH_EVERY: Duration = Duration::from_millis(250);
@@ -32,6 +34,20 @@ pub(super) struct FileCopy<'a> {
     pub report: &'a dyn Fn(u64),
 }
 
+/// The part of a file that one download brings.
+#[derive(Clone, Copy)]
+struct Window {
+    offset: u64,
+    length: u64,
+}
+
+/// What the copy is compared with.
+struct Sent {
+    window: Window,
+    checksum: u32,
+    has_holes: bool,
+}
+
 impl FileCopy<'_> {
     /// Succeeds only once the copy has been read back and found equal, and is on stable storage.
     pub(super) fn run(&self, edit_header: impl FnOnce(&mut [u8]) -> Result<(), &'static str>) -> JobResult {
@@ -40,11 +56,11 @@ impl FileCopy<'_> {
         let mut head = self.source.read(STEP, |host| host.read_volume(self.original, 0, HEAD))?;
         edit_header(&mut head).or_else(|cause| refused(STEP, cause))?;
 
-        let checksum = self.send_body(length)?;
+        let sent = self.send_body(length)?;
         // The header goes last, so that half of a file never passes for a disk.
         self.target.change(STEP, |host| host.write_volume(self.copy, 0, &mut &head[..]))?;
         if Safeguard::CopyIsVerified.is_on() {
-            self.verify(&head, length, checksum)?;
+            self.verify(&head, length, &sent)?;
         }
         let after = self.source.read(STEP, |host| host.volume(self.original))?;
         if after.is_none_or(|after| after.modified != before.modified) {
@@ -57,52 +73,75 @@ impl FileCopy<'_> {
         Ok(())
     }
 
-    /// Returns the checksum of what it has sent.
-    fn send_body(&self, length: u64) -> JobResult<u32> {
-        let mut checksum = Hasher::new();
-        if length <= HEAD {
-            return Ok(checksum.finalize());
+    /// Returns what it has sent in each window.
+    fn send_body(&self, length: u64) -> JobResult<Vec<Sent>> {
+        let windows = windows_of(length);
+        let mut sent = Vec::new();
+        if windows.is_empty() {
+            return Ok(sent);
         }
-        let mut offset = HEAD;
+        let Self { source: HostOps { host: source, .. }, original, .. } = *self;
+        let read = |window: &Window| {
+            let extents = source.read_extents(original, window.offset, window.length)?;
+            if extents.iter().map(Extent::length).sum::<u64>() != window.length {
+                return Err(HostError::Refused("the file has changed its length".into()));
+            }
+            let has_holes = extents.iter().any(|extent| matches!(extent, Extent::Hole(_)));
+            Ok((Sent { window: *window, checksum: checksum_of(&extents), has_holes }, extents))
+        };
         let mut read_result = Ok(());
-        let written = read_body(self.source.host, self.original, length, |windows| {
-            let windows = windows.map_while(|window| {
-                (self.report)(offset);
-                offset += WINDOW;
-                let window = window.map_err(|error| JobError::Failed { step: STEP, error });
-                let window = if (self.source.permit)() { window } else { Err(JobError::Withdrawn) };
-                window.map_err(|error| read_result = Err(error)).ok()
-            });
-            let mut extents = windows.flatten().inspect(|extent| add_to(&mut checksum, extent));
+        let written = read_ahead(&windows, 1, read, |results| {
+            let next_window = |result: HostResult<(Sent, Vec<Extent>)>| {
+                if !(self.source.permit)() {
+                    return Err(JobError::Withdrawn);
+                }
+                let (summary, extents) = result.map_err(|error| JobError::Failed { step: STEP, error })?;
+                (self.report)(summary.window.offset);
+                sent.push(summary);
+                Ok(extents)
+            };
+            let until_failure =
+                results.map(next_window).map_while(|window| window.map_err(|error| read_result = Err(error)).ok());
+            let mut extents = until_failure.flatten();
             self.target.change(STEP, |host| host.append_extents(self.copy, HEAD, &mut extents))
         });
         read_result.and(written)?;
-        Ok(checksum.finalize())
+        Ok(sent)
     }
 
     /// libvirt reports success for a short upload too.
-    fn verify(&self, head: &[u8], length: u64, wanted: u32) -> JobResult {
-        if self.target.read(VERIFYING, |host| host.volume_length(self.copy))? != length {
+    fn verify(&self, head: &[u8], length: u64, sent: &[Sent]) -> JobResult {
+        const DIFFERS: &str = "it differs from the original";
+        let is_all_sent = sent.len() == windows_of(length).len();
+        if self.target.read(VERIFYING, |host| host.volume_length(self.copy))? != length || !is_all_sent {
             return refused(VERIFYING, "it was cut short; the target's pool may be full");
         }
-        let mut checksum = Hasher::new();
-        read_body(self.target.host, self.copy, length, |windows| {
-            for window in windows {
+        if self.target.read(VERIFYING, |host| host.read_volume(self.copy, 0, HEAD))? != head {
+            return refused(VERIFYING, DIFFERS);
+        }
+        let Self { target: HostOps { host: target, .. }, copy, .. } = *self;
+        let is_equal = |sent: &Sent| {
+            let Window { offset, length } = sent.window;
+            // A sparse download begins with a search for the next hole, which may be at the file's end.
+            let found = if sent.has_holes {
+                checksum_of(&target.read_extents(copy, offset, length)?)
+            } else {
+                crc32fast::hash(&target.read_volume(copy, offset, length)?)
+            };
+            Ok(found == sent.checksum)
+        };
+        read_ahead(sent, VERIFIERS, is_equal, |results| {
+            for result in results {
                 if !(self.target.permit)() {
                     return Err(JobError::Withdrawn);
                 }
                 (self.report)(length);
-                for extent in window.map_err(|error| JobError::Failed { step: VERIFYING, error })? {
-                    add_to(&mut checksum, &extent);
+                if !result.map_err(|error| JobError::Failed { step: VERIFYING, error })? {
+                    return refused(VERIFYING, DIFFERS);
                 }
             }
             Ok(())
-        })?;
-        let found_head = self.target.read(VERIFYING, |host| host.read_volume(self.copy, 0, HEAD))?;
-        if found_head != head || checksum.finalize() != wanted {
-            return refused(VERIFYING, "it differs from the original");
-        }
-        Ok(())
+        })
     }
 
     /// The copy was raw when it was made, and libvirt takes it for that until its pool is refreshed.
@@ -120,43 +159,50 @@ impl FileCopy<'_> {
     }
 }
 
-/// Gives `consume` all of a file after its head, and reads each window while the one before it is in use.
-fn read_body<T>(
-    host: &dyn Hypervisor,
-    file: &VolumeRef,
-    length: u64,
-    consume: impl FnOnce(&mut dyn Iterator<Item = HostResult<Vec<Extent>>>) -> T,
-) -> T {
-    let read_window = move |offset: u64| {
-        let wanted = WINDOW.min(length - offset);
-        let window = host.read_extents(file, offset, wanted)?;
-        if window.iter().map(Extent::length).sum::<u64>() != wanted {
-            return Err(HostError::Refused("the file has changed its length".into()));
-        }
-        Ok(window)
-    };
-    let (sender, windows) = mpsc::sync_channel(0);
+/// Divides all of a file that comes after its head.
+fn windows_of(length: u64) -> Vec<Window> {
+    let offsets = (HEAD..length).step_by(WINDOW as usize);
+    offsets.map(|offset| Window { offset, length: WINDOW.min(length - offset) }).collect()
+}
+
+/// Gives `consume` what `read` makes of each item, in order. So many `readers` work on the next items meanwhile.
+fn read_ahead<Item: Sync, Found: Send, Output>(
+    items: &[Item],
+    readers: usize,
+    read: impl Fn(&Item) -> HostResult<Found> + Sync,
+    consume: impl FnOnce(&mut dyn Iterator<Item = HostResult<Found>>) -> Output,
+) -> Output {
+    let read = &read;
     thread::scope(|scope| {
-        scope.spawn(move || {
-            for offset in (HEAD..length).step_by(WINDOW as usize) {
-                if sender.send(read_window(offset)).is_err() {
-                    break;
+        let mut results = Vec::new();
+        for first in 0..readers {
+            let (sender, receiver) = mpsc::sync_channel(0);
+            results.push(receiver);
+            scope.spawn(move || {
+                for item in items.iter().skip(first).step_by(readers) {
+                    if sender.send(read(item)).is_err() {
+                        break;
+                    }
                 }
-            }
-        });
-        consume(&mut windows.into_iter())
+            });
+        }
+        consume(&mut results.iter().cycle().map_while(|receiver| receiver.recv().ok()))
     })
 }
 
 /// A hole counts as its zeros, since two file systems need not keep the same holes.
-fn add_to(checksum: &mut Hasher, extent: &Extent) {
+fn checksum_of(extents: &[Extent]) -> u32 {
     static ZEROS: [u8; 1 << 16] = [0; 1 << 16];
-    match extent {
-        Extent::Data(bytes) => checksum.update(bytes),
-        Extent::Hole(length) => {
-            for start in (0..*length).step_by(ZEROS.len()) {
-                checksum.update(&ZEROS[..ZEROS.len().min((length - start) as usize)]);
+    let mut checksum = Hasher::new();
+    for extent in extents {
+        match extent {
+            Extent::Data(bytes) => checksum.update(bytes),
+            Extent::Hole(length) => {
+                for start in (0..*length).step_by(ZEROS.len()) {
+                    checksum.update(&ZEROS[..ZEROS.len().min((length - start) as usize)]);
+                }
             }
         }
     }
+    checksum.finalize()
 }

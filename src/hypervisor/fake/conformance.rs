@@ -180,5 +180,12 @@ fn check_attachments(host: &dyn Hypervisor, uuid: uuid::Uuid) {
         detach(scope).unwrap();
     }
     assert_eq!(attached(), None);
+
+    attach(Scope::Both).unwrap();
+    assert_eq!(attached(), Some((true, true)));
+    detach(Scope::Both).unwrap();
+    assert_eq!(attached(), None);
     host.delete_volume(&file).unwrap();
+    assert_refused(attach(Scope::Both));
+    assert_eq!(attached(), None);
 }

@@ -146,6 +146,7 @@ fn set_volume(domain: &mut Domain, serial: &Serial, scope: Scope, is_attached: b
         match scope {
             Scope::Live => volume.is_live = is_attached,
             Scope::Definition => volume.is_defined = is_attached,
+            Scope::Both => (volume.is_live, volume.is_defined) = (is_attached, is_attached),
         }
     }
     domain.volumes.retain(|volume| volume.is_live || volume.is_defined);
@@ -300,7 +301,10 @@ impl Hypervisor for FakeHost {
                 }
                 (DomainCommand::Persist, Power::Running | Power::Paused) => domain.state.persistent = true,
                 (DomainCommand::AbortMigration, _) if host.outgoing.remove(&uuid) => {}
-                (DomainCommand::AttachVolume { scope: Scope::Live, .. }, Power::Off) => return refused("it is off"),
+                (DomainCommand::LimitPause(_), Power::Running | Power::Paused) => {}
+                (DomainCommand::AttachVolume { scope: Scope::Live | Scope::Both, .. }, Power::Off) => {
+                    return refused("it is off");
+                }
                 (DomainCommand::AttachVolume { serial, path, scope, .. }, _) if has_files => {
                     if domain.volume(&serial).is_none() {
                         domain.volumes.push(AttachedVolume {
@@ -466,7 +470,7 @@ impl Hypervisor for FakeHost {
     }
 
     fn read_extents(&self, volume: &VolumeRef, offset: u64, limit: u64) -> HostResult<Vec<Extent>> {
-        Ok(vec![Extent::Data(self.read_volume(volume, offset, limit)?)])
+        Ok(vec![Extent::Data(self.read_volume(volume, offset, limit)?.into())])
     }
 
     fn append_extents(

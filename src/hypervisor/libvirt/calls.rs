@@ -30,6 +30,8 @@ use crate::model::{
 
 /// A chunk fits a socket's buffer, so the daemon stores one while the next is downloaded and hashed.
 const CHUNK: usize = 128 << 10;
+/// A limit above this is only a bound, and says nothing of how much will come.
+const LARGEST_EXPECTED_READ: u64 = 8 << 20;
 const AGENT_TIMEOUT_SECONDS: i32 = 5;
 /// TPM state goes by default, and older daemons refuse the flag for it.
 const UNDEFINE_EVERYTHING: u32 = sys::VIR_DOMAIN_UNDEFINE_MANAGED_SAVE
@@ -128,6 +130,7 @@ impl Hypervisor for Client {
             DomainCommand::Undefine => self.call(|_| domain.undefine_flags(UNDEFINE_EVERYTHING)),
             DomainCommand::Persist => departure::persist(self, &domain),
             DomainCommand::AbortMigration => self.call(|_| migrate_ffi::abort_job(&domain)),
+            DomainCommand::LimitPause(limit) => self.call(|_| migrate_ffi::limit_pause(&domain, *limit)),
             DomainCommand::AttachVolume { serial, path, cache, scope } => {
                 hotplug::attach(self, &domain, serial, path, *cache, *scope)
             }
@@ -295,7 +298,7 @@ impl Hypervisor for Client {
         self.call(|connect| {
             let stream = Stream::new(connect, 0)?;
             volume.download(&stream, offset, limit, 0)?;
-            let mut content = Vec::new();
+            let mut content = Vec::with_capacity(limit.min(LARGEST_EXPECTED_READ) as usize);
             let mut chunk = vec![0; CHUNK];
             loop {
                 let length = stream.recv(&mut chunk)?;
@@ -314,10 +317,7 @@ impl Hypervisor for Client {
         self.call(|connect| {
             let stream = Stream::new(connect, 0)?;
             volume.download(&stream, offset, limit, sys::VIR_STORAGE_VOL_DOWNLOAD_SPARSE_STREAM)?;
-            let mut extents = Vec::new();
-            while let Some(extent) = sparse::receive(&stream)? {
-                extents.push(extent);
-            }
+            let extents = sparse::receive_all(&stream, limit as usize)?;
             stream.finish()?;
             Ok(extents)
         })

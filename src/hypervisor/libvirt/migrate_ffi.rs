@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_int};
+use std::time::Duration;
 use std::{ptr, slice};
 
 use virt::connect::Connect;
@@ -90,6 +91,12 @@ pub(super) fn migrate(domain: &Domain, target: &Connect, parameters: &Parameters
 pub(super) fn abort_job(domain: &Domain) -> Result<(), Error> {
     // SAFETY: the domain is valid while it is borrowed.
     checked(unsafe { sys::virDomainAbortJob(domain.as_ptr()) }).map(drop)
+}
+
+/// libvirt puts QEMU's own limit back when the migration ends.
+pub(super) fn limit_pause(domain: &Domain, limit: Duration) -> Result<(), Error> {
+    // SAFETY: the domain is valid while it is borrowed.
+    checked(unsafe { sys::virDomainMigrateSetMaxDowntime(domain.as_ptr(), limit.as_millis() as _, 0) }).map(drop)
 }
 
 /// Returns the figures of the domain's job. There are none if it has no job.

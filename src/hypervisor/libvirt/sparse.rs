@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 
+use tokio_util::bytes::BytesMut;
 use virt::error::Error;
 use virt::stream::Stream;
 use virt::sys;
@@ -14,12 +15,24 @@ const PIECE: usize = 256 << 10;
 /// `virStreamRecvFlags` gives this when a hole comes next.
 const AT_HOLE: c_int = -3;
 
-/// Returns `None` at the end of the stream.
-pub(super) fn receive(stream: &Stream) -> Result<Option<Extent>, Error> {
-    let mut bytes = Vec::<u8>::with_capacity(PIECE);
+/// Receives a stream of at most `limit` bytes to its end.
+pub(super) fn receive_all(stream: &Stream, limit: usize) -> Result<Vec<Extent>, Error> {
+    // The pieces share one allocation. With one each, the allocator gives the memory back and faults it in again.
+    let mut buffer = BytesMut::with_capacity(limit + PIECE);
+    let mut extents = Vec::new();
+    while let Some(extent) = receive(stream, &mut buffer)? {
+        extents.push(extent);
+    }
+    Ok(extents)
+}
+
+/// Returns `None` at the end of the stream. `buffer` is empty before and afterwards.
+fn receive(stream: &Stream, buffer: &mut BytesMut) -> Result<Option<Extent>, Error> {
+    buffer.reserve(PIECE);
+    let room = buffer.spare_capacity_mut().as_mut_ptr();
     let flags = sys::VIR_STREAM_RECV_STOP_AT_HOLE;
     // SAFETY: the stream is valid while it is borrowed, and the buffer has room for `PIECE` bytes.
-    let count = unsafe { sys::virStreamRecvFlags(stream.as_ptr(), bytes.as_mut_ptr().cast(), PIECE, flags) };
+    let count = unsafe { sys::virStreamRecvFlags(stream.as_ptr(), room.cast(), PIECE, flags) };
     if count == AT_HOLE {
         let mut length = 0;
         // SAFETY: the stream is valid, and `length` is the number that is filled in.
@@ -28,8 +41,8 @@ pub(super) fn receive(stream: &Stream) -> Result<Option<Extent>, Error> {
     }
     let count = checked(count)? as usize;
     // SAFETY: libvirt has written that many bytes, which are no more than it was offered.
-    unsafe { bytes.set_len(count) };
-    Ok((count > 0).then_some(Extent::Data(bytes)))
+    unsafe { buffer.set_len(buffer.len() + count) };
+    Ok((count > 0).then(|| Extent::Data(buffer.split().freeze())))
 }
 
 pub(super) fn send_hole(stream: &Stream, length: u64) -> Result<(), Error> {

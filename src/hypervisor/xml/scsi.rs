@@ -26,6 +26,7 @@ pub(super) fn volume(disk: Node<'_, '_>) -> Option<(Serial, String)> {
 }
 
 /// The devices to add to a domain, in this order, so that it has a volume.
+#[derive(PartialEq, Eq)]
 pub(crate) struct Plug {
     pub controller: Option<String>,
     pub disk: String,

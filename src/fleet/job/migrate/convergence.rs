@@ -12,6 +12,11 @@ const FULL_THROTTLE: u64 = 99;
 /// A guest hardly runs at full throttle, so it is given only a few more passes over its memory.
 const PASSES_AT_FULL_THROTTLE: u64 = 3;
 const LEAST_TIME_AT_FULL_THROTTLE: Duration = Duration::from_secs(10);
+/// The pause that is tried for first is shorter than a heartbeat of etcd.
+const SHORT_PAUSE: Duration = Duration::from_millis(30);
+const PASSES_FOR_A_SHORT_PAUSE: u64 = 5;
+/// This is QEMU's own limit.
+const USUAL_PAUSE: Duration = Duration::from_millis(300);
 
 /// Follows the figures of one migration.
 pub(super) struct Convergence {
@@ -48,6 +53,16 @@ impl Convergence {
     }
 }
 
+/// Returns how long the guest's pause may be. A guest is not slowed down for the sake of a short one.
+pub(super) fn pause_limit(figures: &Outgoing) -> Option<Duration> {
+    // Only now has libvirt noted the limit that it puts back after a failure.
+    if figures.disk_sent + figures.memory_sent == 0 {
+        return None;
+    }
+    let is_converging = figures.passes <= PASSES_FOR_A_SHORT_PAUSE && figures.throttle == 0;
+    Some(if is_converging { SHORT_PAUSE } else { USUAL_PAUSE })
+}
+
 /// The disks go first, and libvirt gives no figure for the memory until then.
 pub(super) fn report_on(figures: &Outgoing, memory: Bytes) -> Report {
     let memory_done = figures.memory_total.saturating_sub(figures.memory_left);
@@ -75,6 +90,15 @@ mod tests {
         assert_eq!(given_up_after(|second| sending(second.min(30), 1, 0)), Some(150));
         assert_eq!(given_up_after(|second| sending(second, second / 100, 99)), Some(300));
         assert_eq!(given_up_after(|second| sending(second, second * 50, 99)), Some(11));
+    }
+
+    #[test]
+    fn a_short_pause_is_given_up_for_a_guest_that_is_too_busy_for_it() {
+        let limit = |passes, throttle| {
+            pause_limit(&Outgoing { passes, throttle, disk_sent: 1, ..Outgoing::default() }).unwrap().as_millis()
+        };
+        assert_eq!(pause_limit(&Outgoing::default()), None);
+        assert_eq!([limit(0, 0), limit(5, 0), limit(6, 0), limit(3, 20)], [30, 30, 300, 300]);
     }
 
     #[test]

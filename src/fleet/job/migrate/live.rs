@@ -1,13 +1,13 @@
 //! Copying a VM while its guest runs.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use super::convergence::{Convergence, report_on};
+use super::convergence::{Convergence, pause_limit, report_on};
 use super::ops::MigrationOps;
 use super::prepare::Prepared;
 use crate::fleet::job::direct_io::with_cache_if_refused;
 use crate::fleet::job::error::{JobError, JobResult, refused};
-use crate::hypervisor::{Channel, Departure, HostError, LiveMigration};
+use crate::hypervisor::{Channel, Departure, DomainCommand, HostError, LiveMigration};
 use crate::model::Bytes;
 use crate::safeguard::Safeguard;
 
@@ -44,10 +44,11 @@ impl MigrationOps<'_> {
             bandwidth,
         };
         let mut convergence = Convergence::new(Instant::now());
+        let mut last_limit = None;
         let mut objection = Ok(());
         let mut may_go_on = || {
             if objection.is_ok() {
-                objection = self.watch(&migration, &mut convergence);
+                objection = self.watch(&migration, &mut convergence, &mut last_limit);
             }
             objection.is_ok()
         };
@@ -57,12 +58,26 @@ impl MigrationOps<'_> {
     }
 
     /// Fails if the migration is to be cut off.
-    fn watch(&self, migration: &LiveMigration<'_>, convergence: &mut Convergence) -> JobResult {
+    fn watch(
+        &self,
+        migration: &LiveMigration<'_>,
+        convergence: &mut Convergence,
+        last_limit: &mut Option<Duration>,
+    ) -> JobResult {
         if !(self.source.permit)() {
             return Err(JobError::Withdrawn);
         }
-        // The question is refused in the moment that the guest leaves.
-        let figures = self.source.read(STEP, |host| HostError::or_default(host.outgoing(migration.departure.uuid)))?;
+        let uuid = migration.departure.uuid;
+        // Both calls are refused in the moment that the guest leaves.
+        let figures = self.source.read(STEP, |host| HostError::or_default(host.outgoing(uuid)))?;
+        if let Some(limit) = figures.as_ref().and_then(pause_limit)
+            && *last_limit != Some(limit)
+        {
+            let command = DomainCommand::LimitPause(limit);
+            *last_limit = self
+                .source
+                .read(STEP, |host| HostError::or_default(host.command(uuid, &command).map(|()| Some(limit))))?;
+        }
         let figures = figures.unwrap_or_default();
         match convergence.judge(&figures, Instant::now()) {
             Ok(true) => (self.report)(report_on(&figures, migration.departure.domain.memory)),
