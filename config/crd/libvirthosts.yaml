@@ -1208,6 +1208,14 @@ spec:
                       What other hosts have been promised of each shared pool, by libvirt's name for
                       it here.
                     type: object
+                  thickPools:
+                    description: libvirt's names of the usable pools of type `logical`.
+                    items:
+                      maxLength: 255
+                      type: string
+                    maxItems: 16
+                    type: array
+                    x-kubernetes-list-type: set
                   unbound:
                     additionalProperties:
                       additionalProperties:

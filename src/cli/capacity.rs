@@ -164,8 +164,10 @@ fn room_of(snapshot: &Snapshot, view: &HostView) -> Room {
     // Two names may lead to one pool, which must count once.
     let mut pools = BTreeMap::new();
     for pool in view.host.spec.pools() {
-        if let Some(space) = view.summary().and_then(|summary| summary.pool_space(&pool.pool)) {
-            pools.insert(&pool.pool, pool.allocatable(space.capacity));
+        if let Some(summary) = view.summary()
+            && let Some(space) = summary.pool_space(&pool.pool)
+        {
+            pools.insert(&pool.pool, summary.allocatable_of(pool, space.capacity));
         }
     }
     let mut fits = BTreeMap::new();

@@ -19,7 +19,7 @@ use super::session::Session;
 use super::sessions::Sessions;
 use super::shared::Shared;
 use crate::hypervisor::{HostError, HostResult, Hypervisor, VolumeSpec};
-use crate::model::{Pool, Sharing, VolumeRef, backoff, digest};
+use crate::model::{Bytes, Pool, PoolKind, Sharing, VolumeRef, backoff, digest};
 
 /// A sick host must not keep the checks of others waiting. A slow one gets longer each time.
 const FIRST_TIMEOUT: Duration = Duration::from_secs(2);
@@ -126,9 +126,12 @@ impl ActivePool {
 
     async fn create_probe(&self, limit: Duration) -> Result<(), CheckError> {
         let probe = self.probe();
+        // A logical volume cannot be empty.
+        let spec =
+            if self.facts.kind == PoolKind::Logical { VolumeSpec::Filler(Bytes::mib(1)) } else { VolumeSpec::File };
         let create = move |host: &dyn Hypervisor| match host.volume(&probe)? {
             Some(_) => Ok(()),
-            None => host.create_volume(&probe, &VolumeSpec::File),
+            None => host.create_volume(&probe, &spec),
         };
         self.call(limit, create).await
     }
@@ -333,7 +336,7 @@ async fn group_file_systems(due: &[&ActivePool], all: &[ActivePool], limit: Dura
 async fn group_on_host_of(pool: &ActivePool, all: &[ActivePool], limit: Duration) -> Result<(), CheckError> {
     let folders: BTreeMap<_, _> = all
         .iter()
-        .filter(|other| other.id.host == pool.id.host && other.facts.kind.is_supported())
+        .filter(|other| other.id.host == pool.id.host && other.facts.kind.holds_files())
         .map(|other| (other.id.pool.clone(), other.facts.clone()))
         .collect();
     let groups = if folders.len() > 1 {

@@ -12,7 +12,9 @@ use super::domains::read_domains;
 use super::logs;
 use super::shared::Permit;
 use crate::hypervisor::{Detail, HostError, HostResult, Hypervisor, StoppedPools};
-use crate::model::{Bytes, Domain, Image, Inventory, LOG_POOL, Network, Pool, VolumeRef, is_copy, volume_owner};
+use crate::model::{
+    Bytes, Domain, Image, Inventory, LOG_POOL, Network, Pool, PoolKind, VolumeRef, is_copy, volume_owner,
+};
 
 /// Plugging in a vCPU or growing a disk sends no event, so each domain is read again once in this many resyncs.
 const REREAD_EVERY: u128 = 11;
@@ -176,6 +178,7 @@ fn read_pool(host: &dyn Hypervisor, request: &Request, name: &str, storage: &mut
         request.stopped_pools.lock().remove(name);
     }
     if let Some(pool) = &mut pool
+        && pool.kind != PoolKind::Logical
         && !request.known.facts.qemu_is_root
     {
         pool.withhold_root_reserve();

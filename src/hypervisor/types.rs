@@ -109,12 +109,14 @@ pub struct Volume {
 pub enum VolumeSpec {
     /// An empty raw file that grows as it is written.
     File,
-    /// A raw file that takes all of its room at once.
+    /// A raw volume that takes all of its room at once.
     Filler(Bytes),
     /// A sparse qcow2 file, which may be an overlay on a backing file.
     Qcow2 { size: Bytes, backing: Option<DiskFile> },
     /// A qcow2 copy that does not depend on its source.
     CopyOf { source: VolumeRef, size: Bytes },
+    /// A raw copy that takes all of its room at once, and of which every byte is written.
+    ThickCopyOf { source: VolumeRef, size: Bytes },
 }
 
 /// How much of a domain to read.

@@ -145,6 +145,12 @@ impl VmId {
         }
     }
 
+    /// Returns the name that a disk has in a pool of type `logical`.
+    pub fn logical_volume_name(&self, role: VolumeRole<'_>) -> String {
+        let name = self.volume_name(role);
+        name.strip_suffix(".qcow2").map_or(name.clone(), |stem| format!("{stem}{LOGICAL_ENDING}"))
+    }
+
     /// Returns what a volume is to this VM, or `None` if it is not named as one of this VM's.
     pub fn role_of<'a>(&self, volume: &'a str) -> Option<VolumeRole<'a>> {
         role_of_ending(volume.strip_prefix(&self.volume_prefix())?)
@@ -179,10 +185,15 @@ pub fn volume_owner(volume: &str) -> Option<Uuid> {
     uuid.parse().ok()
 }
 
+/// Returns whether one of a VM's own disks, given by its name or its path, is a logical volume.
+pub fn is_logical_volume(disk: &str) -> bool {
+    disk.ends_with(LOGICAL_ENDING)
+}
+
 /// Reads the part of a volume's name that follows [`VmId::volume_prefix`].
 fn role_of_ending(ending: &str) -> Option<VolumeRole<'_>> {
     match ending {
-        "root.qcow2" => return Some(VolumeRole::Root),
+        "root.qcow2" | "root.lv" => return Some(VolumeRole::Root),
         "seed.iso" => return Some(VolumeRole::Seed),
         "ignition.json" => return Some(VolumeRole::Ignition),
         "console.log" => return Some(VolumeRole::Console),
@@ -192,10 +203,13 @@ fn role_of_ending(ending: &str) -> Option<VolumeRole<'_>> {
         let is_number = digits.parse::<u8>().is_ok_and(|number| number.to_string() == digits);
         return is_number.then_some(VolumeRole::Console);
     }
-    let disk = ending.strip_prefix("data-")?.strip_suffix(".qcow2")?;
+    let disk = ending.strip_prefix("data-")?;
+    let disk = disk.strip_suffix(".qcow2").or(disk.strip_suffix(LOGICAL_ENDING))?;
     if disk.contains('.') { None } else { Some(VolumeRole::Data(disk)) }
 }
 
+/// It is not `.raw`, since people give that ending to their own copies of a disk.
+const LOGICAL_ENDING: &str = ".lv";
 /// How many older parts of a log virtlogd keeps, unless it is told otherwise.
 const OLDER_CONSOLE_LOGS: u8 = 3;
 
@@ -267,9 +281,14 @@ mod tests {
             id.volume_name(VolumeRole::Root),
             "capi-0123abcd-0000-4000-8000-000000000001-4ce59422ffabc470-root.qcow2"
         );
+        for (role, ending) in [(VolumeRole::Root, "root.lv"), (VolumeRole::Data("etcd"), "data-etcd.lv")] {
+            let name = id.logical_volume_name(role);
+            assert_eq!(name, format!("{}{ending}", id.volume_prefix()));
+            assert_eq!(id.role_of(&name), Some(role));
+        }
         assert_eq!(volume_owner(&id.volume_name(VolumeRole::Seed)), Some(id.uuid));
         assert_eq!(volume_owner(&format!("capi-{}-backup-of-root.qcow2", id.uuid)), None);
-        for ending in ["root.qcow2.bak", "root-clone.qcow2", "data-etcd.old.qcow2", "console.log.gz"] {
+        for ending in ["root.qcow2.bak", "root.raw", "root-clone.qcow2", "data-etcd.old.qcow2", "console.log.gz"] {
             assert_eq!(volume_owner(&format!("{}{ending}", id.volume_prefix())), None);
         }
         assert_eq!(id.mac("eth0"), "52:57:84:c9:f4:80");

@@ -39,14 +39,15 @@ pub enum PoolKind {
     Dir,
     /// The same, in a folder that libvirt mounts from a server.
     Netfs,
-    /// A type of pool that gets no machines, such as `logical`.
+    /// Each volume is a logical volume of LVM: a block device that has all of its room from the start.
+    Logical,
+    /// A type of pool that gets no machines, such as `rbd`.
     Other(String),
 }
 
 impl PoolKind {
-    /// Returns whether disks can be made in it.
-    pub fn is_supported(&self) -> bool {
-        !matches!(self, Self::Other(_))
+    pub fn holds_files(&self) -> bool {
+        matches!(self, Self::Dir | Self::Netfs)
     }
 }
 
@@ -55,6 +56,7 @@ impl From<&str> for PoolKind {
         match name {
             "dir" => Self::Dir,
             "netfs" => Self::Netfs,
+            "logical" => Self::Logical,
             other => Self::Other(other.to_owned()),
         }
     }
@@ -65,6 +67,7 @@ impl fmt::Display for PoolKind {
         f.write_str(match self {
             Self::Dir => "dir",
             Self::Netfs => "netfs",
+            Self::Logical => "logical",
             Self::Other(name) => name,
         })
     }

@@ -127,11 +127,14 @@ pub(super) fn check_storage<'a>(view: &HostView, pool: &'a HostPool, needed: Byt
     let summary = view.summary().ok_or(Obstacle::Loading)?;
     let space = summary.pool_space(&pool.pool).ok_or(Obstacle::Loading)?;
     let promised = view.taken_of_file_system(summary, &pool.pool);
-    require(promised + needed <= pool.allocatable(space.capacity), Obstacle::ShortOfStorage(&pool.name))?;
+    require(promised + needed <= summary.allocatable_of(pool, space.capacity), Obstacle::ShortOfStorage(&pool.name))?;
 
     // Files that no running domain owns are in no sum, so the real free space must cover the new disks too.
     let available = space.available - download;
-    require(available >= LEAST_FREE_SPACE && needed <= pool.allocatable(available), Obstacle::PoolFull(&pool.name))
+    require(
+        available >= LEAST_FREE_SPACE && needed <= summary.allocatable_of(pool, available),
+        Obstacle::PoolFull(&pool.name),
+    )
 }
 
 pub(super) fn require(holds: bool, otherwise: Obstacle<'_>) -> Checked<'_> {
@@ -179,24 +182,36 @@ fn check_is_open(host: &LibvirtHost, demand: &Demand) -> Checked<'static> {
     require(host.spec.is_active(), Obstacle::Mode(host.spec.mode()))
 }
 
-fn check_pools<'a>(host: &LibvirtHostSpec, summary: &'a HostSummary, demand: &'a Demand) -> Checked<'a> {
+fn check_pools<'a>(host: &'a LibvirtHostSpec, summary: &'a HostSummary, demand: &'a Demand) -> Checked<'a> {
     let data_pools = demand.spec.data_disks.iter().map(|disk| disk.pool());
-    let volume_pools = demand.volumes.iter().map(|(pool, _)| pool.as_str());
-    for name in std::iter::once(demand.spec.root_disk.pool()).chain(data_pools).chain(volume_pools) {
+    for name in std::iter::once(demand.spec.root_disk.pool()).chain(data_pools) {
+        let pool = allowed_pool(host, &demand.tenant, name)?;
+        summary.pool_state(&pool.pool).check_for_disks(name)?;
+        // A thick disk is made from a file in the first pool, where the seed goes too.
+        if let Some(first) = host.pools().first().filter(|_| summary.is_thick(&pool.pool)) {
+            summary.pool_state(&first.pool).check(&first.name)?;
+        }
+    }
+    for (name, _) in &demand.volumes {
         check_pool(host, summary, &demand.tenant, name)?;
     }
     Ok(())
 }
 
-/// Returns the pool that tenants call `name`, if this one may make disks in it.
+fn allowed_pool<'a, 'h>(host: &'h LibvirtHostSpec, tenant: &Tenant, name: &'a str) -> Checked<'a, &'h HostPool> {
+    let pool = host.pool(name).ok_or(Obstacle::Missing(Part::Pool, name))?;
+    require(tenant.is_in(&pool.allowed_namespaces), Obstacle::Forbidden(Part::Pool, name))?;
+    Ok(pool)
+}
+
+/// Returns the pool that tenants call `name`, if this one may make files in it.
 pub(super) fn check_pool<'a, 'h>(
     host: &'h LibvirtHostSpec,
     summary: &'a HostSummary,
     tenant: &Tenant,
     name: &'a str,
 ) -> Checked<'a, &'h HostPool> {
-    let pool = host.pool(name).ok_or(Obstacle::Missing(Part::Pool, name))?;
-    require(tenant.is_in(&pool.allowed_namespaces), Obstacle::Forbidden(Part::Pool, name))?;
+    let pool = allowed_pool(host, tenant, name)?;
     summary.pool_state(&pool.pool).check(name)?;
     Ok(pool)
 }

@@ -37,6 +37,7 @@ pub enum Obstacle<'a> {
     Unreadable(Part, &'a str),
     UncheckedPool(&'a str),
     UnsupportedPool(&'a str, &'a PoolKind),
+    ThickPool(&'a str),
     SharedPool(&'a str),
     SeparatePool(&'a str),
     NoVlans(&'a str),
@@ -54,6 +55,7 @@ pub enum Obstacle<'a> {
     OtherCpu,
     LacksCpuModel(&'a str),
     LacksMachineType(&'a str),
+    OtherPoolType(&'a str),
     HasCopy,
     NoRelay,
     NoAddress,
@@ -100,6 +102,7 @@ impl Obstacle<'_> {
                 | Self::OtherCpu
                 | Self::LacksCpuModel(_)
                 | Self::LacksMachineType(_)
+                | Self::OtherPoolType(_)
         )
     }
 }
@@ -144,8 +147,17 @@ impl fmt::Display for Obstacle<'_> {
             Self::Inactive(part, name) => write!(f, "with {part} {name} inactive"),
             Self::Unreadable(part, name) => write!(f, "with {part} {name} unreadable"),
             Self::UncheckedPool(name) => write!(f, "with pool {name} not yet checked for being shared"),
+            Self::UnsupportedPool(name, PoolKind::Logical) => {
+                write!(f, "with pool {name} of type logical and shared (only dir and netfs pools can be shared)")
+            }
             Self::UnsupportedPool(name, kind) => {
-                write!(f, "with pool {name} of type {kind} (only dir and netfs pools are supported)")
+                write!(f, "with pool {name} of type {kind} (only dir, netfs and logical pools are supported)")
+            }
+            Self::ThickPool(name) => {
+                write!(
+                    f,
+                    "with pool {name} of type logical (it takes no LibvirtVolume, and cannot be a host's first pool)"
+                )
             }
             Self::SharedPool(name) => {
                 write!(
@@ -174,6 +186,7 @@ impl fmt::Display for Obstacle<'_> {
             Self::OtherCpu => write!(f, "with another CPU (a host-passthrough guest moves there only cold)"),
             Self::LacksCpuModel(model) => write!(f, "without the CPU model {model} (the guest moves there only cold)"),
             Self::LacksMachineType(name) => write!(f, "with a QEMU that does not know {name}"),
+            Self::OtherPoolType(name) => write!(f, "with another type of pool {name} (only one of the two is logical)"),
             Self::HasCopy => write!(f, "with another copy of the VM"),
             Self::NoRelay => write!(
                 f,

@@ -15,6 +15,7 @@ pub fn placement_status(
 ) -> HostPlacement {
     let mut placement = HostPlacement {
         file_systems: summary.file_systems.clone(),
+        thick_pools: summary.pools.keys().filter(|pool| summary.is_thick(pool)).cloned().collect(),
         networks: networks(view, inventory),
         tags_on_bridges: tags_on_bridges(&inventory.facts),
         has_domain_of_unknown_size: view.usage.has_domain_of_unknown_size,

@@ -81,7 +81,11 @@ impl HostState {
             architectures: status.architectures.clone(),
             cpu: cpu(status).map(Arc::new),
             cells: placement.cells.clone(),
-            pools: spec.pools().iter().map(|pool| (pool.pool.clone(), pool_summary(status, pool))).collect(),
+            pools: spec
+                .pools()
+                .iter()
+                .map(|pool| (pool.pool.clone(), pool_summary(status, &placement, pool)))
+                .collect(),
             networks: spec.networks().iter().map(|network| (network.name.clone(), state_of(network))).collect(),
             local_networks: local_networks(spec, &found),
             images,
@@ -108,12 +112,13 @@ fn existing<'a>(parts: &'a [PartStatus], name: &str) -> Option<&'a PartStatus> {
     parts.iter().find(|part| part.name == name && part.state != PartState::Missing)
 }
 
-fn pool_summary(status: &LibvirtHostStatus, pool: &HostPool) -> PoolSummary {
+fn pool_summary(status: &LibvirtHostStatus, placement: &HostPlacement, pool: &HostPool) -> PoolSummary {
     let Some(part) = existing(&status.storage_pools, &pool.name) else {
         return PoolSummary { state: PoolState::Missing, space: None };
     };
     let state = match part.state {
         // A full pool is told by its free space.
+        PartState::Active | PartState::Full if placement.thick_pools.contains(&pool.pool) => PoolState::Thick,
         PartState::Active | PartState::Full => PoolState::Usable,
         PartState::Inactive => PoolState::Inactive,
         PartState::Missing => PoolState::Missing,

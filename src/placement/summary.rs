@@ -12,7 +12,7 @@ use super::dedicated::offered_cells;
 use super::obstacle::{Checked, Obstacle, Part};
 use super::usage::Usage;
 use crate::api::HostNetwork;
-use crate::api::latest::LibvirtHostSpec;
+use crate::api::latest::{HostPool, LibvirtHostSpec};
 use crate::model::{
     Architecture, Bytes, Cell, DiskFormat, Domain, HostCpu, HostFacts, Image, Inventory, Link, Network, NetworkKind,
     PoolKind, Shape, Sharing, VolumeRef,
@@ -90,6 +90,8 @@ pub struct PoolSpace {
 #[derive(Clone, Debug, PartialEq)]
 pub enum PoolState {
     Usable,
+    /// It is of type `logical`, so it takes machines' disks and no files.
+    Thick,
     /// It has not been looked at yet, or not been checked for sharing.
     Loading,
     Missing,
@@ -168,6 +170,16 @@ impl HostSummary {
         self.pools.get(pool)?.space
     }
 
+    pub fn is_thick(&self, pool: &str) -> bool {
+        *self.pool_state(pool) == PoolState::Thick
+    }
+
+    /// Returns what may be promised out of `space` of a pool. Thick disks cannot be overcommitted.
+    pub fn allocatable_of(&self, pool: &HostPool, space: Bytes) -> Bytes {
+        let allocatable = pool.allocatable(space);
+        if self.is_thick(&pool.pool) { allocatable.min(space - pool.reserved.unwrap_or_default()) } else { allocatable }
+    }
+
     /// Returns the state of the network that the spec calls `name`.
     pub fn network_state(&self, name: &str) -> NetworkState {
         self.networks.get(name).copied().unwrap_or(NetworkState::Missing)
@@ -205,9 +217,16 @@ impl HostSummary {
 
 impl PoolSummary {
     fn of(inventory: &Inventory, pool: &str) -> Self {
-        let space =
+        let state = PoolState::of(inventory, pool);
+        let mut space =
             inventory.pool(pool).map(|facts| PoolSpace { capacity: facts.capacity, available: facts.available });
-        Self { state: PoolState::of(inventory, pool), space }
+        // Other logical volumes, such as the host's own root, never give their room back.
+        if let Some(space) = space.as_mut().filter(|_| state == PoolState::Thick) {
+            let disks = inventory.domains.values().flat_map(|domain| &domain.disks);
+            let counted: Bytes = disks.filter(|disk| disk.pool == pool).map(|disk| disk.size).sum();
+            space.capacity = space.capacity.min(space.available + counted);
+        }
+        Self { state, space }
     }
 }
 
@@ -221,7 +240,7 @@ impl PoolState {
             Some(None) => return Self::Missing,
             Some(Some(facts)) => facts,
         };
-        if !facts.kind.is_supported() {
+        if matches!(facts.kind, PoolKind::Other(_)) {
             return Self::Unsupported(facts.kind.clone());
         }
         if !facts.active {
@@ -230,16 +249,24 @@ impl PoolState {
         match inventory.sharing.get(pool) {
             None => Self::Loading,
             Some(Sharing::Unchecked(_)) => Self::Unchecked,
+            Some(Sharing::Alone) if facts.kind == PoolKind::Logical => Self::Thick,
+            Some(_) if facts.kind == PoolKind::Logical => Self::Unsupported(PoolKind::Logical),
             Some(Sharing::Shared) => Self::Shared,
             Some(Sharing::Separate) => Self::Separate,
             Some(Sharing::Alone | Sharing::AsDeclared) => Self::Usable,
         }
     }
 
-    /// Fails unless disks may be made in the pool. The obstacle calls it `name`.
+    /// Fails unless a machine's disks may be made in the pool. The obstacle calls it `name`.
+    pub fn check_for_disks<'a>(&'a self, name: &'a str) -> Checked<'a> {
+        if *self == Self::Thick { Ok(()) } else { self.check(name) }
+    }
+
+    /// Fails unless files may be made in the pool. The obstacle calls it `name`.
     pub fn check<'a>(&'a self, name: &'a str) -> Checked<'a> {
         match self {
             Self::Usable => Ok(()),
+            Self::Thick => Err(Obstacle::ThickPool(name)),
             Self::Loading => Err(Obstacle::Loading),
             Self::Missing => Err(Obstacle::Missing(Part::Pool, name)),
             Self::Unreadable => Err(Obstacle::Unreadable(Part::Pool, name)),

@@ -15,8 +15,8 @@ use super::obstacle::{Checked, Obstacle};
 use super::view::HostView;
 use crate::api::latest::{LibvirtHostSpec, LibvirtImageSpec, LibvirtInstanceTypeSpec, MigrationTransport};
 use crate::api::{
-    Binding, BoundImage, BoundInterface, CloneMode, DeviceRequest, Finding, LibvirtMachineSpec, MigrationMethod,
-    Reason, Resolved, Tpm,
+    Binding, BoundDisk, BoundImage, BoundInterface, CloneMode, DeviceRequest, Finding, LibvirtMachineSpec,
+    MigrationMethod, Reason, Resolved, Tpm,
 };
 use crate::model::{Dedication, Quantity, VolumeRef, default_cpu_model, is_same_download};
 use crate::safeguard::Safeguard;
@@ -117,14 +117,19 @@ pub(super) fn find_target(
         return Err(NoTarget::Never(format!("spec.host: there is no LibvirtHost {name}")));
     }
     // Without the source's CPU, every other would seem to differ from it.
-    if source.summary().is_none() {
+    let Some(source_summary) = source.summary() else {
         let message = format!("LibvirtHost {} does not answer", source.name());
         return Err(NoTarget::NotNow(Finding::not_ready(Reason::Connecting, message)));
-    }
+    };
     let mut demand = request.demand.clone();
     demand.zones = vec![resolved.zone.clone()];
     demand.spec.root_disk.size = Some(resolved.root_disk.size);
-    let is_overlay = demand.spec.root_disk.clone != Some(CloneMode::Full) && !request.stands_alone;
+    let is_thick = |disk: &BoundDisk| source_summary.is_thick(&disk.pool);
+    if request.method == MigrationMethod::Cold && resolved.disks().any(is_thick) {
+        return Err(NoTarget::Never("it has a disk in a logical pool, so it can only be moved live".to_owned()));
+    }
+    let stands_alone = request.stands_alone || is_thick(&resolved.root_disk);
+    let is_overlay = demand.spec.root_disk.clone != Some(CloneMode::Full) && !stands_alone;
     let image = if is_overlay { offered_image(catalog, &demand, resolved) } else { None };
     if is_overlay && image.is_none() && request.method == MigrationMethod::Cold {
         let name = &demand.spec.image;
@@ -226,6 +231,7 @@ impl<'a> TargetSearch<'a> {
             Some(image) => Eligible::check(view, self.demand, image)?,
             None => Eligible::check_without_image(view, self.demand, self.old_image, self.resolved.image.architecture)?,
         };
+        self.check_pool_types(&host)?;
         let has_domain = host.summary.domain(request.from.uuid).is_some() && Safeguard::TargetHasNoDomain.is_on();
         require(!has_domain && !request.unclean.contains(view.name()), Obstacle::HasCopy)?;
         if request.method == MigrationMethod::Live {
@@ -238,6 +244,18 @@ impl<'a> TargetSearch<'a> {
         host.shared_pools = shared.map(|pool| pool.name.as_str()).collect();
         host.check_room(&request.from.instance_type, self.size)?;
         Ok(host)
+    }
+
+    /// A disk keeps its name and its format, so it cannot change between a file and a logical volume.
+    fn check_pool_types(&self, host: &Eligible<'a>) -> Checked<'a> {
+        let machine = &self.demand.spec;
+        let names = std::iter::once(machine.root_disk.pool()).chain(machine.data_disks.iter().map(|disk| disk.pool()));
+        for (name, disk) in names.zip(self.resolved.disks()) {
+            let was_thick = self.source.summary().is_some_and(|summary| summary.is_thick(&disk.pool));
+            let is_thick = host.view.host.spec.pool(name).is_some_and(|pool| host.summary.is_thick(&pool.pool));
+            require(was_thick == is_thick, Obstacle::OtherPoolType(name))?;
+        }
+        Ok(())
     }
 
     /// Checks that the guest would find the hardware that it knows. Other checks name a host that does not answer.

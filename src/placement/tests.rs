@@ -1,5 +1,6 @@
 mod dedicated;
 mod migrations;
+mod thick;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -69,7 +69,7 @@ impl HostView {
             let capacity = summary.pool_space(&pool.pool).map(|space| space.capacity).unwrap_or_default();
             amounts.push(Amount {
                 resource: Resource::Storage(pool.name.clone()),
-                allocatable: pool.allocatable(capacity).0,
+                allocatable: summary.allocatable_of(pool, capacity).0,
                 allocated: self.taken_of_file_system(summary, &pool.pool).0,
             });
         }

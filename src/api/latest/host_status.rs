@@ -45,6 +45,10 @@ pub struct LibvirtHostStatus {
 pub struct HostPlacement {
     /// For each pool that shares its file system with another, the first pool on that. Both are libvirt's names.
     pub file_systems: BTreeMap<String, String>,
+    /// libvirt's names of the usable pools of type `logical`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16), inner(length(max = 255)), extend("x-kubernetes-list-type" = "set"))]
+    pub thick_pools: Vec<String>,
     /// libvirt's networks, whether or not the spec names them.
     #[schemars(transform = schema::keyed(MOST_NETWORKS as u32, "name"))]
     pub networks: Vec<LibvirtNetwork>,

@@ -150,7 +150,8 @@ fn unusable_pool(host: &LibvirtHost, part: &PartStatus) -> Option<Problem> {
             fault("PoolShared", state, edit(host)).warning_if(is_ready)
         }
         PartState::Unsupported => {
-            let state = "is not of type dir or netfs, so it can only hold staged images";
+            let state =
+                "is neither of type dir or netfs nor an unshared logical pool, so it can only hold staged images";
             fault("PoolUnsupported", state, edit(host)).warning_if(is_ready)
         }
     };

@@ -16,7 +16,7 @@ pub(super) fn pools(wanted: &[String], found: &BTreeMap<String, Pool>) -> Result
     if wanted.iter().any(|name| name == LOG_POOL) {
         bail!("--pool {LOG_POOL}: that pool holds the provider's console logs, and takes no disks");
     }
-    let is_usable = |name: &str, pool: &Pool| pool.active && pool.kind.is_supported() && name != LOG_POOL;
+    let is_usable = |name: &str, pool: &Pool| pool.active && pool.kind.holds_files() && name != LOG_POOL;
     let usable: Vec<_> = found.iter().filter(|(name, pool)| is_usable(name, pool)).map(|(name, _)| name).collect();
     if !wanted.is_empty() {
         return all_usable("pool", wanted, &usable);

@@ -148,6 +148,7 @@ impl OwnVm {
             },
             image: contents.image.clone(),
             full_clone: contents.full_clone,
+            file_pool: contents.image.pool.clone(),
             root_disk: DiskPlan { name: "root".to_owned(), pool: site.pool, size: contents.disk_size },
             data_disks: Vec::new(),
             payload: guest::payload_with_files(&user_data, &meta_data, &[interface], contents.files)?,

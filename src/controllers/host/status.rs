@@ -148,8 +148,8 @@ fn available(catalog: &Catalog, view: &HostView) -> Vec<Room> {
 fn pool_status(summary: &HostSummary, inventory: &Inventory, pool: &HostPool) -> PartStatus {
     let free = inventory.pool(&pool.pool).filter(|facts| facts.active).map(|facts| facts.available);
     let state = match summary.pool_state(&pool.pool) {
-        PoolState::Usable if is_full(summary, pool) => PartState::Full,
-        PoolState::Usable => PartState::Active,
+        PoolState::Usable | PoolState::Thick if is_full(summary, pool) => PartState::Full,
+        PoolState::Usable | PoolState::Thick => PartState::Active,
         PoolState::Missing => PartState::Missing,
         PoolState::Inactive | PoolState::Unreadable | PoolState::Unchecked => PartState::Inactive,
         PoolState::Shared | PoolState::Separate => PartState::Shared,
@@ -161,7 +161,7 @@ fn pool_status(summary: &HostSummary, inventory: &Inventory, pool: &HostPool) ->
 
 fn is_full(summary: &HostSummary, pool: &HostPool) -> bool {
     let has_no_space = summary.pool_space(&pool.pool).is_some_and(|space| space.available < LEAST_FREE_SPACE);
-    has_no_space && *summary.pool_state(&pool.pool) == PoolState::Usable
+    has_no_space && matches!(summary.pool_state(&pool.pool), PoolState::Usable | PoolState::Thick)
 }
 
 /// Keeps the four highest bits of a size, and whole MiB only, so that a guest's writes seldom change the status.
@@ -209,9 +209,11 @@ fn readiness(view: &HostView, summary: &HostSummary, inventory: &Inventory) -> O
     }
 
     let mut pool_faults = Vec::new();
-    for pool in spec.pools() {
+    for (index, pool) in spec.pools().iter().enumerate() {
+        let state = summary.pool_state(&pool.pool);
         // The administrator reads this, so a pool goes by libvirt's name for it.
-        match summary.pool_state(&pool.pool).check(&pool.pool) {
+        let checked = if index == 0 { state.check(&pool.pool) } else { state.check_for_disks(&pool.pool) };
+        match checked {
             Ok(()) => {}
             Err(Obstacle::Loading) => return None,
             Err(obstacle) => pool_faults.push(describe(obstacle, inventory)),

@@ -77,6 +77,7 @@ fn assemble(
         Finding::not_ready(Reason::InvalidConfiguration, format!("the bootstrap data cannot be used: {error}"))
     })?;
     let host = cache.hosts.get(&Key::global(&binding.host));
+    let first_pool = host.as_ref().and_then(|host| host.spec.pools().first());
     let disk = |disk: &BoundDisk| DiskPlan { name: disk.name.clone(), pool: disk.pool.clone(), size: disk.size };
     Ok(Blueprint {
         hardware: hardware(host.as_deref(), vm, resolved, spec.tpm == Some(Tpm::Enabled), tuning),
@@ -84,6 +85,7 @@ fn assemble(
         full_clone: spec.root_disk.clone == Some(CloneMode::Full),
         root_disk: disk(&resolved.root_disk),
         data_disks: resolved.data_disks.iter().map(disk).collect(),
+        file_pool: first_pool.map_or(&resolved.root_disk.pool, |first| &first.pool).clone(),
         payload,
         provenance: Provenance {
             origin: machine.origin().map(str::to_owned),

@@ -106,6 +106,7 @@ async fn prepare(pass: &Pass<'_>, machine: &LibvirtMachine, source: &Inventory, 
     let destination = Destination {
         is_cold: pass.migration.spec.is_cold(),
         root_pool: resolved.root_disk.pool.clone(),
+        file_pool: host.spec.pools().first().map_or(&resolved.root_disk.pool, |first| &first.pool).clone(),
         data_pools: resolved.data_disks.iter().map(|disk| (disk.name.clone(), disk.pool.clone())).collect(),
         volume_pools: volume_pools(cache, pass.migration, route),
         shared_pools: route.shared_pools_on(&route.to.host),

@@ -98,9 +98,11 @@ fn status(tenant: &Tenant, spec: &LibvirtHostSpec, reported: &LibvirtHostStatus)
 
 fn placement(tenant: &Tenant, spec: &LibvirtHostSpec, reported: &HostPlacement) -> HostPlacement {
     let is_offered = |name: &String| spec.networks().iter().any(|network| network.network.as_ref() == Some(name));
+    let has_pool = |name: &String| spec.pools().iter().any(|pool| pool.pool == *name);
     let own_unbound = reported.unbound.get_key_value(&tenant.namespace);
     HostPlacement {
         file_systems: reported.file_systems.clone(),
+        thick_pools: reported.thick_pools.iter().filter(|pool| has_pool(pool)).cloned().collect(),
         networks: reported.networks.iter().filter(|network| is_offered(&network.name)).cloned().collect(),
         tags_on_bridges: reported.tags_on_bridges,
         unsupported_images: reported.unsupported_images.clone(),

@@ -3,6 +3,7 @@
 use super::direct_io::with_cache_if_refused;
 use super::error::{JobResult, refused};
 use super::ops::VmOps;
+use super::thick::ThickDisk;
 use crate::fleet::survey::read_image;
 use crate::hypervisor::{DomainCommand, Volume, VolumeSpec};
 use crate::model::{
@@ -30,9 +31,17 @@ pub struct Blueprint {
     pub full_clone: bool,
     pub root_disk: DiskPlan,
     pub data_disks: Vec<DiskPlan>,
+    /// A logical pool takes no files, so those that belong with its disks go in this one.
+    pub file_pool: String,
     pub payload: Payload,
     pub provenance: Provenance,
     pub log_access: LogAccess,
+}
+
+impl Blueprint {
+    fn thick<'a>(&'a self, role: VolumeRole<'a>, plan: &'a DiskPlan, image: Option<DiskFile>) -> ThickDisk<'a> {
+        ThickDisk { role, pool: &plan.pool, size: plan.size, image, file_pool: &self.file_pool }
+    }
 }
 
 impl VmOps<'_> {
@@ -52,9 +61,11 @@ impl VmOps<'_> {
         }
         let mut disks = vec![self.root_disk(blueprint, existing.is_some())?];
         for plan in &blueprint.data_disks {
-            disks.push(self.data_disk(plan)?);
+            disks.push(self.data_disk(plan, blueprint, existing.is_some())?);
         }
-        let beside_root = |role| self.volume_ref(&blueprint.root_disk.pool, role);
+        let is_root_thick = self.is_thick(&blueprint.root_disk.pool)?;
+        let seed_pool = if is_root_thick { &blueprint.file_pool } else { &blueprint.root_disk.pool };
+        let beside_root = |role| self.volume_ref(seed_pool, role);
         let ignition_path = match &blueprint.payload.ignition {
             Some(config) => {
                 Some(self.write_file("writing the Ignition file", &beside_root(VolumeRole::Ignition), &config.0)?)
@@ -100,7 +111,11 @@ impl VmOps<'_> {
         Ok(())
     }
 
-    fn data_disk(&self, plan: &DiskPlan) -> JobResult<Disk> {
+    fn data_disk(&self, plan: &DiskPlan, blueprint: &Blueprint, is_defined: bool) -> JobResult<Disk> {
+        if self.is_thick(&plan.pool)? {
+            let (file, _) = self.thick_disk(blueprint.thick(VolumeRole::Data(&plan.name), plan, None), is_defined)?;
+            return Ok(Disk { serial: Some(plan.name.clone()), chain: vec![file], is_open_ended: false });
+        }
         let volume = self.volume_ref(&plan.pool, VolumeRole::Data(&plan.name));
         let spec = VolumeSpec::Qcow2 { size: plan.size, backing: None };
         let file = self.ensure_volume("creating a data disk", &volume, &spec, |found| is_whole(found, plan.size))?;
@@ -118,6 +133,11 @@ impl VmOps<'_> {
         };
         if image.size > plan.size {
             return refused(CLONING, format!("the image is {}, and the root disk only {}", image.size, plan.size));
+        }
+        if self.is_thick(&plan.pool)? {
+            let base = DiskFile { format: image.format, ..volume.file };
+            let (file, _) = self.thick_disk(blueprint.thick(VolumeRole::Root, plan, Some(base)), is_defined)?;
+            return Ok(Disk { serial: None, chain: vec![file], is_open_ended: false });
         }
         if !blueprint.full_clone {
             return self.overlay(plan, volume, image.format);

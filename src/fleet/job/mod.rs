@@ -14,6 +14,7 @@ mod power;
 mod remove;
 #[cfg(test)]
 mod tests;
+mod thick;
 mod volumes;
 
 pub use create::{Blueprint, DiskPlan};

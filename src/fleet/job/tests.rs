@@ -31,6 +31,7 @@ fn blueprint(full_clone: bool) -> Blueprint {
         full_clone,
         root_disk: disk("root"),
         data_disks: vec![disk("etcd")],
+        file_pool: POOL.into(),
         payload: Payload { seed: Sensitive(b"seed".to_vec()), ignition: None },
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::error::{JobError, JobResult, refused};
 use super::ops::VmOps;
-use crate::model::{Domain, Inventory, LogAccess, Sharing, VolumeRef, VolumeRole, file_name, folder_of};
+use crate::model::{Domain, Inventory, LogAccess, PoolKind, Sharing, VolumeRef, VolumeRole, file_name, folder_of};
 use crate::safeguard::Safeguard;
 
 const STEP: &str = "listing volumes";
@@ -122,19 +122,21 @@ impl VmOps<'_> {
     /// Returns each pool with its folder. One that is gone, and that the LibvirtHost no longer names, was renamed.
     fn pools_to_search(&self, belongings: &Belongings) -> JobResult<BTreeMap<String, String>> {
         let mut pools = BTreeMap::new();
-        let mut are_all_there = !belongings.bound_pools.is_empty();
+        let mut are_enough = !belongings.bound_pools.is_empty();
         for name in &belongings.bound_pools {
             match self.read(STEP, |host| host.pool(name))? {
                 Some(pool) => {
+                    // The files that belong with a logical volume are in another pool.
+                    are_enough &= pool.kind != PoolKind::Logical;
                     pools.insert(name.clone(), pool.path);
                 }
                 None if belongings.host_pools.contains(name) => {
                     return refused(STEP, format!("there is no pool {name}"));
                 }
-                None => are_all_there = false,
+                None => are_enough = false,
             }
         }
-        if !are_all_there {
+        if !are_enough {
             for name in &belongings.host_pools {
                 if let Some(pool) = self.read(STEP, |host| host.pool(name))? {
                     pools.insert(name.clone(), pool.path);

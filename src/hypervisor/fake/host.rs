@@ -440,7 +440,7 @@ impl Hypervisor for FakeHost {
             };
             let (format, capacity, backing) = match &spec {
                 VolumeSpec::File => (DiskFormat::Raw, Bytes(0), None),
-                VolumeSpec::Filler(size) => (DiskFormat::Raw, *size, None),
+                VolumeSpec::Filler(size) | VolumeSpec::ThickCopyOf { size, .. } => (DiskFormat::Raw, *size, None),
                 VolumeSpec::Qcow2 { size, backing } => (DiskFormat::Qcow2, *size, backing.clone()),
                 VolumeSpec::CopyOf { size, .. } => (DiskFormat::Qcow2, *size, None),
             };

@@ -275,7 +275,7 @@ impl Hypervisor for Client {
         let pool = self.lookup_pool(&volume.pool)?;
         let xml = xml::volume(&volume.name, spec);
         let xml = without_nul(&xml)?;
-        let VolumeSpec::CopyOf { source, size } = spec else {
+        let (VolumeSpec::CopyOf { source, size } | VolumeSpec::ThickCopyOf { source, size }) = spec else {
             return self.call(|_| StorageVol::create_xml(&pool, xml, 0).map(drop));
         };
         let source = self.existing_volume(source)?;

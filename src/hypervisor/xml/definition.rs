@@ -148,8 +148,13 @@ fn disk_from(top: Node<'_, '_>, is_writable: bool) -> Option<DefinedDisk> {
     Some(DefinedDisk { chain, is_open_ended, is_writable })
 }
 
+/// Returns the file or the block device that a `<source>` names.
+pub(super) fn path_in<'a>(source: Node<'a, '_>) -> Option<&'a str> {
+    source.attribute("file").or(source.attribute("dev"))
+}
+
 fn location(source: Node<'_, '_>) -> Option<Location> {
-    if let Some(path) = source.attribute("file").or(source.attribute("dev")) {
+    if let Some(path) = path_in(source) {
         return Some(Location::Path(path.to_owned()));
     }
     Some(Location::Volume { pool: source.attribute("pool")?.to_owned(), name: source.attribute("volume")?.to_owned() })

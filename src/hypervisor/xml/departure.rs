@@ -2,7 +2,7 @@
 
 use roxmltree::{Document, Node};
 
-use super::definition::{child, devices, firmware_files};
+use super::definition::{child, devices, firmware_files, path_in};
 use super::read::unreadable;
 use crate::hypervisor::error::HostResult;
 use crate::hypervisor::migration::{DepartingDisk, Departure, UefiFiles};
@@ -27,7 +27,7 @@ pub(crate) fn parse(xml: &str) -> HostResult<Departure> {
 
 /// Returns `None` for a drive with nothing in it.
 fn disk(disk: Node<'_, '_>) -> Option<DepartingDisk> {
-    let path_of = |layer: Node<'_, '_>| Some(child(layer, "source")?.attribute("file").unwrap_or_default().to_owned());
+    let path_of = |layer: Node<'_, '_>| Some(path_in(child(layer, "source")?).unwrap_or_default().to_owned());
     let below = std::iter::successors(child(disk, "backingStore"), |layer| child(*layer, "backingStore"));
     let path = path_of(disk).filter(|path| !path.is_empty() || disk.attribute("type") != Some("file"))?;
     Some(DepartingDisk {

@@ -5,7 +5,7 @@ use super::tuning::{self, DATA_IO_THREAD, ROOT_IO_THREAD};
 use super::{metadata, scsi};
 use crate::model::{
     Architecture, Attachment, Bytes, Disk, DiskFile, DiskFormat, DomainSpec, Firmware, Hardware, Nic, Virtualization,
-    default_cpu_model,
+    default_cpu_model, is_logical_volume,
 };
 
 /// Fedora CoreOS and Flatcar look for their configuration under these keys.
@@ -157,7 +157,7 @@ enum Access {
 
 /// Gives a disk by its path and spells out its chain, since AppArmor denies a disk given as pool and volume.
 fn disk(index: usize, disk: &Disk, access: Access, hardware: &Hardware) -> Element {
-    let element = Element::new("disk").attr("type", "file").attr("device", "disk");
+    let element = Element::new("disk");
     let Some((file, backing)) = disk.chain.split_first() else { return element };
     let driver = match access {
         Access::ReadOnly => Element::new("driver").attr("name", "qemu").attr("type", &file.format),
@@ -169,14 +169,20 @@ fn disk(index: usize, disk: &Disk, access: Access, hardware: &Hardware) -> Eleme
     };
     let letter = ('a'..='z').nth(index).unwrap_or('z');
     element
+        .attr("type", if is_logical_volume(&file.path) { "block" } else { "file" })
+        .attr("device", "disk")
         .child(driver)
-        .child(Element::new("source").attr("file", &file.path))
+        .child(source(&file.path))
         .optional_child(backing_chain(backing, disk.is_open_ended))
         .child(Element::new("target").attr("dev", format!("vd{letter}")).attr("bus", "virtio"))
         .optional_child(tuning::disk_limits(&hardware.tuning.limits))
         .child_if(access == Access::ReadOnly, Element::new("readonly"))
         .optional_child(disk.serial.as_ref().map(|serial| Element::text("serial", serial)))
         .child_if(index == 0, Element::new("boot").attr("order", 1))
+}
+
+pub(super) fn source(path: &str) -> Element {
+    Element::new("source").attr(if is_logical_volume(path) { "dev" } else { "file" }, path)
 }
 
 /// Nests each backing file in the one before it.

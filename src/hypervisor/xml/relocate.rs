@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use roxmltree::{Document, Node};
 
-use super::definition::{child, children, devices};
-use super::domain::{attachment, backing_chain, cpu, host_device, interface_type};
+use super::definition::{child, children, devices, path_in};
+use super::domain::{self, attachment, backing_chain, cpu, host_device, interface_type};
 use super::element::Element;
 use super::read::{number, unreadable};
 use super::tuning;
@@ -95,9 +95,9 @@ pub(crate) fn relocated(definition: &Sensitive, relocation: &Relocation, start: 
 
 fn relocate_disk(edits: &mut Edits, disk: Node<'_, '_>, relocation: &Relocation) {
     let Some(source) = child(disk, "source") else { return };
-    let Some(new) = source.attribute("file").and_then(|old| relocation.disks.get(old)) else { return };
+    let Some(new) = path_in(source).and_then(|old| relocation.disks.get(old)) else { return };
     let Some((file, backing)) = new.chain.split_first() else { return };
-    let mut elements = vec![Element::new("source").attr("file", &file.path)];
+    let mut elements = vec![domain::source(&file.path)];
     elements.extend(backing_chain(backing, new.is_open_ended));
     edits.replace(source, elements);
     edits.remove_children(disk, "backingStore");

@@ -14,11 +14,13 @@ pub(crate) fn pool(name: &str, path: &str) -> String {
 pub fn volume(name: &str, spec: &VolumeSpec) -> String {
     let (size, format, backing) = match spec {
         VolumeSpec::File => (Bytes(0), DiskFormat::Raw, None),
-        VolumeSpec::Filler(size) => (*size, DiskFormat::Raw, None),
+        VolumeSpec::Filler(size) | VolumeSpec::ThickCopyOf { size, .. } => (*size, DiskFormat::Raw, None),
         VolumeSpec::Qcow2 { size, backing } => (*size, DiskFormat::Qcow2, backing.as_ref()),
         VolumeSpec::CopyOf { size, .. } => (*size, DiskFormat::Qcow2, None),
     };
-    let allocation = if matches!(spec, VolumeSpec::Filler(_)) { size } else { Bytes(0) };
+    // A logical volume with a smaller allocation is a snapshot, which is lost once that is full.
+    let allocation =
+        if matches!(spec, VolumeSpec::Filler(_) | VolumeSpec::ThickCopyOf { .. }) { size } else { Bytes(0) };
     let target = Element::new("target")
         .child(Element::new("format").attr("type", &format))
         .child(permissions("0600"))

@@ -96,8 +96,8 @@ fn pools_networks_and_images_are_mended() {
             host.virsh("vol-delete --pool small filler; pool-refresh small");
         });
     });
-    host.virsh("pool-define-as lvm logical --source-name vg");
-    set(with_pool("lvm"));
+    host.virsh("pool-define-as scsi mpath --target /dev/mapper");
+    set(with_pool("scsi"));
     lab.mend("PoolUnsupported", "", drop_the_pool);
 
     set(json!({"networks": [{"name": "default", "network": "absent"}]}));

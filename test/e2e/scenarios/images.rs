@@ -276,9 +276,9 @@ fn an_undeclared_shared_pool_only_serves_staged_images_and_an_untested_type_is_r
     let hosts = ["a", "b"].map(|name| {
         let host = lab.boot_host(name);
         host.virsh(&format!(
-            "pool-define-as nfs dir --target {shared}; pool-start nfs; pool-define-as lvm logical --source-name vg"
+            "pool-define-as nfs dir --target {shared}; pool-start nfs; pool-define-as scsi mpath --target /dev/mapper"
         ));
-        let pools = ["default", "nfs", "lvm"].map(|pool| json!({"name": pool, "pool": pool}));
+        let pools = ["default", "nfs", "scsi"].map(|pool| json!({"name": pool, "pool": pool}));
         lab.register(name, &host, 1, json!({"storagePools": pools}));
         lab.wait_ready(HOST, name);
         host
@@ -286,12 +286,12 @@ fn an_undeclared_shared_pool_only_serves_staged_images_and_an_untested_type_is_r
     lab.wait_reason(HOST, "a", "Ready", "pool nfs shared with another host");
     lab.add_machine("shared", json!({"rootDisk": {"storagePool": "nfs"}}));
     lab.wait_reason(MACHINE, "shared", "NoEligibleHost", "2 with pool nfs shared with another host");
-    lab.add_machine("untested", json!({"rootDisk": {"storagePool": "lvm"}}));
+    lab.add_machine("untested", json!({"rootDisk": {"storagePool": "scsi"}}));
     lab.wait_reason(
         MACHINE,
         "untested",
         "NoEligibleHost",
-        "2 with pool lvm of type logical (only dir and netfs pools are supported)",
+        "2 with pool scsi of type mpath (only dir, netfs and logical pools are supported)",
     );
     hosts.iter().for_each(Host::assert_clean);
     lab.create(IMAGE, "staged", json!({"spec": {"source": {"volume": {"name": "staged", "storagePool": "nfs"}}}}));

@@ -107,6 +107,12 @@ impl StockHost {
         self.denials().iter().map(|line| kind_of_denial(line)).collect()
     }
 
+    /// Has the guest's QEMU run a command of qemu-io on its first data disk.
+    fn on_data_disk(&self, uuid: &str, command: &str) {
+        let io = format!("qemu-io -d /machine/peripheral/virtio-disk1/virtio-backend \"{command}\"");
+        self.sh(&format!("virsh qemu-monitor-command --hmp {uuid} '{io}'"));
+    }
+
     fn reboot(&self) {
         const BOOT: &str = "cat /proc/sys/kernel/random/boot_id";
         let before = self.sh(&format!("{BOOT}; systemd-run --quiet --on-active=1 systemctl reboot"));
@@ -236,11 +242,15 @@ fn live_a_machines_life(module: &'static str) {
     assert_eq!((sorted(lost), sorted(gained)), (vec![], vec![]), "settings were changed");
 }
 
-fn migrate_there_and_back() {
-    let hosts = std::thread::scope(|scope| {
+fn boot_twins() -> [StockHost; 2] {
+    std::thread::scope(|scope| {
         let booting = ["apparmor", "apparmor-twin"].map(|name| scope.spawn(move || StockHost::boot(name)));
         booting.map(|thread| thread.join().unwrap())
-    });
+    })
+}
+
+fn migrate_there_and_back() {
+    let hosts = boot_twins();
     let (lab, web) = (Lab::with_cluster(), WebServer::start());
     hosts[0].register(&lab, "a");
     fs::write(web.sh("realpath disk.raw"), greeting_disk()).unwrap();
@@ -248,17 +258,13 @@ fn migrate_there_and_back() {
     let data_disks = json!([{"name": "data", "size": "1Gi"}]);
     lab.add_machine("m", json!({"image": "greeter", "rootDisk": {"size": "1Gi"}, "dataDisks": data_disks}));
     let uuid = uuid_of(&wait_for_greetings(&lab, "m", 1));
-    let on_disk = |host: &StockHost, command: &str| {
-        let io = format!("qemu-io -d /machine/peripheral/virtio-disk1/virtio-backend \"{command}\"");
-        host.sh(&format!("virsh qemu-monitor-command --hmp {uuid} '{io}'"))
-    };
-    on_disk(&hosts[0], "write -P 0xab 0 1M");
+    hosts[0].on_data_disk(&uuid, "write -P 0xab 0 1M");
     hosts[1].register(&lab, "b");
 
     for (source, target) in [(&hosts[0], &hosts[1]), (&hosts[1], &hosts[0])] {
         println!("{}", lab.cli("migrate m --wait --timeout 600s").exits(0));
         assert_eq!(target.sh("virsh list --uuid --autostart --state-running"), uuid);
-        on_disk(target, "flush");
+        target.on_data_disk(&uuid, "flush");
         target.sh("qemu-io -r -U -c 'read -P 0xab 0 1M' /var/lib/libvirt/images/*-data-data.qcow2");
         let leftovers = format!("virsh list --all --uuid; find /var/lib/libvirt /var/log/libvirt -name 'capi-{uuid}*'");
         assert_eq!(source.sh(&leftovers), "");
@@ -268,7 +274,66 @@ fn migrate_there_and_back() {
     hosts[0].assert_confined(&uuid);
 }
 
+/// The volume groups are full of an earlier tenant's data, and the sizes are no whole number of extents.
+fn live_on_logical_volumes() {
+    let hosts = boot_twins();
+    let (lab, web) = (Lab::with_cluster(), WebServer::start());
+    lab.delete(IMAGE, "empty");
+    let pools = json!([{"name": "default", "pool": "default"}, {"name": "fast", "pool": "vg", "overcommit": 10}]);
+    let add = |host: &StockHost, name: &str| {
+        host.sh("head -c 128M /dev/zero | tr '\\0' '\\252' >/srv/disk
+                 vgcreate --quiet vg $(losetup --find --show /srv/disk)
+                 lvcreate --quiet --name foreign --size 48M vg
+                 virsh 'pool-define-as vg logical --source-name vg --target /dev/vg; pool-start vg'");
+        host.register(&lab, name);
+        lab.edit_host(name, json!({"storagePools": pools}));
+    };
+    let volumes = |host: &StockHost| host.sh("lvs --noheadings --options name vg | tr -d ' '");
+    add(&hosts[0], "a");
+    fs::write(web.sh("realpath disk.raw"), greeting_disk()).unwrap();
+    lab.create(IMAGE, "greeter", json!({"spec": {"source": web.source("disk.raw")}}));
+    let spec = json!({
+        "image": "greeter",
+        "rootDisk": {"size": "30Mi", "storagePool": "fast"},
+        "dataDisks": [{"name": "data", "size": "9Mi", "storagePool": "fast"}],
+    });
+    lab.add_machine("m", spec.clone());
+    let uuid = uuid_of(&wait_for_greetings(&lab, "m", 1));
+    let blank_root = "qemu-io -f raw -r -U -c 'read -P 0 1M 31M' /dev/vg/*-root.lv";
+    hosts[0].sh(&format!("{blank_root}; qemu-io -f raw -r -U -c 'read -P 0 0 12M' /dev/vg/*-data-data.lv"));
+    assert_eq!(hosts[0].sh("lvs --noheadings --options segtype vg | sort -u"), "linear");
+    assert_eq!(hosts[0].sh(&format!("cd /var/lib/libvirt/images; ls capi-{uuid}-* | cut -d- -f8-")), "seed.iso");
+
+    lab.add_machine("too-many", spec);
+    lab.wait_reason(MACHINE, "too-many", "InstanceTypeUnavailable", "in pool fast");
+    lab.delete_machine("too-many");
+    lab.add_volume("v", json!({"storagePool": "fast", "size": "4Mi", "machine": "m"}));
+    wait_until_eq(|| ready_message(&lab.get(VOLUME, "v")).contains("it takes no LibvirtVolume"), true);
+    lab.delete(VOLUME, "v");
+
+    hosts[0].on_data_disk(&uuid, "write -P 0xab 0 1M");
+    add(&hosts[1], "b");
+    println!("{}", lab.cli("migrate m --wait --timeout 600s").exits(0));
+    hosts[1].on_data_disk(&uuid, "flush");
+    hosts[1].sh(&format!(
+        "{blank_root}; qemu-io -f raw -r -U -c 'read -P 0xab 0 1M' -c 'read -P 0 1M 11M' /dev/vg/*-data-data.lv"
+    ));
+    assert_eq!(lab.cli("console m").out.matches(GREETING).count(), 1, "the guest has booted again");
+
+    lab.delete_machine("m");
+    for host in &hosts {
+        assert_eq!(volumes(host), "foreign");
+        assert_eq!(host.sh(&format!("virsh list --all --uuid; find /var/lib/libvirt -name 'capi-{uuid}*'")), "");
+        assert_eq!(host.denials(), Vec::<String>::new());
+    }
+}
+
 mod long {
+    #[test]
+    fn a_machine_on_logical_volumes_sees_no_old_data_and_migrates() {
+        super::live_on_logical_volumes();
+    }
+
     #[test]
     fn a_machine_migrates_between_two_hosts_under_apparmor() {
         super::migrate_there_and_back();

@@ -6,10 +6,11 @@ use super::image::EqualImages;
 use super::ops::MigrationOps;
 use crate::fleet::job::error::{JobResult, refused, unless_refused};
 use crate::fleet::job::remove::MAX_SEED;
+use crate::fleet::job::thick::ThickDisk;
 use crate::hypervisor::{DepartingDisk, Departure, HostError, Relocation, VolumeSpec};
 use crate::model::{
     Disk, DiskFile, DiskFormat, Hardware, LOG_POOL, LogAccess, Power, Tuning, VolumeRef, VolumeRole, file_name,
-    folder_of,
+    folder_of, is_logical_volume,
 };
 use crate::safeguard::Safeguard;
 
@@ -23,6 +24,8 @@ const LONGEST_LOG_PART: u64 = 4 << 20;
 pub struct Destination {
     pub is_cold: bool,
     pub root_pool: String,
+    /// A logical pool takes no files, so those that belong with its disks go in this one.
+    pub file_pool: String,
     /// The pool of each data disk, by the disk's name.
     pub data_pools: BTreeMap<String, String>,
     /// The pool of each LibvirtVolume that the VM takes along, by the name of its file.
@@ -157,6 +160,9 @@ impl MigrationOps<'_> {
     fn volume_for(&self, path: &str, destination: &Destination) -> JobResult<VolumeRef> {
         let name = file_name(path);
         let pool = match self.source.claimant.id.role_of(name) {
+            Some(VolumeRole::Seed | VolumeRole::Ignition) if self.target.is_thick(&destination.root_pool)? => {
+                Some(&destination.file_pool)
+            }
             Some(VolumeRole::Root | VolumeRole::Seed | VolumeRole::Ignition) => Some(&destination.root_pool),
             Some(VolumeRole::Data(disk)) => destination.data_pools.get(disk),
             Some(VolumeRole::Console) => None,
@@ -176,6 +182,18 @@ impl MigrationOps<'_> {
         backing: Option<&DiskFile>,
         destination: &Destination,
     ) -> JobResult<DiskFile> {
+        if let Some(role) = self.target.claimant.id.role_of(&volume.name).filter(|_| is_logical_volume(&volume.name)) {
+            let thick =
+                ThickDisk { role, pool: &volume.pool, size: disk.size, image: None, file_pool: &destination.file_pool };
+            let (file, size) = self.target.thick_disk(thick, false)?;
+            if size != disk.size {
+                return refused(
+                    CREATING,
+                    format!("its volume group has larger extents, and makes {size} of {}", disk.size),
+                );
+            }
+            return Ok(file);
+        }
         // A cold move writes the file as it is, with its own header.
         let spec = if destination.is_cold {
             VolumeSpec::File

@@ -8,7 +8,7 @@ packages=(
   libvirt-daemon-system qemu-system-x86 qemu-utils ovmf swtpm dnsmasq-base dmidecode
 )
 case $module in
-  apparmor) packages+=(apparmor) ;;
+  apparmor) packages+=(apparmor lvm2 libvirt-daemon-driver-storage-logical) ;;
   selinux) packages+=(selinux-policy-default policycoreutils selinux-utils) ;;
 esac
 
