@@ -11,6 +11,15 @@ fn with_address(machine: &Value) -> (String, String) {
     (uuid_of(machine), ips_of(machine).remove(0))
 }
 
+/// The provider counts only when the pool changes, so its range is made one longer or shorter.
+fn addresses_that_ipam_counts(lab: &Lab) -> Value {
+    let count = |name: &str| lab.get(IP_POOL, "pool")["status"]["ipAddresses"][name].take();
+    let total = if count("total") == 10 { 11 } else { 10 };
+    lab.patch(IP_POOL, "pool", json!({"spec": {"addresses": [format!("198.51.100.220-198.51.100.{}", 219 + total)]}}));
+    wait_until_eq(|| count("total"), total);
+    count("used")
+}
+
 #[test]
 fn after_a_restore_from_a_directory_a_later_vm_is_listed_and_keeps_its_address() {
     let source = Lab::start();
@@ -70,10 +79,8 @@ fn after_a_restore_of_etcd_no_machine_gets_a_second_vm() {
 
     wait_until_eq(|| listed(&lab, "orphans"), sorted([with_address(&first_vm), with_address(&later)]));
     assert_eq!(with_address(&lab.wait_ready(MACHINE, "kept")), with_address(&kept));
-    // The IPAM provider remembers the later addresses until it lists again. A new range makes it count them.
-    lab.patch(IP_POOL, "pool", json!({"spec": {"addresses": ["198.51.100.220-198.51.100.230"]}}));
-    let counts = || ["total", "used"].map(|count| lab.get(IP_POOL, "pool")["status"]["ipAddresses"][count].as_u64());
-    wait_until_eq(counts, [Some(11), Some(1)]);
+    // The IPAM provider remembers the later addresses until it has listed them again.
+    wait_until_eq(|| addresses_that_ipam_counts(&lab), 1);
     raise_the_quota();
     lab.mend("DomainConflict", &format!("it already has the VM {}", uuid_of(&first_vm)), |fix| {
         assert_eq!(host.virsh("list --all --id"), boots);

@@ -68,7 +68,7 @@ impl Pair {
         self.pass_on(|| ());
         let steps = self.proxy.changes().split_off(before);
         let copy = ["create volume", "upload", "upload", "resize volume"];
-        assert_eq!(steps, [&["detach", "detach"][..], &copy, &["attach", "attach", "delete volume"]].concat());
+        assert_eq!(steps, [&["detach", "detach"][..], &copy, &["attach", "delete volume"]].concat());
         (0..steps.len()).filter(|step| is_chosen(steps[*step])).collect()
     }
 
