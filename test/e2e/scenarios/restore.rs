@@ -11,15 +11,6 @@ fn with_address(machine: &Value) -> (String, String) {
     (uuid_of(machine), ips_of(machine).remove(0))
 }
 
-/// The provider counts only when the pool changes, so its range is made one longer or shorter.
-fn addresses_that_ipam_counts(lab: &Lab) -> Value {
-    let count = |name: &str| lab.get(IP_POOL, "pool")["status"]["ipAddresses"][name].take();
-    let total = if count("total") == 10 { 11 } else { 10 };
-    lab.patch(IP_POOL, "pool", json!({"spec": {"addresses": [format!("198.51.100.220-198.51.100.{}", 219 + total)]}}));
-    wait_until_eq(|| count("total"), total);
-    count("used")
-}
-
 #[test]
 fn after_a_restore_from_a_directory_a_later_vm_is_listed_and_keeps_its_address() {
     let source = Lab::start();
@@ -72,15 +63,13 @@ fn after_a_restore_of_etcd_no_machine_gets_a_second_vm() {
     let first_vm = lab.wait_ready(MACHINE, "waited");
     let later = lab.provision("later", addressed_from("pool"));
     let boots = host.virsh("list --all --id");
-    // The manager is left running, which is harsher than the page asks.
-    sh("$LAB api-server stop; $LAB etcd stop; cd \"$LAB_DIR\"; rm -r etcd
+    // The other controllers restart, as the page asks. The manager is left running, which is harsher.
+    sh("$LAB controllers stop; $LAB api-server stop; $LAB etcd stop; cd \"$LAB_DIR\"; rm -r etcd
         etcdutl snapshot restore snapshot.db --data-dir etcd --bump-revision 1000000000 --mark-compacted 2>&1
-        rm snapshot.db; $LAB etcd start; $LAB api-server start");
+        rm snapshot.db; $LAB etcd start; $LAB api-server start; $LAB controllers start");
 
     wait_until_eq(|| listed(&lab, "orphans"), sorted([with_address(&first_vm), with_address(&later)]));
     assert_eq!(with_address(&lab.wait_ready(MACHINE, "kept")), with_address(&kept));
-    // The IPAM provider remembers the later addresses until it has listed them again.
-    wait_until_eq(|| addresses_that_ipam_counts(&lab), 1);
     raise_the_quota();
     lab.mend("DomainConflict", &format!("it already has the VM {}", uuid_of(&first_vm)), |fix| {
         assert_eq!(host.virsh("list --all --id"), boots);

@@ -11,4 +11,5 @@ export KUBECONFIG=$LAB_DIR/admin$SUFFIX.kubeconfig LAB_MANAGER_KUBECONFIG=$LAB_D
 rm -rf "$LAB_DIR/etcd$SUFFIX"
 "$LAB_SOURCE/run/api-server.sh"
 "$LAB_SOURCE/run/clusterctl-init.sh"
-"$LAB_SOURCE/run/controllers.sh"
+"$LAB_SOURCE/run/controllers.sh" route-webhooks
+"$LAB_SOURCE/run/controllers.sh" start
