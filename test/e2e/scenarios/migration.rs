@@ -151,7 +151,9 @@ fn a_migration_that_cannot_succeed_is_refused_with_its_cause_before_anything_is_
 #[test]
 fn a_guest_keeps_its_cpu_model_and_one_that_no_other_host_can_give_is_named() {
     let lab = Lab::with_cluster();
-    let hosts = lab.add_migration_hosts(["a", "b"], |host| merged(plaintext(host), json!({"cpuModel": "kvm64"})));
+    let hosts = lab.add_migration_hosts(["a", "b"], |host| {
+        merged(plaintext(host), json!({"cpuModel": "kvm64", "shutdownGraceSeconds": 1}))
+    });
     let guest = lab.add_guest("m", &hosts[0], 1, json!({}));
     lab.edit_host("b", json!({"mode": "Active", "cpuModel": null}));
     lab.migrate("m", to("b"));
