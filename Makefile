@@ -6,7 +6,7 @@ KUSTOMIZE ?= kubectl kustomize
 
 LAB := test/e2e/lab/lab
 RUN_SCENARIOS := test/e2e/lab/scenarios.sh
-LONG_PARTS := simulation container installs operator csi image-build up stock cluster-api-1.13 soak others
+LONG_PARTS := simulation container installs operator csi image-build up stock cluster-api-1.13 qemu-10 soak others
 RELEASE := $(DIST)/infrastructure-libvirt/$(VERSION)
 SCRIPTS = .ci/run $(LAB) $(shell find release templates test/e2e/lab -name '*.sh')
 
@@ -64,6 +64,9 @@ long-stock: scenarios
 long-cluster-api-1.13: scenarios
 	LAB_CLUSTER_API=1.13 $(RUN_SCENARIOS) contract:: clusterctl:: rollouts:: --skip long::
 
+long-qemu-10: scenarios
+	LAB_QEMU=10 $(RUN_SCENARIOS) booted_migration:: scenarios::migration:: tuning:: --nocapture --skip scenarios::migration::long::
+
 long-soak: scenarios
 	$(RUN_SCENARIOS) soak::long:: --nocapture
 
@@ -71,7 +74,7 @@ long-others: scenarios
 	$(RUN_SCENARIOS) long:: --nocapture \
 		--skip long::the_container_image --skip long::the_released_command --skip long::binaries_that_cargo_installed \
 		--skip stock::long:: --skip soak::long:: --skip operator::long:: --skip image_build::long:: --skip scenarios::up::long:: \
-		--skip csi::long::
+		--skip csi::long:: --skip booted_migration::
 
 long-%:
 	@echo "'$*' is not one of the parts: $(LONG_PARTS)" >&2; exit 2

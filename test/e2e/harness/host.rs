@@ -124,6 +124,11 @@ impl Host {
         run(&env("LAB"), &["host", "exec", &self.name, "bash", "-euo", "pipefail", "-c", script]).trim().to_owned()
     }
 
+    /// Whether its QEMU is 9.0 or later.
+    pub fn has_new_qemu(&self) -> bool {
+        self.sh("qemu-system-x86_64 -machine help").contains("pc-q35-9.0")
+    }
+
     pub fn path(&self, path: &str) -> PathBuf {
         lab_path("hosts").join(&self.name).join(path)
     }

@@ -15,6 +15,7 @@ cache_key() {
 KUBERNETES_DIR=$CACHE/kubernetes-$KUBERNETES_PIN
 ACTIONLINT_DIR=$CACHE/actionlint-$ACTIONLINT_PIN
 UNPACKED_DIR=$CACHE/unpacked-$(cache_key "" tools/unpack.sh)
+QEMU_10_DIR=$CACHE/qemu-10-$(cache_key "" tools/qemu-10.sh)
 ETCD_DIR=$CACHE/etcd-$(cache_key "" pins/etcd tools/go-build.sh)
 CLUSTER_API_DIR=$CACHE/cluster-api-$(cache_key "" "pins/cluster-api-$CLUSTER_API_PIN" tools/go-build.sh)
 IPAM_DIR=$CACHE/ipam-$(cache_key "" pins/ipam tools/go-build.sh)

@@ -25,6 +25,7 @@ mod long {
         let lab = Lab::start();
         let room = json!({"capacity": {"cpu": 2, "memory": "5Gi"}});
         let mut hosts = Vec::from(["a", "b"].map(|name| lab.add_ssh_host(name, room.clone())));
+        assert!(hosts[0].has_new_qemu(), "an older emulator can lose writes to memory in a migration; set LAB_QEMU=10");
         let workload = lab.boot_cluster();
         hosts.push(lab.add_ssh_host("c", room));
         let worker = lab.list(MACHINE).into_iter().find(|machine| !is_control_plane(machine)).unwrap();

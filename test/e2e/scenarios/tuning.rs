@@ -34,9 +34,8 @@ fn a_new_machine_has_direct_io_queues_and_subclusters() {
     let machine = lab.provision("m", spec);
 
     assert!(has_direct_io(&host, &machine));
-    let has_new_qemu = run("qemu-system-x86_64", &["-machine", "help"]).contains("pc-q35-9.0");
     let io_threads = host.monitor(&machine, "info iothreads").matches("thread_id").count();
-    assert_eq!(io_threads, if has_new_qemu { 2 } else { 0 });
+    assert_eq!(io_threads, if host.has_new_qemu() { 2 } else { 0 });
     let devices = host.monitor(&machine, "info qtree");
     for property in ["num-queues = 2", "num_queues = 2", "mq = true", "free-page-reporting = true"] {
         assert_has(&devices, property);

@@ -33,6 +33,12 @@ bind "$LAB_DIR/logs/hosts/$name" /var/log/libvirt
 bind home /var/home/capi
 bind run /run
 
+if [[ -e $LAB_DIR/qemu ]]; then
+  mount -t overlay -o "lowerdir=$LAB_DIR/qemu/usr:/usr" usr /usr
+  # It would fail on the modules of the machine's own QEMU.
+  bind "$LAB_DIR/qemu/usr/lib/x86_64-linux-gnu/qemu" /usr/lib/x86_64-linux-gnu/qemu
+fi
+
 # The machine's own numbers for these accounts are not the host's.
 chown -R tss /var/lib/swtpm-localca
 if [[ -e /dev/kvm ]]; then

@@ -16,6 +16,8 @@ exec 3<&-
 # Hides the sockets of the machine's own daemons, its libvirtd above all.
 mount -t tmpfs -o mode=755 run /run
 
+if [[ $QEMU_PIN == 10 ]]; then ln -s "$QEMU_10_DIR" "$LAB_DIR/qemu"; fi
+
 golden=
 if is_cached "$IMAGE_DIR"; then golden=$IMAGE_DIR/golden.qcow2; fi
 virtualization=$("$steps/virtualization.sh" "$golden")

@@ -14,3 +14,8 @@ cached "$ACTIONLINT_DIR" "$tools/conda.sh" "$ACTIONLINT_DIR" "actionlint=$ACTION
 cached "$ETCD_DIR" "$tools/go-build.sh" etcd "$ETCD_DIR"
 cached "$CLUSTER_API_DIR" "$tools/go-build.sh" "cluster-api-$CLUSTER_API_PIN" "$CLUSTER_API_DIR"
 cached "$IPAM_DIR" "$tools/go-build.sh" ipam "$IPAM_DIR"
+case $QEMU_PIN in
+  7) ;;
+  10) cached "$QEMU_10_DIR" "$tools/qemu-10.sh" "$QEMU_10_DIR" ;;
+  *) die "LAB_QEMU is 7 or 10, not '$QEMU_PIN'" ;;
+esac
