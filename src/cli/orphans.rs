@@ -15,7 +15,7 @@ use crate::api::latest::LibvirtHost;
 use crate::api::{LibvirtMachine, LibvirtTombstone, Object, Orphan, counted};
 use crate::fleet::in_use::FilesInUse;
 use crate::fleet::job::{Belongings, IfMigrated, VmOps};
-use crate::hypervisor::Hypervisor;
+use crate::hypervisor::{Detail, Hypervisor};
 use crate::model::{Claimant, Key, VmId, VolumeRef, suggestion, volume_owner};
 use crate::placement::is_connected;
 
@@ -162,7 +162,7 @@ fn remove(host: &dyn Hypervisor, found: &Found<'_>, management_cluster: &str) ->
             pools.insert(pool.pool.clone());
         }
     }
-    if let Some(domain) = host.domain(uuid)? {
+    if let Some(domain) = host.domain(uuid, Detail::Full)? {
         let machine = match domain.owner {
             Some(owner) if owner.management_cluster == management_cluster && found.orphan.domain.is_some() => {
                 owner.machine

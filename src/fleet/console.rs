@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 
 use super::logs::LogReader;
-use crate::hypervisor::{HostError, HostResult, Hypervisor};
+use crate::hypervisor::{Detail, HostError, HostResult, Hypervisor};
 use crate::model::{LOG_POOL, LogPosition, VmId, VolumeRef, VolumeRole};
 
 /// How far one reader has come in a console's log.
@@ -55,7 +55,8 @@ impl ConsoleTail {
 /// Finds the log through the domain, or else by its name, since it can outlive the domain.
 fn find_log(host: &dyn Hypervisor, vm: &VmId, root_pool: &str) -> Result<VolumeRef> {
     let name = vm.volume_name(VolumeRole::Console);
-    let domain = host.domain(vm.uuid)?.filter(|domain| domain.is_for(&vm.machine) && domain.unreadable.is_none());
+    let domain =
+        host.domain(vm.uuid, Detail::Brief)?.filter(|domain| domain.is_for(&vm.machine) && domain.unreadable.is_none());
     if let Some(domain) = domain {
         let path =
             domain.console_log.context("the machine has no console log, because its host could not provide one")?;

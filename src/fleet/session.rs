@@ -14,7 +14,7 @@ use super::notice::Notice;
 use super::shared::Shared;
 use super::snapshot::State;
 use super::threads::on_thread;
-use crate::hypervisor::{Endpoint, EventSink, HostError, HostResult, Hypervisor, PoolWatch, StoppedPools};
+use crate::hypervisor::{Detail, Endpoint, EventSink, HostError, HostResult, Hypervisor, PoolWatch, StoppedPools};
 use crate::model::{Domain, Failures, Inventory, Link, LinkProblem};
 
 /// One attempt to connect may still wait for a host that hangs while the next, with a corrected URI, goes ahead.
@@ -296,7 +296,7 @@ impl Session {
             state.stale.remove(&uuid);
         }
         drop(state);
-        match host.domain(uuid) {
+        match host.domain(uuid, Detail::Full) {
             Ok(Some(domain)) => Reading::Found(Box::new(domain)),
             Ok(None) => Reading::Absent,
             Err(_) => Reading::Unknown,

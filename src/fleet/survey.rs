@@ -97,7 +97,7 @@ pub(super) fn run(host: &dyn Hypervisor, request: &Request) -> HostResult<Findin
     let mut to_read = BTreeSet::new();
     if request.stale.len() <= FEW_DOMAINS {
         for &uuid in &request.stale {
-            domains.insert(uuid, host.domain(uuid)?);
+            domains.insert(uuid, host.domain(uuid, Detail::Full)?);
         }
     } else {
         to_read.clone_from(&request.stale);

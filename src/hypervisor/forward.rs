@@ -15,7 +15,7 @@ macro_rules! forward_calls {
         forward_calls! { $wrapper, $refresh_pool;
             fn facts() -> HostFacts;
             fn domain_states() -> BTreeMap<Uuid, DomainState>;
-            fn domain(uuid: Uuid) -> Option<Domain>;
+            fn domain(uuid: Uuid, detail: Detail) -> Option<Domain>;
             fn domains(uuids: &[Uuid], detail: Detail) -> BTreeMap<Uuid, Domain>;
             fn define(spec: &DomainSpec) -> ();
             fn command(uuid: Uuid, command: &DomainCommand) -> ();

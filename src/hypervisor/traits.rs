@@ -44,8 +44,8 @@ pub trait Hypervisor: Send + Sync {
     /// Returns the state of every domain, in the same few calls however many there are.
     fn domain_states(&self) -> HostResult<BTreeMap<Uuid, DomainState>>;
 
-    /// Reads one domain in full.
-    fn domain(&self, uuid: Uuid) -> HostResult<Option<Domain>>;
+    /// Reads one domain.
+    fn domain(&self, uuid: Uuid, detail: Detail) -> HostResult<Option<Domain>>;
 
     /// Reads those of the domains that exist, in fewer calls than one by one.
     fn domains(&self, uuids: &[Uuid], detail: Detail) -> HostResult<BTreeMap<Uuid, Domain>>;

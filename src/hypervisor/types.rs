@@ -124,6 +124,8 @@ pub enum VolumeSpec {
 pub enum Detail {
     /// Reads the domain with the sizes of its disks and the state of its network ports.
     Full,
+    /// Leaves those out, since each takes more calls.
+    Brief,
     /// Reads every file that the domain uses now or at its next start, with all that pools know of their backing files,
     /// but not their sizes.
     Files,

@@ -12,7 +12,7 @@ use capi_libvirt::testing::controllers::parts::{
 use capi_libvirt::testing::fleet::job::{JobError, JobResult};
 use capi_libvirt::testing::fleet::{Lane, Notice};
 use capi_libvirt::testing::hypervisor::fake::{FakeHost, GOLDEN, POOL, SHARED_POOL};
-use capi_libvirt::testing::hypervisor::{HostError, Hypervisor, NotConnected};
+use capi_libvirt::testing::hypervisor::{Detail, HostError, Hypervisor, NotConnected};
 use capi_libvirt::testing::lifecycle::Outcome;
 use futures::future::{BoxFuture, ready};
 use parking_lot::Mutex;
@@ -206,7 +206,7 @@ impl HostSession for Session {
 fn read(host: &FakeHost, index: usize) -> Inventory {
     let golden = VolumeRef { pool: POOL.into(), name: GOLDEN.into() };
     let uuids = host.domain_states().unwrap().into_keys();
-    let domains = uuids.map(|uuid| (uuid, Arc::new(host.domain(uuid).unwrap().unwrap()))).collect();
+    let domains = uuids.map(|uuid| (uuid, Arc::new(host.domain(uuid, Detail::Full).unwrap().unwrap()))).collect();
     let volume_owners = host.0.lock().volumes.keys().filter_map(|name| volume_owner(name)).collect();
     let mut inventory = Inventory {
         facts: host.facts().unwrap(),

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use capi_libvirt::api::capi::DELETE_FOR_MOVE_ANNOTATION;
 use capi_libvirt::api::{LibvirtVolume, LibvirtVolumeSpec, Object};
 use capi_libvirt::model::{Bytes, Key, file_name, folder_of};
-use capi_libvirt::testing::controllers::parts::VolumeJob;
+use capi_libvirt::testing::controllers::parts::{VolumeJob, VolumeTask};
 use capi_libvirt::testing::fleet::job::JobError;
 use capi_libvirt::testing::hypervisor::Volume;
 use capi_libvirt::testing::hypervisor::fake::{POOL, SHARED_POOL};
 
 use super::api::{CLUSTER, NAMESPACE, OTHER_CLUSTER};
 use super::host_index;
+use super::manager::Kind;
 use super::world::World;
 
 const MOST_VOLUMES: usize = 4;
@@ -93,6 +94,10 @@ impl World {
         self.tell(format!("plane {plane}: {volume}'s volume runs {task:?} on h{first} and h{second}"));
 
         let result = work(sessions.each[first].connection(), sessions.each[second].connection());
+        // An attachment is reported while its domain is still being read back.
+        if task == VolumeTask::Attach && result.is_ok() {
+            self.reconcile(plane, &(Kind::Volume, volume));
+        }
         self.survey(plane, first);
         self.survey(plane, second);
         if result.as_ref().is_err_and(JobError::leaves_doubt) {

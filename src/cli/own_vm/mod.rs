@@ -16,7 +16,7 @@ use super::output::print_stderr;
 use crate::fleet::console::ConsoleTail;
 use crate::fleet::job::{Belongings, Blueprint, DiskPlan, IfMigrated, VmOps};
 use crate::guest::{self, GuestInterface, MetaData, StaticAddress};
-use crate::hypervisor::{DomainCommand, Hypervisor};
+use crate::hypervisor::{Detail, DomainCommand, Hypervisor};
 use crate::model::{
     Architecture, Attachment, Bytes, Claimant, Firmware, Hardware, Key, Nic, Power, Provenance, StopCause,
     Virtualization, VmId, VolumeRef, VolumeRole,
@@ -172,7 +172,7 @@ impl OwnVm {
         let mut console = ConsoleTail::open(host, self.id(), &self.site.pool, CONSOLE_BYTES)?;
         let mut wait = || loop {
             // The domain is read first, so that the console has all that a stopped guest has said.
-            let domain = host.domain(self.id().uuid)?.context("the VM was removed")?;
+            let domain = host.domain(self.id().uuid, Detail::Brief)?.context("the VM was removed")?;
             for step in transcript.read(&console.read_lines(host)?) {
                 print_stderr(format!("{step} ({}s)", began.elapsed().as_secs()));
             }

@@ -14,7 +14,7 @@ use crate::cli::management::{Management, Target};
 use crate::cli::output::{Report, confirm};
 use crate::fleet::import;
 use crate::fleet::in_use::FilesInUse;
-use crate::hypervisor::Hypervisor;
+use crate::hypervisor::{Detail, Hypervisor};
 use crate::model::{Image, VolumeRef, copy_prefix, is_original};
 
 #[derive(clap::Args)]
@@ -37,7 +37,7 @@ pub(in crate::cli) async fn run(options: &Options) -> Result<Report> {
     let _lock = folder.lock()?;
     let login = Login::open(&state.uri, state.ssh_config.as_deref())?;
     let libvirt = login.libvirt().await?;
-    let has_vm = libvirt.domain(vms::management_vm(&state).id().uuid)?.is_some();
+    let has_vm = libvirt.domain(vms::management_vm(&state).id().uuid, Detail::Brief)?.is_some();
 
     let mut obstacles = domains_in_the_way(&login, &*libvirt, &state)?;
     if has_vm && state.management_cluster.is_some() && !options.force {
@@ -97,7 +97,7 @@ fn domains_in_the_way(login: &Login, libvirt: &dyn Hypervisor, state: &State) ->
         let interfaces = login.virsh(&["domiflist", &uuid.to_string()])?;
         let is_attached = |line: &str| line.split_whitespace().nth(2) == Some(&state.name);
         if interfaces.lines().any(is_attached)
-            && let Some(domain) = libvirt.domain(*uuid)?
+            && let Some(domain) = libvirt.domain(*uuid, Detail::Brief)?
         {
             found.push(format!("domain {}", domain.name));
         }

@@ -13,7 +13,7 @@ use crate::cli::output::print_stderr;
 use crate::cli::own_vm::{Contents, Ending, OwnVm, Site, new_marker};
 use crate::fleet::{Meter, import};
 use crate::guest::StaticAddress;
-use crate::hypervisor::Hypervisor;
+use crate::hypervisor::{Detail, Hypervisor};
 use crate::model::{
     Architecture, Attachment, Bytes, Firmware, Power, Virtualization, VolumeRef, built_name, original_name,
 };
@@ -90,7 +90,8 @@ pub(super) fn start_management(
 ) -> Result<()> {
     let vm = management_vm(state);
     if !state.has_control_plane {
-        let is_running = host.domain(vm.id().uuid)?.is_some_and(|domain| domain.state.power == Power::Running);
+        let is_running =
+            host.domain(vm.id().uuid, Detail::Brief)?.is_some_and(|domain| domain.state.power == Power::Running);
         if !is_running {
             // cloud-init would not take up a first boot that was cut short.
             vm.remove(host)?;

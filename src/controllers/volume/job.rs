@@ -112,7 +112,13 @@ impl Job {
         let vm = claimant.map(|claimant| VmOps { host: first.host, claimant, permit: first.permit });
         match (&self.work, vm) {
             (Work::Create, _) => first.create_file(&file, *size),
-            (Work::Attach(_), Some(vm)) => vm.attach(serial, &file, cache),
+            (Work::Attach(_), Some(vm)) => {
+                let is_confirmed = vm.attach(serial, &file, cache)?;
+                if is_confirmed {
+                    report(100);
+                }
+                Ok(())
+            }
             (Work::Detach(_), Some(vm)) => vm.detach(serial),
             (Work::Attach(_) | Work::Detach(_), None) => Err(JobError::Withdrawn),
             (Work::Grow, Some(vm)) => vm.grow(serial, &file, *size),

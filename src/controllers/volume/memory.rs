@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use parking_lot::Mutex;
 
 use super::job::{Job, Task, Then, Work};
-use crate::api::{LibvirtVolume, Object, VolumeBinding};
+use crate::api::{LibvirtVolume, Object, VolumeAttachment, VolumeBinding};
 use crate::fleet::job::{JobError, JobResult};
 use crate::model::{Key, backoff};
 
@@ -75,6 +75,12 @@ impl Progress {
             *until = if answers(host) { until.or(Some(now + TIME_TO_LAND)) } else { None };
         }
         self.doubts.retain(|_, until| until.is_none_or(|until| now < until));
+    }
+
+    /// Returns whether the running job has made this attachment, and only has to read the domain back.
+    pub(super) fn has_just_attached(&self, attachment: &VolumeAttachment) -> bool {
+        let is_attaching = |job: &Arc<Job>| matches!(&job.work, Work::Attach(target) if target == attachment);
+        self.percent == 100 && self.running.as_ref().is_some_and(is_attaching)
     }
 
     pub(super) fn retry_at_once(&mut self, now: Instant) {

@@ -66,10 +66,10 @@ impl Observed<'_> {
         Ok(self.inventory(&attachment.host, attachment.host_uuid)?.domains.get(&attachment.uuid).cloned())
     }
 
-    /// Returns whether the snapshot shows the attachment whole.
+    /// Returns whether the attachment is whole, as the snapshot shows it or is about to.
     pub(super) fn is_attached(&self, attachment: &VolumeAttachment) -> bool {
         let (Ok(Some(domain)), Some(serial)) = (self.domain(attachment), self.volume.serial()) else { return false };
-        domain.has_attached(&serial)
+        domain.has_attached(&serial) || self.progress.has_just_attached(attachment)
     }
 
     pub(super) fn is_down(&self, host: &str) -> bool {

@@ -16,6 +16,11 @@ pub(super) fn needs(seen: &Observed<'_>) -> Vec<Need> {
         return vec![Need::wait(Reason::Deleting.as_str(), "it has been moved to another management cluster")];
     }
     if let Some(job) = &seen.progress.running {
+        // The status does not wait for the domain to be read back, unless there is more to do.
+        let is_attached = job.attachment().is_some_and(|attachment| seen.progress.has_just_attached(attachment));
+        if is_attached && needs_of_bound(seen, &job.binding).is_empty() {
+            return Vec::new();
+        }
         let is_minor = !volume.is_deleting() && matches!(job.work, Work::Remove(_) | Work::RemoveObsolete(_));
         return vec![Need { finding: Some(seen.describe(job)), is_minor, ..Need::default() }];
     }

@@ -12,7 +12,8 @@ const DETACHING: &str = "detaching the volume";
 impl VmOps<'_> {
     /// Gives the volume to whichever of the running domain and its definition lacks it.
     /// Without a `cache`, none is used if QEMU shows that it can open the file so.
-    pub fn attach(&self, serial: &Serial, file: &VolumeRef, cache: Option<DiskCache>) -> JobResult {
+    /// Returns whether libvirt has confirmed that both have it. Otherwise only another look can tell.
+    pub fn attach(&self, serial: &Serial, file: &VolumeRef, cache: Option<DiskCache>) -> JobResult<bool> {
         let domain = self.existing_domain()?;
         ensure_changeable(&domain, ATTACHING)?;
         let path = self.on_host().existing_file(file)?.file.path;
@@ -23,21 +24,22 @@ impl VmOps<'_> {
             (true, true) => Scope::Both,
             (true, false) => Scope::Live,
             (false, true) => Scope::Definition,
-            (false, false) => return Ok(()),
+            (false, false) => return Ok(false),
         };
         let attach = |cache| {
             let command = DomainCommand::AttachVolume { serial: serial.clone(), path: path.clone(), cache, scope };
             self.command(ATTACHING, &command)
         };
         match cache {
-            Some(cache) => attach(cache),
+            Some(cache) => attach(cache)?,
             // No QEMU would try the file before the next start, which must not fail on it.
-            None if scope == Scope::Definition => attach(DiskCache::WriteBack),
+            None if scope == Scope::Definition => attach(DiskCache::WriteBack)?,
             None => match attach(DiskCache::None) {
-                Err(error) if error.is_about_file(&path) => attach(DiskCache::WriteBack),
-                other => other,
+                Err(error) if error.is_about_file(&path) => attach(DiskCache::WriteBack)?,
+                other => other?,
             },
         }
+        Ok(scope == Scope::Both)
     }
 
     /// Succeeds only once a second look shows the volume gone. A VM that does not exist has nothing attached.

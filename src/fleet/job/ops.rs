@@ -1,7 +1,7 @@
 //! The steps that all jobs are made of. The jobs themselves are methods of [`VmOps`] in the files beside this one.
 
 use super::error::{JobError, JobResult, refused};
-use crate::hypervisor::{DomainCommand, HostResult, Hypervisor};
+use crate::hypervisor::{Detail, DomainCommand, HostResult, Hypervisor};
 use crate::model::{Claimant, Domain, Owner, Ownership, VolumeRef, VolumeRole};
 use crate::safeguard::Safeguard;
 
@@ -63,7 +63,9 @@ impl<'a> VmOps<'a> {
     /// Returns the domain with the VM's UUID, if there is one. It fails if that domain is another's.
     pub(super) fn own_domain(&self) -> JobResult<Option<Domain>> {
         const STEP: &str = "reading the domain";
-        let Some(domain) = self.read(STEP, |host| host.domain(self.claimant.id.uuid))? else { return Ok(None) };
+        let Some(domain) = self.read(STEP, |host| host.domain(self.claimant.id.uuid, Detail::Brief))? else {
+            return Ok(None);
+        };
         if let Some(unreadable) = &domain.unreadable
             && domain.owner.is_none()
         {

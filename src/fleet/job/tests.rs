@@ -1,8 +1,8 @@
 //! One VM's jobs, with a fault at each of their changes.
 
 use crate::fleet::job::*;
-use crate::hypervisor::Hypervisor;
 use crate::hypervisor::fake::{FakeHost, Fault, GOLDEN, POOL, Volumes};
+use crate::hypervisor::{Detail, Hypervisor};
 use crate::model::*;
 
 fn claimant(namespace: &str, management_cluster: &str) -> Claimant {
@@ -102,7 +102,7 @@ fn where_libvirt_may_only_read_logs_it_is_not_asked_to_make_or_remove_one() {
     let ops = ops(&host, &claimant);
     ops.create(&Blueprint { log_access: LogAccess::ReadOnly, ..blueprint(false) }).unwrap();
     let log = VolumeRef { pool: LOG_POOL.into(), name: claimant.id.volume_name(VolumeRole::Console) };
-    let path = host.domain(claimant.id.uuid).unwrap().unwrap().console_log;
+    let path = host.domain(claimant.id.uuid, Detail::Brief).unwrap().unwrap().console_log;
     assert_eq!(path, Some(format!("/{LOG_POOL}/{}", log.name)));
     assert_eq!(host.volume_names(LOG_POOL).unwrap(), [""; 0]);
 
@@ -179,7 +179,7 @@ fn a_fault_in_the_logs_pool_fails_no_creation_and_no_deletion() {
         let host = FakeHost::with_golden_image();
         host.0.lock().logs = if has_log_pool { Some(Volumes::new()) } else { None };
         ops(&host, &claimant).create(&blueprint(false)).unwrap();
-        assert_eq!(host.domain(claimant.id.uuid).unwrap().unwrap().console_log.is_some(), has_log_pool);
+        assert_eq!(host.domain(claimant.id.uuid, Detail::Brief).unwrap().unwrap().console_log.is_some(), has_log_pool);
         host.0.lock().logs = None;
         tear_down(&ops(&host, &claimant)).unwrap();
     }

@@ -81,7 +81,7 @@ fn check_domains(host: &dyn Hypervisor, virtualization: Virtualization) {
         ignition_path: None,
         console_path: Some(file("console").path),
     };
-    let (command, domain) = (|command| host.command(uuid, &command), || host.domain(uuid).unwrap());
+    let (command, domain) = (|command| host.command(uuid, &command), || host.domain(uuid, Detail::Full).unwrap());
     let expect = |power, autostart, persistent| {
         let state = DomainState { power, autostart, persistent };
         assert_eq!((domain().unwrap().state, host.domain_states().unwrap()[&uuid]), (state, state));
@@ -157,7 +157,9 @@ fn check_attachments(host: &dyn Hypervisor, uuid: uuid::Uuid) {
         host.command(uuid, &AttachVolume { serial: serial.clone(), path: path.clone(), cache: DiskCache::None, scope })
     };
     let detach = |scope| host.command(uuid, &DetachVolume { serial: serial.clone(), scope });
-    let attached = || host.domain(uuid).unwrap().unwrap().volume(&serial).map(|each| (each.is_live, each.is_defined));
+    let attached = || {
+        host.domain(uuid, Detail::Full).unwrap().unwrap().volume(&serial).map(|each| (each.is_live, each.is_defined))
+    };
     let capacity = || host.volume(&file).unwrap().unwrap().capacity;
     assert_refused(attach(Scope::Live));
     host.create_volume(&file, &VolumeSpec::Qcow2 { size: Bytes::gib(1), backing: None }).unwrap();

@@ -234,7 +234,7 @@ impl Hypervisor for FakeHost {
         Ok(self.0.lock().domains.iter().map(|(uuid, domain)| (*uuid, domain.state)).collect())
     }
 
-    fn domain(&self, uuid: Uuid) -> HostResult<Option<Domain>> {
+    fn domain(&self, uuid: Uuid, _: Detail) -> HostResult<Option<Domain>> {
         Ok(self.0.lock().read_domain(uuid))
     }
 

@@ -100,8 +100,8 @@ impl Hypervisor for Client {
         Ok(states)
     }
 
-    fn domain(&self, uuid: Uuid) -> HostResult<Option<Domain>> {
-        DomainReader::new(self, Detail::Full).read_one(uuid)
+    fn domain(&self, uuid: Uuid, detail: Detail) -> HostResult<Option<Domain>> {
+        DomainReader::new(self, detail).read_one(uuid)
     }
 
     fn domains(&self, uuids: &[Uuid], detail: Detail) -> HostResult<BTreeMap<Uuid, Domain>> {

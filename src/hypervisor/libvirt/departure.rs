@@ -12,6 +12,7 @@ use super::migrate_ffi::job_statistics;
 use crate::hypervisor::error::{HostError, HostResult};
 use crate::hypervisor::migration::{Departure, Outgoing};
 use crate::hypervisor::traits::Hypervisor;
+use crate::hypervisor::types::Detail;
 use crate::hypervisor::xml;
 use crate::model::{Bytes, Sensitive};
 
@@ -27,7 +28,7 @@ pub(super) fn read(client: &Client, uuid: Uuid) -> HostResult<Departure> {
     let definition = |flags| client.call(|_| handle.get_xml_desc(flags)).map(|xml| Sensitive(xml.into_bytes()));
     Ok(Departure {
         uuid,
-        domain: client.domain(uuid)?.ok_or_else(|| HostError::Refused("the domain is gone".into()))?,
+        domain: client.domain(uuid, Detail::Full)?.ok_or_else(|| HostError::Refused("the domain is gone".into()))?,
         current_definition: definition(PORTABLE)?,
         next_definition: definition(PORTABLE | sys::VIR_DOMAIN_XML_INACTIVE)?,
         has_snapshot: !client.call(|_| handle.list_all_snapshots(0))?.is_empty(),

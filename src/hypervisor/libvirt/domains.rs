@@ -146,7 +146,7 @@ impl<'a> DomainReader<'a> {
         domain.console_log = current.console_log;
         domain.pci_addresses = current.pci_addresses;
         let needs_sizes = domain.takes_room() || domain.owner.is_some();
-        if self.detail == Detail::Files || !needs_sizes {
+        if self.detail != Detail::Full || !needs_sizes {
             return Ok(());
         }
         for disk in current.disks.iter().filter(|disk| disk.is_writable) {
