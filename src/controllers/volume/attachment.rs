@@ -3,7 +3,7 @@
 use super::job::{Then, Work};
 use super::moving;
 use super::observed::Observed;
-use super::step::Need;
+use super::step::{Need, Step};
 use crate::api::volume_reason::{MIGRATING, VOLUME_CONFLICT, WAITING_FOR_MACHINE};
 use crate::api::{
     LibvirtMachine, MOST_VOLUMES, Migrated, MigrationStage, Object, Reason, VolumeAttachment, VolumeBinding,
@@ -70,12 +70,20 @@ pub(super) fn begin(seen: &Observed<'_>, binding: &VolumeBinding) -> Option<Need
         None => return Some(moving::copy_to(seen, binding, Some(&wanted.host))),
     };
     let group = seen.machine(&wanted.machine).and_then(|machine| seen.cache().owner_of(&machine));
-    Some(Need::write(binding, |binding| {
-        binding.location = VolumeLocation { host: wanted.host.clone(), host_uuid: wanted.host_uuid, pool };
-        binding.abandoned.retain(|abandoned| *abandoned != wanted);
-        binding.last_group = group.and_then(|owner| moving::group_of(&owner));
-        binding.attachment = Some(wanted);
-    }))
+    let mut binding = binding.clone();
+    binding.location = VolumeLocation { host: wanted.host.clone(), host_uuid: wanted.host_uuid, pool };
+    binding.abandoned.retain(|abandoned| *abandoned != wanted);
+    binding.last_group = group.and_then(|owner| moving::group_of(&owner));
+    binding.attachment = Some(wanted.clone());
+    Some(record(seen, binding, &wanted))
+}
+
+/// Writes a new attachment. If the next pass would run its job, that begins at once.
+fn record(seen: &Observed<'_>, binding: VolumeBinding, attached: &VolumeAttachment) -> Need {
+    match keep_or_end(seen, &binding, attached).and_then(|need| need.step) {
+        Some(Step::Run(job)) if !seen.progress.has_begun_early => Need::take(Step::WriteAndRun(job)),
+        _ => Need::take(Step::Write(Box::new(binding))),
+    }
 }
 
 /// Gives `None` for an attachment that is whole and wanted.

@@ -1,11 +1,12 @@
 //! One pass over a LibvirtVolume.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use super::job::Job;
 use super::memory::VolumeMemory;
 use super::observed::Observed;
 use super::step::{Need, Step};
@@ -82,9 +83,10 @@ impl VolumeController {
                 Some(Step::Write(binding)) => return self.write(seen, *binding).await,
                 Some(Step::Release) => return self.services.api.set_finalizer(volume, false).await.map(|()| None),
                 Some(Step::Run(job)) => {
-                    runner::submit(&self.services, &self.memory, volume, *job);
+                    runner::submit(&self.services, &self.memory, volume, *job, None);
                     break;
                 }
+                Some(Step::WriteAndRun(job)) => return self.write_and_run(seen, *job).await,
                 Some(Step::Reserve(_)) | None => {}
             }
         }
@@ -125,6 +127,14 @@ impl VolumeController {
         // The scheduler may not have heard of the binding that has taken the grant's place.
         let binding = self.services.cache.volumes.get(&key).and_then(|volume| volume.spec.binding.clone());
         self.scheduler.ask(move |scheduler| scheduler.release_volume_grant(&key, binding)).await
+    }
+
+    async fn write_and_run(&self, seen: &Observed<'_>, job: Job) -> Reconciled {
+        let binding = job.binding.clone();
+        self.memory.update(&seen.volume.key(), |progress| progress.has_begun_early = true);
+        let (_until_written, write_end) = mpsc::channel();
+        runner::submit(&self.services, &self.memory, seen.volume, job, Some(write_end));
+        self.write(seen, binding).await
     }
 
     async fn write(&self, seen: &Observed<'_>, binding: VolumeBinding) -> Reconciled {

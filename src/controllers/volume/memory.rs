@@ -35,6 +35,8 @@ pub(super) struct Progress {
     pub percent: u64,
     /// Since then the status would have said that the volume is being attached.
     pub attaching_since: Option<Instant>,
+    /// A job has begun ahead of its write. That is not tried twice, since the job's end would hurry a failed write's retry.
+    pub has_begun_early: bool,
     /// This job has succeeded, and that has yet to be written.
     pub done: Option<Arc<Job>>,
     /// This process has written this binding, and has not begun its copy yet. No other may make that copy, since a
@@ -108,6 +110,7 @@ impl VolumeMemory {
         if progress.machine != volume.spec.machine {
             progress.machine.clone_from(&volume.spec.machine);
             progress.failures.clear();
+            progress.has_begun_early = false;
         }
         progress.done.take_if(|job| volume.spec.binding.as_ref() != Some(&job.binding));
         progress.time_doubts(answers, now);

@@ -1,6 +1,8 @@
 //! Hands a volume's job to its hosts, and wakes the volume with the result.
 
+use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::mpsc::Receiver;
 
 use kube::ResourceExt;
 use uuid::Uuid;
@@ -22,6 +24,9 @@ const PROGRESS_STEP: u64 = 10;
 
 /// This is given the job's first host and its second, or the first twice.
 type HostWork = Box<dyn FnOnce(&dyn Hypervisor, &dyn Hypervisor) -> JobResult + Send>;
+
+/// This channel closes when the write of a job's binding has ended, whether or not it has succeeded.
+type WriteEnd = Receiver<Infallible>;
 
 /// A job on one host or on two.
 pub struct VolumeJob {
@@ -46,7 +51,13 @@ struct RunningJob {
 }
 
 /// Starts the job, unless another is in its way. The end of either brings another pass.
-pub(super) fn submit(services: &Arc<Services>, memory: &Arc<VolumeMemory>, volume: &LibvirtVolume, job: Job) {
+pub(super) fn submit(
+    services: &Arc<Services>,
+    memory: &Arc<VolumeMemory>,
+    volume: &LibvirtVolume,
+    job: Job,
+    write_end: Option<WriteEnd>,
+) {
     let job = Arc::new(job);
     let mut hosts = job.hosts().into_iter().map(|(host, host_uuid)| Party { host: host.to_owned(), host_uuid });
     let (Some(first), second, Some(serial)) = (hosts.next(), hosts.next(), volume.serial()) else { return };
@@ -68,15 +79,21 @@ pub(super) fn submit(services: &Arc<Services>, memory: &Arc<VolumeMemory>, volum
         first,
         second,
         domain: job.attachment().map(|attachment| attachment.uuid),
-        work: Box::new(move |first, second| running.run(first, second)),
+        work: Box::new(move |first, second| running.run(first, second, write_end.as_ref())),
         finish: Box::new(move |result| finishing.finish(result)),
     });
 }
 
 impl RunningJob {
-    fn run(&self, first: &dyn Hypervisor, second: &dyn Hypervisor) -> JobResult {
-        let permit = || self.is_permitted();
-        if !permit() {
+    fn run(&self, first: &dyn Hypervisor, second: &dyn Hypervisor, write_end: Option<&WriteEnd>) -> JobResult {
+        let permit = || {
+            if let Some(write_end) = write_end {
+                let Err(_closed) = write_end.recv();
+            }
+            self.is_permitted()
+        };
+        // A job that is ahead of its write may read, and first asks before its first change.
+        if write_end.is_none() && !permit() {
             return Err(JobError::Withdrawn);
         }
         let claimant = self.job.attachment().map(|attachment| Claimant {

@@ -13,6 +13,8 @@ pub(super) enum Step {
     /// The scheduler is asked for room.
     Reserve(Box<VolumeRequest>),
     Run(Box<Job>),
+    /// The job's binding is written, and the job makes its checks meanwhile. It changes nothing before the write.
+    WriteAndRun(Box<Job>),
     /// The finalizer is removed.
     Release,
 }
