@@ -37,7 +37,7 @@ macro_rules! forward_calls {
             fn create_volume(volume: &VolumeRef, spec: &VolumeSpec) -> ();
             fn write_volume(volume: &VolumeRef, offset: u64, data: &mut dyn Read) -> ();
             fn read_volume(volume: &VolumeRef, offset: u64, limit: u64) -> Vec<u8>;
-            fn read_extents(volume: &VolumeRef, offset: u64, limit: u64) -> Vec<Extent>;
+            fn read_extents(volume: &VolumeRef, offset: u64, limit: u64, holes: Holes) -> Vec<Extent>;
             fn append_extents(volume: &VolumeRef, offset: u64, extents: &mut dyn Iterator<Item = Extent>) -> ();
             fn resize_volume(volume: &VolumeRef, size: Bytes) -> ();
             fn volume_length(volume: &VolumeRef) -> u64;
@@ -55,7 +55,7 @@ macro_rules! forward_calls {
             use $crate::hypervisor::migration::{Departure, Outgoing, Relocation};
             use $crate::hypervisor::traits::Hypervisor;
             use $crate::hypervisor::types::{
-                AddressSource, Detail, DomainCommand, Extent, SeenAddress, Volume, VolumeSpec,
+                AddressSource, Detail, DomainCommand, Extent, Holes, SeenAddress, Volume, VolumeSpec,
             };
             use $crate::model::{Bytes, Domain, DomainSpec, DomainState, HostFacts, Network, Pool, VolumeRef};
 

@@ -28,4 +28,4 @@ pub use migration::{Channel, DepartingDisk, Departure, LiveMigration, Outgoing, 
 pub use not_connected::NotConnected;
 pub use pool_watch::{PoolWatch, StoppedPools};
 pub use traits::{Connector, Hypervisor};
-pub use types::{AddressSource, Detail, DomainCommand, Extent, Scope, SeenAddress, Volume, VolumeSpec};
+pub use types::{AddressSource, Detail, DomainCommand, Extent, Holes, Scope, SeenAddress, Volume, VolumeSpec};

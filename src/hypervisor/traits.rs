@@ -11,7 +11,7 @@ use super::endpoint::Endpoint;
 use super::error::HostResult;
 use super::event::EventSink;
 use super::migration::{Departure, LiveMigration, Outgoing, Relocation};
-use super::types::{AddressSource, Detail, DomainCommand, Extent, SeenAddress, Volume, VolumeSpec};
+use super::types::{AddressSource, Detail, DomainCommand, Extent, Holes, SeenAddress, Volume, VolumeSpec};
 use crate::model::{Bytes, Domain, DomainSpec, DomainState, HostFacts, LinkProblem, Network, Pool, VolumeRef};
 
 /// A connector opens connections to hosts.
@@ -115,8 +115,8 @@ pub trait Hypervisor: Send + Sync {
     /// Reads at most `limit` bytes of a volume, from `offset` on.
     fn read_volume(&self, volume: &VolumeRef, offset: u64, limit: u64) -> HostResult<Vec<u8>>;
 
-    /// Reads as [`Self::read_volume`] does, but the file's holes are not sent.
-    fn read_extents(&self, volume: &VolumeRef, offset: u64, limit: u64) -> HostResult<Vec<Extent>>;
+    /// Reads as [`Self::read_volume`] does, but in pieces, of which some may be holes.
+    fn read_extents(&self, volume: &VolumeRef, offset: u64, limit: u64, holes: Holes) -> HostResult<Vec<Extent>>;
 
     /// Writes at the end of a volume's file, or beyond it. A hole cuts off whatever follows it.
     fn append_extents(

@@ -58,6 +58,15 @@ pub enum Scope {
     Both,
 }
 
+/// What a download does about a file's holes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Holes {
+    /// The host searches for them, and sends only their lengths. The search for one may run to the file's end.
+    Skip,
+    /// They are sent as zeros.
+    Read,
+}
+
 /// A stretch of a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Extent {
@@ -96,6 +105,8 @@ pub struct SeenAddress {
 pub struct Volume {
     pub file: DiskFile,
     pub capacity: Bytes,
+    /// This is the room that its file takes, which its holes do not.
+    pub allocation: Bytes,
     /// The chain begins with the volume's backing file, and goes on with that file's.
     pub backing: Vec<DiskFile>,
     /// The chain may go on, since its last file is in no pool.

@@ -1,5 +1,6 @@
 //! Copies a qcow2 file that no guest has open to another host. It passes through this process, without its holes.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
@@ -8,7 +9,7 @@ use crc32fast::Hasher;
 
 use super::error::{JobError, JobResult, refused, unless_refused};
 use super::ops::HostOps;
-use crate::hypervisor::{Extent, HostError, HostResult};
+use crate::hypervisor::{Extent, Holes, HostError, HostResult};
 use crate::model::{DiskFormat, VolumeRef};
 use crate::safeguard::Safeguard;
 
@@ -56,7 +57,7 @@ impl FileCopy<'_> {
         let mut head = self.source.read(STEP, |host| host.read_volume(self.original, 0, HEAD))?;
         edit_header(&mut head).or_else(|cause| refused(STEP, cause))?;
 
-        let sent = self.send_body(length)?;
+        let sent = self.send_body(length, length.saturating_sub(before.allocation.0))?;
         // The header goes last, so that half of a file never passes for a disk.
         self.target.change(STEP, |host| host.write_volume(self.copy, 0, &mut &head[..]))?;
         if Safeguard::CopyIsVerified.is_on() {
@@ -73,21 +74,26 @@ impl FileCopy<'_> {
         Ok(())
     }
 
-    /// Returns what it has sent in each window.
-    fn send_body(&self, length: u64) -> JobResult<Vec<Sent>> {
+    /// Returns what it has sent in each window. The file's holes add up to `in_holes` bytes.
+    fn send_body(&self, length: u64, in_holes: u64) -> JobResult<Vec<Sent>> {
         let windows = windows_of(length);
         let mut sent = Vec::new();
         if windows.is_empty() {
             return Ok(sent);
         }
         let Self { source: HostOps { host: source, .. }, original, .. } = *self;
+        let skipped = AtomicU64::new(0);
         let read = |window: &Window| {
-            let extents = source.read_extents(original, window.offset, window.length)?;
+            // The search ends once all holes are behind it, of which the head may have had some.
+            let holes = if HEAD + skipped.load(Ordering::Relaxed) < in_holes { Holes::Skip } else { Holes::Read };
+            let extents = source.read_extents(original, window.offset, window.length, holes)?;
             if extents.iter().map(Extent::length).sum::<u64>() != window.length {
                 return Err(HostError::Refused("the file has changed its length".into()));
             }
-            let has_holes = extents.iter().any(|extent| matches!(extent, Extent::Hole(_)));
-            Ok((Sent { window: *window, checksum: checksum_of(&extents), has_holes }, extents))
+            let skipped_now =
+                extents.iter().filter(|extent| matches!(extent, Extent::Hole(_))).map(Extent::length).sum();
+            skipped.fetch_add(skipped_now, Ordering::Relaxed);
+            Ok((Sent { window: *window, checksum: checksum_of(&extents), has_holes: skipped_now > 0 }, extents))
         };
         let mut read_result = Ok(());
         let written = read_ahead(&windows, 1, read, |results| {
@@ -122,13 +128,8 @@ impl FileCopy<'_> {
         let Self { target: HostOps { host: target, .. }, copy, .. } = *self;
         let is_equal = |sent: &Sent| {
             let Window { offset, length } = sent.window;
-            // A sparse download begins with a search for the next hole, which may be at the file's end.
-            let found = if sent.has_holes {
-                checksum_of(&target.read_extents(copy, offset, length)?)
-            } else {
-                crc32fast::hash(&target.read_volume(copy, offset, length)?)
-            };
-            Ok(found == sent.checksum)
+            let holes = if sent.has_holes { Holes::Skip } else { Holes::Read };
+            Ok(checksum_of(&target.read_extents(copy, offset, length, holes)?) == sent.checksum)
         };
         read_ahead(sent, VERIFIERS, is_equal, |results| {
             for result in results {

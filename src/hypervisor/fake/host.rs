@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 use crate::hypervisor::{
-    AddressSource, DepartingDisk, Departure, Detail, DomainCommand, Extent, HostError, HostResult, Hypervisor,
+    AddressSource, DepartingDisk, Departure, Detail, DomainCommand, Extent, Holes, HostError, HostResult, Hypervisor,
     Outgoing, Relocation, Scope, SeenAddress, Volume, VolumeSpec,
 };
 use crate::model::*;
@@ -156,6 +156,7 @@ impl FakeHost {
     pub fn with_golden_image() -> Self {
         let file = DiskFile { path: path_of(GOLDEN), format: DiskFormat::Qcow2 };
         let golden = Volume {
+            allocation: Bytes(0),
             file,
             capacity: Bytes::gib(1),
             backing: Vec::new(),
@@ -446,6 +447,7 @@ impl Hypervisor for FakeHost {
             };
             let file = DiskFile { path: format!("/{}/{}", volume.pool, volume.name), format };
             let created = Volume {
+                allocation: Bytes(0),
                 file,
                 capacity,
                 backing: backing.into_iter().collect(),
@@ -469,7 +471,7 @@ impl Hypervisor for FakeHost {
         self.change(move |host| host.write(&volume, offset, bytes))
     }
 
-    fn read_extents(&self, volume: &VolumeRef, offset: u64, limit: u64) -> HostResult<Vec<Extent>> {
+    fn read_extents(&self, volume: &VolumeRef, offset: u64, limit: u64, _: Holes) -> HostResult<Vec<Extent>> {
         Ok(vec![Extent::Data(self.read_volume(volume, offset, limit)?.into())])
     }
 

@@ -20,7 +20,7 @@ use super::{departure, ffi, hotplug, migrate_ffi, sparse, variables};
 use crate::hypervisor::error::{HostError, HostResult};
 use crate::hypervisor::migration::{Departure, Outgoing, Relocation};
 use crate::hypervisor::traits::Hypervisor;
-use crate::hypervisor::types::{AddressSource, Detail, DomainCommand, Extent, SeenAddress, Volume, VolumeSpec};
+use crate::hypervisor::types::{AddressSource, Detail, DomainCommand, Extent, Holes, SeenAddress, Volume, VolumeSpec};
 use crate::hypervisor::xml::read::{self, parse};
 use crate::hypervisor::xml::{self, metadata};
 use crate::model::{
@@ -258,6 +258,7 @@ impl Hypervisor for Client {
             modified: xml.target.timestamps.mtime.clone(),
             file: xml.target.into(),
             capacity: Bytes(xml.capacity.value),
+            allocation: Bytes(xml.allocation.value),
             backing: chain.files,
             is_open_ended: chain.is_open_ended,
         }))
@@ -312,11 +313,15 @@ impl Hypervisor for Client {
         })
     }
 
-    fn read_extents(&self, volume: &VolumeRef, offset: u64, limit: u64) -> HostResult<Vec<Extent>> {
+    fn read_extents(&self, volume: &VolumeRef, offset: u64, limit: u64, holes: Holes) -> HostResult<Vec<Extent>> {
+        let flags = match holes {
+            Holes::Skip => sys::VIR_STORAGE_VOL_DOWNLOAD_SPARSE_STREAM,
+            Holes::Read => 0,
+        };
         let volume = self.existing_volume(volume)?;
         self.call(|connect| {
             let stream = Stream::new(connect, 0)?;
-            volume.download(&stream, offset, limit, sys::VIR_STORAGE_VOL_DOWNLOAD_SPARSE_STREAM)?;
+            volume.download(&stream, offset, limit, flags)?;
             let extents = sparse::receive_all(&stream, limit as usize)?;
             stream.finish()?;
             Ok(extents)

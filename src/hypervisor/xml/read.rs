@@ -212,6 +212,7 @@ impl Capabilities {
 pub(crate) struct VolumeXml {
     /// libvirt always prints bytes.
     pub capacity: Number,
+    pub allocation: Number,
     pub target: FileXml,
     pub backing_store: Option<FileXml>,
 }
