@@ -5,6 +5,7 @@
 mod bench {
     pub mod burst;
     pub mod fake_manager;
+    mod fleet;
     mod floor;
     pub mod latency;
     pub mod migration;
@@ -32,8 +33,8 @@ use e2e::harness;
 
 type Part = (&'static str, fn(&mut Report));
 
-/// `scale` is last, since it leaves the lab without Cluster API's controllers.
-const PARTS: [Part; 9] = [
+/// `large-rest` and `scale` are last, since they leave the lab without Cluster API's controllers.
+const PARTS: [Part; 10] = [
     ("placement", placement::measure),
     ("latency", latency::measure),
     ("burst", burst::measure),
@@ -42,6 +43,7 @@ const PARTS: [Part; 9] = [
     ("volumes", volumes::measure),
     ("overlay", overlay::measure),
     ("rest", rest::measure),
+    ("large-rest", rest::measure_large),
     ("scale", scale::measure),
 ];
 

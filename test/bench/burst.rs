@@ -36,7 +36,7 @@ pub fn measure(report: &mut Report) {
             lab.add_owned_machine(name, &lab.add_idle_owner(name, json!({})), spec);
         }));
     }
-    report.add(Row::ratio("40 machines at once on 4 hosts, against the floor", &ours, &floor).at_most(1.25));
+    report.add(Row::ratio("40 machines at once on 4 hosts, against the floor", &ours, &floor).at_most(1.15));
     report.add(Row::ratio("the same, while Cluster API leaves their Machines alone", &alone, &floor));
 }
 

@@ -1,9 +1,11 @@
-//! The real manager, with model hosts in the place of libvirt. The host `qemu+tcp://h7/system` is the seventh.
+//! The real manager, with model hosts in the place of libvirt. The host `h7` is the seventh.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::Write;
 use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
 
 use capi_libvirt::model::*;
 use capi_libvirt::testing::hypervisor::{
@@ -45,6 +47,17 @@ impl Hosts {
 
     fn at(&self, endpoint: &Endpoint) -> Arc<FakeHost> {
         self.get(endpoint.url().host_str().unwrap()[1..].parse().unwrap())
+    }
+
+    /// Every guest takes another MiB of its pool each second.
+    fn keep_writing(&self) {
+        loop {
+            thread::sleep(Duration::from_secs(1));
+            for host in self.0.lock().values() {
+                let mut state = host.0.lock();
+                state.pool_used = state.pool_used + Bytes::mib(state.domains.len() as u64);
+            }
+        }
     }
 
     fn save(&self, file: &mut File) {
@@ -103,6 +116,8 @@ pub fn run() {
     for line in fs::read_to_string(env(STATE)).unwrap_or_default().lines() {
         hosts.restore(serde_json::from_str(line).unwrap());
     }
+    let guests = hosts.clone();
+    thread::spawn(move || guests.keep_writing());
     capi_libvirt::testing::process::run(manager::run(options, hosts.clone())).unwrap().unwrap();
     hosts.save(&mut File::create(env(STATE)).unwrap());
 }

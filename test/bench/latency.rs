@@ -64,7 +64,7 @@ pub fn measure(report: &mut Report) {
     }
 
     let Samples { floor, provision, mut writes, .. } = samples;
-    report.add(Row::ratio("bootstrap data ready → provisioned, against the floor", &provision, &floor).at_most(1.2));
+    report.add(Row::ratio("bootstrap data ready → provisioned, against the floor", &provision, &floor).at_most(1.1));
     report_phases(report, &bench.lab);
     report.add(Row::ratio("provisioning while another host hangs, against before", &samples.beside_a_hang, &provision));
     report.add(Row::ratio("room freed → provisioned, against the floor", &samples.handover, &floor).at_most(1.5));

@@ -2,20 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::ops::Range;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use super::fake_manager::STATE;
+use super::fleet::{Fleet, in_parallel, saved_hosts, start_on_model_hosts, stop_controllers, wait_for_rest};
 use super::process::{cpu_time, start_manager};
 use super::report::{MODEL, Report, Row, median, mib};
 use crate::harness::*;
-use capi_libvirt::testing::hypervisor::fake::GOLDEN;
 
-/// On each host, and in each cluster.
-const MACHINES_EACH: usize = 50;
+const MACHINES_ON_A_HOST: usize = 50;
 const SECRETS: usize = 5000;
 
 #[derive(Clone, Copy, Serialize)]
@@ -48,7 +45,7 @@ impl Point {
 pub fn measure(report: &mut Report) {
     // The machine's speed drifts, and one short run would be a poor yardstick for a long one.
     let sizes = std::env::var("FLEETS").unwrap_or("1000 3000 1000 1000 10000".into());
-    run(&env("LAB"), &["stop-controllers"]);
+    stop_controllers();
     measure_empty(report);
     let (mut in_use, mut by_size) = (None, BTreeMap::<usize, Vec<Point>>::new());
     for machines in sizes.split(' ').map(|size| size.parse().unwrap()) {
@@ -59,38 +56,28 @@ pub fn measure(report: &mut Report) {
     std::mem::forget(in_use);
     for (machines, runs) in by_size {
         let point = Point::typical(&runs);
-        let measure = format!("peak memory at {machines} machines on {} hosts", machines / MACHINES_EACH);
+        let measure = format!("peak memory at {machines} machines on {} hosts", machines / MACHINES_ON_A_HOST);
         let row = Row::new(&measure, MODEL, point.peak_mib, "MiB");
         let row = row.detail(format!("provisioned in {:.0} s", point.provision_wall_seconds));
         report.add(match machines {
             1000 => row.at_most(64.0),
-            10_000 => row.at_most(200.0),
+            10_000 => row.at_most(128.0),
             _ => row,
         });
         report.scale.push(point);
     }
     let (small, large) = (report.scale[0], report.scale[report.scale.len() - 1]);
-    for (what, large_cpu, small_cpu) in [
-        ("provision", large.provision_cpu_seconds, small.provision_cpu_seconds),
-        ("restart over", large.restart_cpu_seconds, small.restart_cpu_seconds),
+    for (what, large_cpu, small_cpu, tenths) in [
+        ("provision", large.provision_cpu_seconds, small.provision_cpu_seconds, 11),
+        ("restart over", large.restart_cpu_seconds, small.restart_cpu_seconds, 12),
     ] {
         let measure = format!("CPU time to {what} {} machines, against {}", large.machines, small.machines);
         let row = Row::new(&measure, MODEL, large_cpu / small_cpu, "×")
-            .at_most((12 * large.machines / small.machines) as f64 / 10.0);
+            .at_most((tenths * large.machines / small.machines) as f64 / 10.0);
         report.add(row.detail(format!("{large_cpu:.2} s against {small_cpu:.2} s")));
     }
     let writes: usize = report.scale.iter().map(|point| point.restart_writes).sum();
     report.add(Row::new("writes in those restarts", MODEL, writes as f64, "").at_most(0.0));
-}
-
-fn in_parallel(lab: &Lab, range: Range<usize>, add: impl Fn(&Lab, usize) + Sync) {
-    let (namespace, lanes) = (&lab.namespace, 4);
-    std::thread::scope(|scope| {
-        for lane in 0..lanes {
-            let (add, indexes) = (&add, range.clone().skip(lane).step_by(lanes));
-            scope.spawn(move || Lab::visit(namespace, |lab| indexes.for_each(|index| add(lab, index))));
-        }
-    });
 }
 
 fn measure_empty(report: &mut Report) {
@@ -108,67 +95,24 @@ fn measure_empty(report: &mut Report) {
     report.add(Row::new("the same, beside 5,000 unrelated Secrets of 4 KiB", "no hosts", settled_peak(), "MiB"));
 }
 
-fn add_fleet(lab: &Lab, machines: usize) {
-    lab.create(TYPE, "tiny", json!({"spec": {"cpu": 1, "memory": "1Gi"}}));
-    lab.create(IMAGE, "empty", json!({"spec": {"source": {"volume": {"name": GOLDEN}}}}));
-    // About what kubeadm's bootstrap provider writes for a control-plane machine.
-    lab.create(SECRET, "bootstrap", json!({"stringData": {"value": "#cloud-config\n".repeat(1500)}}));
-    for index in 0..machines / MACHINES_EACH {
-        let (host, name) = (format!("h{index}"), format!("c{index}"));
-        let (capacity, zone) = (json!({"cpu": 64, "memory": "51Gi"}), format!("zone-{}", index % 3));
-        lab.create(
-            HOST,
-            &host,
-            json!({"spec": {"uri": format!("qemu+tcp://{host}/system"), "capacity": capacity, "zone": zone}}),
-        );
-        let cluster =
-            lab.create(CAPI_CLUSTER, &name, json!({"spec": {"infrastructureRef": reference("LibvirtCluster", &name)}}));
-        lab.patch_status(CAPI_CLUSTER, &name, json!({"initialization": {"infrastructureProvisioned": true}}));
-        let spec = json!({"controlPlaneEndpoint": {"host": "127.0.0.1", "port": 6443}});
-        lab.create(CLUSTER, &name, json!({"metadata": {"ownerReferences": [owner_reference(&cluster)]}, "spec": spec}));
-    }
-    in_parallel(lab, 0..machines, |lab, index| {
-        let cluster = format!("c{}", index / MACHINES_EACH);
-        let name = format!("{cluster}-md-0-7xk2p-{index:05}");
-        let metadata = lab.add_idle_owner(&name, json!({"clusterName": cluster, "version": "v1.34.3"}));
-        lab.add_owned_machine(&name, &metadata, json!({}));
-    });
-}
-
-/// Until the manager has `done` so, and has then been nearly idle for two seconds. Gives when it last worked.
-fn wait_for_rest(lab: &Lab, done: impl Fn() -> bool) -> Instant {
-    let began = Instant::now();
-    loop {
-        let (cpu, since) = (cpu_time(lab), Instant::now());
-        sleep(Duration::from_secs(2));
-        // A scrape costs the manager time, so it is asked only then.
-        if cpu_time(lab) - cpu <= Duration::from_millis(100) && done() {
-            return since;
-        }
-        assert!(began.elapsed().as_secs() < 3600, "the manager never came to rest");
-    }
-}
-
 fn measure_fleet(lab: &Lab, machines: usize) -> Point {
-    add_fleet(lab, machines);
-    let (binary, state) = (std::env::current_exe().unwrap(), lab_path(&format!("{}-hosts", lab.namespace)));
-    let start = || start_manager(lab, binary.to_str().unwrap(), &[(STATE, state.to_str().unwrap())]);
+    Fleet { hosts: machines / MACHINES_ON_A_HOST, room_on_each: MACHINES_ON_A_HOST, machines }.add(lab);
     let metrics_have = |line: String| lab.manager(|manager| manager.metrics()).contains(&line);
     let peak = || mib(lab.manager(|manager| manager.peak_memory()));
     let has_looked_at_all =
         || metrics_have(format!("libvirt_calls_total{{call=\"addresses\",result=\"ok\"}} {}", machines));
 
     let began = Instant::now();
-    start();
+    start_on_model_hosts(lab);
     let ended =
         wait_for_rest(lab, || metrics_have(format!("machines_first_boot{{reason=\"Bootstrapped\"}} {machines}\n")));
     let (provision_cpu, provision_peak) = (cpu_time(lab), peak());
     signal(lab.manager(|manager| manager.pid()), "TERM");
     wait_until_eq(|| lab.manager(|manager| manager.exit_code()), Some(0));
-    assert_eq!(fs::read_to_string(&state).unwrap().lines().count(), machines);
+    assert_eq!(fs::read_to_string(saved_hosts(lab)).unwrap().lines().count(), machines);
 
     let writes = lab.api_writes().len();
-    start();
+    start_on_model_hosts(lab);
     wait_for_rest(lab, has_looked_at_all);
     let point = Point {
         machines,

@@ -30,7 +30,7 @@ pub fn measure(report: &mut Report) {
         lab.delete(IMAGE, "large");
         wait_until_eq(|| host.volumes().len(), 0);
     }
-    report.add(Row::ratio("a 2 GiB image to a host, against `virsh vol-upload`", &ours, &uploads).at_most(1.25));
+    report.add(Row::ratio("a 2 GiB image to a host, against `virsh vol-upload`", &ours, &uploads).at_most(1.1));
     let growth = lab.manager(|manager| manager.peak_memory()) - before;
     report.add(Row::new("the manager's growth meanwhile", REAL, mib(growth), "MiB").at_most(32.0));
     report.add(Row::new("the manager's CPU time for it", REAL, (cpu_time(&lab) / RUNS).as_secs_f64(), "s"));
