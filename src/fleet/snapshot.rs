@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::notice::Notice;
 use super::survey::{Depth, Storage, is_counted};
 use crate::hypervisor::Hypervisor;
-use crate::model::{Domain, Inventory, Link};
+use crate::model::{Domain, Inventory, Link, Pool};
 
 /// The state is the part of a session that its supervisor, its jobs and the host's events change under one lock.
 pub(super) struct State {
@@ -159,7 +159,7 @@ impl State {
             self.stale.extend(machines.map(|(uuid, _)| *uuid));
         }
         let notices = storage_changes(known, found);
-        if !notices.is_empty() {
+        if !notices.is_empty() || known.pools != found.pools {
             put_storage(Arc::make_mut(known), found);
         }
         notices
@@ -180,9 +180,25 @@ fn has_newly_active_pool(known: &Inventory, found: &Storage) -> bool {
     })
 }
 
+fn have_pools_changed(known: &Inventory, found: &Storage) -> bool {
+    let has_changed = |(known, found): (&Option<Pool>, &Option<Pool>)| match (known, found) {
+        (Some(known), Some(found)) => !is_alike(known, found),
+        _ => known != found,
+    };
+    !known.pools.keys().eq(found.pools.keys()) || known.pools.values().zip(found.pools.values()).any(has_changed)
+}
+
+/// Guests write all the time, and each notice has every waiting machine judged again. So free space that shrinks is
+/// news only when it passes a step, which is under 1% of it. Any gain is news, since a machine may now fit.
+fn is_alike(known: &Pool, found: &Pool) -> bool {
+    let step = (known.available.0 / 256).max(1).next_power_of_two();
+    let is_on_same_step = found.available <= known.available && found.available.0 / step == known.available.0 / step;
+    is_on_same_step && *found == Pool { available: found.available, ..known.clone() }
+}
+
 fn storage_changes(known: &Inventory, found: &Storage) -> Vec<Notice> {
     let mut notices = Vec::new();
-    if known.pools != found.pools
+    if have_pools_changed(known, found)
         || known.unreadable_pools != found.unreadable_pools
         || known.networks != found.networks
         || known.unreadable_networks != found.unreadable_networks

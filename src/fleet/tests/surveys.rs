@@ -6,7 +6,7 @@ use super::fixture::*;
 use crate::fleet::Notice;
 use crate::hypervisor::fake::{CallFault, POOL};
 use crate::hypervisor::{HostError, HostEvent, Hypervisor, VolumeSpec};
-use crate::model::{Domain, Key, LOG_POOL, Power, VmId, VolumeRef, VolumeRole};
+use crate::model::{Bytes, Domain, Key, LOG_POOL, Power, VmId, VolumeRef, VolumeRole};
 
 #[tokio::test(start_paused = true)]
 async fn an_event_reaches_the_snapshot_and_wakes_its_machine() {
@@ -43,6 +43,30 @@ async fn a_change_that_has_no_event_and_leaves_the_state_is_found_within_a_minut
     fixture.connector.host.0.lock().domains.get_mut(&VM).unwrap().name = "renamed".into();
     fixture.run_for(seconds(60)).await;
     assert_eq!(fixture.inventory().domains[&VM].name, "renamed");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_that_fills_slowly_is_news_only_now_and_then_and_room_that_is_gained_always_is() {
+    let fixture = Fixture::connected().await;
+    let free = || fixture.inventory().pool(POOL).unwrap().available;
+    let mut announced = free();
+    let mut notices = 0;
+    for used in 1..=100 {
+        let before = free();
+        fixture.connector.host.0.lock().pool_used = Bytes::mib(200 * used);
+        fixture.run_for(seconds(30)).await;
+        assert_eq!(before - free(), Bytes::mib(200));
+        if fixture.take_notices().contains(&Notice::PoolsOrNetworks) {
+            announced = free();
+            notices += 1;
+        }
+        assert!((announced - free()).0 < announced.0 / 100);
+    }
+    assert_eq!(notices, 5);
+
+    fixture.connector.host.0.lock().pool_used = Bytes::mib(200 * 100 - 1);
+    fixture.run_for(seconds(30)).await;
+    assert_eq!(fixture.take_notices(), [Notice::PoolsOrNetworks]);
 }
 
 #[tokio::test(start_paused = true)]
