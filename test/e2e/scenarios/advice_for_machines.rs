@@ -184,7 +184,9 @@ fn unrelated_faults_are_kept_apart_and_a_consequence_goes_under_its_cause() {
     lab.provision("m", json!({"image": "silent"}));
     other.add_machine("m", json!({"image": "mistyped"}));
     host.lab("stop");
+    lab.wait_reason(HOST, "a", "HostUnreachable", "");
     lab.wait_reason(MACHINE, "m", "HostUnreachable", "");
+    other.wait_reason(MACHINE, "m", "ImageNotFound", "");
 
     let doctor = |flags: &str| try_run(BINARY, &["doctor", flags], "").unwrap_err();
     let findings: Value = serde_json::from_str(&doctor("-ojson")).unwrap();

@@ -133,7 +133,16 @@ fn an_upgrade_and_a_delete_of_the_provider_disturb_no_vm() {
          sed -i 's/capi-libvirt:v0.1.0/capi-libvirt:v0.1.99/' v0.1.99/infrastructure-components.yaml
          sed \"s|$LAB_DIR/repository|{root}/repository|\" \"$XDG_CONFIG_HOME/cluster-api/clusterctl.yaml\" >{root}/config.yaml"
     ));
-    let clusterctl = |arguments: &str| lab.clusterctl(&format!("{arguments} --config {root}/config.yaml"));
+    // clusterctl probes for cert-manager in this namespace, and takes it for missing while the last probe's still ends.
+    let wait_for_last_probe = || lab.wait_gone(NAMESPACE, "cert-manager-test");
+    let clusterctl = |arguments: &str| {
+        wait_for_last_probe();
+        lab.clusterctl(&format!("{arguments} --config {root}/config.yaml"))
+    };
+    let follow = |fix: Fix| {
+        wait_for_last_probe();
+        fix.run();
+    };
     assert_has(&clusterctl("upgrade plan"), "v0.1.99");
     clusterctl("upgrade apply --infrastructure libvirt:v0.1.99");
     assert_has(&kubectl(&format!("get deployments --namespace {SYSTEM} -o wide")), "capi-libvirt:v0.1.99");
@@ -147,8 +156,8 @@ fn an_upgrade_and_a_delete_of_the_provider_disturb_no_vm() {
     works_again("after-the-delete");
 
     kubectl("delete crd libvirtquotas.infrastructure.cluster.x-k8s.io");
-    lab.mend("CRDsMissing", "LibvirtQuota", |fix| fix.run());
+    lab.mend("CRDsMissing", "LibvirtQuota", follow);
     kubectl("delete clusterrolebinding capi-libvirt-system-manager");
-    lab.mend("RBACIncomplete", "", |fix| fix.run());
+    lab.mend("RBACIncomplete", "", follow);
     works_again("after-the-fixes");
 }
