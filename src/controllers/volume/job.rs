@@ -58,6 +58,16 @@ impl Then {
     }
 }
 
+/// What a job has to tell before it ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum News {
+    Copied {
+        percent: u64,
+    },
+    /// libvirt has confirmed the attachment, and only the domain is left to be read back.
+    Attached,
+}
+
 impl Job {
     pub(super) fn task(&self) -> Task {
         match self.work {
@@ -105,7 +115,7 @@ impl Job {
         claimant: Option<&Claimant>,
         cache: Option<DiskCache>,
         [first, second]: [HostOps<'_>; 2],
-        report: &dyn Fn(u64),
+        report: &dyn Fn(News),
     ) -> JobResult {
         let VolumeBinding { location, size, .. } = &self.binding;
         let file = location.file(serial);
@@ -115,7 +125,7 @@ impl Job {
             (Work::Attach(_), Some(vm)) => {
                 let is_confirmed = vm.attach(serial, &file, cache)?;
                 if is_confirmed {
-                    report(100);
+                    report(News::Attached);
                 }
                 Ok(())
             }
@@ -124,7 +134,9 @@ impl Job {
             (Work::Grow, Some(vm)) => vm.grow(serial, &file, *size),
             (Work::Grow, None) => first.grow_file(&file, *size),
             (Work::CheckCopy(target), _) => first.check_copy(&file, second, &target.file(serial)),
-            (Work::Copy(target), _) => first.copy_file(&file, second, &target.file(serial), report),
+            (Work::Copy(target), _) => {
+                first.copy_file(&file, second, &target.file(serial), &|percent| report(News::Copied { percent }))
+            }
             (Work::Remove(location), _) => first.remove_file(&location.file(serial)),
             (Work::RemoveObsolete(obsolete), _) => {
                 first.existing_file(&file)?;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use kube::ResourceExt;
 use parking_lot::Mutex;
 
-use super::job::{Job, Task, Then, Work};
+use super::job::{Job, News, Task, Then, Work};
 use crate::api::{LibvirtVolume, Object, VolumeAttachment, VolumeBinding};
 use crate::fleet::job::{JobError, JobResult};
 use crate::model::{Key, backoff};
@@ -32,7 +32,8 @@ pub(super) struct Progress {
     /// The failures are those of the attempts for this machine.
     machine: Option<String>,
     pub running: Option<Arc<Job>>,
-    pub percent: u64,
+    /// The running job has last told this.
+    pub news: Option<News>,
     /// Since then the status would have said that the volume is being attached.
     pub attaching_since: Option<Instant>,
     /// A job has begun ahead of its write. That is not tried twice, since the job's end would hurry a failed write's retry.
@@ -52,6 +53,7 @@ pub(super) struct Progress {
 impl Progress {
     fn finish(&mut self, job: Arc<Job>, result: JobResult, now: Instant) {
         self.running = None;
+        self.news = None;
         let task = job.task();
         let error = match result {
             Err(JobError::Withdrawn) => return,
@@ -82,7 +84,14 @@ impl Progress {
     /// Returns whether the running job has made this attachment, and only has to read the domain back.
     pub(super) fn has_just_attached(&self, attachment: &VolumeAttachment) -> bool {
         let is_attaching = |job: &Arc<Job>| matches!(&job.work, Work::Attach(target) if target == attachment);
-        self.percent == 100 && self.running.as_ref().is_some_and(is_attaching)
+        self.news == Some(News::Attached) && self.running.as_ref().is_some_and(is_attaching)
+    }
+
+    pub(super) fn percent_copied(&self) -> u64 {
+        match self.news {
+            Some(News::Copied { percent }) => percent,
+            Some(News::Attached) | None => 0,
+        }
     }
 
     pub(super) fn retry_at_once(&mut self, now: Instant) {
@@ -129,7 +138,6 @@ impl VolumeMemory {
         }
         let Some(progress) = all.get_mut(key) else { return false };
         progress.running = Some(job.clone());
-        progress.percent = 0;
         if matches!(job.work, Work::Copy(_)) {
             progress.may_copy = None;
         }

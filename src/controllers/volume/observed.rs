@@ -218,7 +218,7 @@ impl Observed<'_> {
             Work::Detach(attachment) => Finding::not_ready(DETACHING, format!("from {}", attachment.machine)),
             Work::Grow => Finding::not_ready(GROWING, format!("to {}", job.binding.size)),
             Work::CheckCopy(target) | Work::Copy(target) => {
-                let percent = if self.progress.running.is_some() { self.progress.percent } else { 0 };
+                let percent = self.progress.percent_copied();
                 Finding::not_ready(COPYING, format!("to {}: {percent}%", target.host))
             }
             Work::Remove(location) | Work::RemoveObsolete(location) => {

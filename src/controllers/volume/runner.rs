@@ -7,7 +7,7 @@ use std::sync::mpsc::Receiver;
 use kube::ResourceExt;
 use uuid::Uuid;
 
-use super::job::{Job, Task, Work};
+use super::job::{Job, News, Task, Work};
 use super::memory::VolumeMemory;
 use crate::api::capi::{self, DELETE_FOR_MOVE_ANNOTATION};
 use crate::api::{LibvirtVolume, MigrationStage, Object};
@@ -105,7 +105,7 @@ impl RunningJob {
         let location = &self.job.binding.location;
         let host = self.services.cache.hosts.get(&Key::global(&location.host));
         let cache = host.and_then(|host| host.spec.pools().iter().find(|pool| pool.pool == location.pool)?.cache);
-        self.job.run(&self.serial, claimant.as_ref(), cache, hosts, &|percent| self.report(percent))
+        self.job.run(&self.serial, claimant.as_ref(), cache, hosts, &|news| self.report(news))
     }
 
     /// This is asked again before each change, and all through a copy.
@@ -130,10 +130,13 @@ impl RunningJob {
         is_as_planned && is_wanted && !is_held && !is_paused && (self.services.is_leader)()
     }
 
-    fn report(&self, percent: u64) {
-        let shown = percent / PROGRESS_STEP * PROGRESS_STEP;
-        let before = self.memory.update(&self.volume.key(), |progress| std::mem::replace(&mut progress.percent, shown));
-        if before != Some(shown) {
+    fn report(&self, news: News) {
+        let shown = match news {
+            News::Copied { percent } => News::Copied { percent: percent / PROGRESS_STEP * PROGRESS_STEP },
+            News::Attached => News::Attached,
+        };
+        let before = self.memory.update(&self.volume.key(), |progress| progress.news.replace(shown));
+        if before.flatten() != Some(shown) {
             self.wake(self.volume.key());
         }
     }

@@ -133,6 +133,14 @@ impl State {
     }
 }
 
+/// Leaves out what a real host would not have been asked.
+fn reduced_to(detail: Detail, domain: Domain) -> Domain {
+    match detail {
+        Detail::Full => domain,
+        Detail::Brief | Detail::Files => Domain { disks: Vec::new(), unplugged_from: Vec::new(), ..domain },
+    }
+}
+
 /// A domain that has stopped, or has just started, has only the volumes of its definition.
 fn load_definition(domain: &mut Domain) {
     domain.volumes.retain(|volume| volume.is_defined);
@@ -235,13 +243,13 @@ impl Hypervisor for FakeHost {
         Ok(self.0.lock().domains.iter().map(|(uuid, domain)| (*uuid, domain.state)).collect())
     }
 
-    fn domain(&self, uuid: Uuid, _: Detail) -> HostResult<Option<Domain>> {
-        Ok(self.0.lock().read_domain(uuid))
+    fn domain(&self, uuid: Uuid, detail: Detail) -> HostResult<Option<Domain>> {
+        Ok(self.0.lock().read_domain(uuid).map(|domain| reduced_to(detail, domain)))
     }
 
-    fn domains(&self, uuids: &[Uuid], _: Detail) -> HostResult<BTreeMap<Uuid, Domain>> {
+    fn domains(&self, uuids: &[Uuid], detail: Detail) -> HostResult<BTreeMap<Uuid, Domain>> {
         let state = self.0.lock();
-        Ok(uuids.iter().filter_map(|uuid| Some((*uuid, state.read_domain(*uuid)?))).collect())
+        Ok(uuids.iter().filter_map(|uuid| Some((*uuid, reduced_to(detail, state.read_domain(*uuid)?)))).collect())
     }
 
     fn define(&self, spec: &DomainSpec) -> HostResult<()> {

@@ -30,8 +30,6 @@ use crate::model::{
 
 /// A chunk fits a socket's buffer, so the daemon stores one while the next is downloaded and hashed.
 const CHUNK: usize = 128 << 10;
-/// A limit above this is only a bound, and says nothing of how much will come.
-const LARGEST_EXPECTED_READ: u64 = 8 << 20;
 const AGENT_TIMEOUT_SECONDS: i32 = 5;
 /// TPM state goes by default, and older daemons refuse the flag for it.
 const UNDEFINE_EVERYTHING: u32 = sys::VIR_DOMAIN_UNDEFINE_MANAGED_SAVE
@@ -295,22 +293,14 @@ impl Hypervisor for Client {
     }
 
     fn read_volume(&self, volume: &VolumeRef, offset: u64, limit: u64) -> HostResult<Vec<u8>> {
-        let volume = self.existing_volume(volume)?;
-        self.call(|connect| {
-            let stream = Stream::new(connect, 0)?;
-            volume.download(&stream, offset, limit, 0)?;
-            let mut content = Vec::with_capacity(limit.min(LARGEST_EXPECTED_READ) as usize);
-            let mut chunk = vec![0; CHUNK];
-            loop {
-                let length = stream.recv(&mut chunk)?;
-                if length == 0 {
-                    break;
-                }
-                content.extend_from_slice(&chunk[..length]);
+        let mut content = Vec::new();
+        for extent in self.read_extents(volume, offset, limit, Holes::Read)? {
+            match extent {
+                Extent::Data(bytes) => content.extend_from_slice(&bytes),
+                Extent::Hole(length) => content.resize(content.len() + length as usize, 0),
             }
-            stream.finish()?;
-            Ok(content)
-        })
+        }
+        Ok(content)
     }
 
     fn read_extents(&self, volume: &VolumeRef, offset: u64, limit: u64, holes: Holes) -> HostResult<Vec<Extent>> {
