@@ -1,10 +1,17 @@
 //! Checking bytes against a `sha256:` or `sha512:` digest.
 
-use anyhow::{Result, bail, ensure};
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::thread::{self, JoinHandle};
+
+use anyhow::{Result, anyhow, bail, ensure};
 use sha2::digest::DynDigest;
 use sha2::{Sha256, Sha512};
+use tokio_util::bytes::Bytes as Chunk;
 
 use crate::model::hex;
+
+/// These are enough to hash on while an upload waits for a round trip.
+const CHUNKS_BEHIND: usize = 8;
 
 /// A checksum hashes bytes as they come, and in the end compares them with a digest.
 pub(super) struct Checksum {
@@ -35,5 +42,34 @@ impl Checksum {
         let found = format!("{}:{}", self.algorithm, hex(&self.hash.finalize()));
         ensure!(found == self.expected, "wrong checksum: the source has {found}, not {}", self.expected);
         Ok(())
+    }
+}
+
+/// A checksum on a thread of its own, since hashing takes about as long as passing the bytes on.
+pub(super) struct BackgroundChecksum {
+    chunks: SyncSender<Chunk>,
+    thread: JoinHandle<Checksum>,
+}
+
+impl BackgroundChecksum {
+    pub(super) fn start(mut checksum: Checksum) -> Result<Self> {
+        let (chunks, receiver) = sync_channel::<Chunk>(CHUNKS_BEHIND);
+        let thread = thread::Builder::new().name("checksum".into()).spawn(move || {
+            for chunk in receiver {
+                checksum.update(&chunk);
+            }
+            checksum
+        })?;
+        Ok(Self { chunks, thread })
+    }
+
+    pub(super) fn update(&self, chunk: Chunk) {
+        // If the thread has ended, `verify` fails.
+        let _ = self.chunks.send(chunk);
+    }
+
+    pub(super) fn verify(self) -> Result<()> {
+        drop(self.chunks);
+        self.thread.join().map_err(|_| anyhow!("the checksum could not be computed"))?.verify()
     }
 }

@@ -9,7 +9,7 @@ use tokio_util::bytes::Bytes as Chunk;
 use tokio_util::sync::CancellationToken;
 
 use super::body::{Body, Request};
-use super::digest::Checksum;
+use super::digest::{BackgroundChecksum, Checksum};
 use super::download::{Download, Origin, WebFile, status_message};
 use super::gathering::Company;
 use super::http::{self, Part};
@@ -82,7 +82,7 @@ impl Source<'_> {
         pace: Pace,
         consume: impl FnOnce(&mut dyn Read) -> Result<()>,
     ) -> Result<()> {
-        let checksum = Checksum::expecting(digest)?;
+        let checksum = BackgroundChecksum::start(Checksum::expecting(digest)?)?;
         let first_request = async { http::successful(http::within(pace.window, request(Part::From(0))).await?) };
         let answer = self.wait_for(self.company.open(self.download, digest, first_request))?;
         let body = Body::new(answer, request, length, pace)?;
@@ -102,7 +102,7 @@ impl Source<'_> {
 struct BodyReader<'a> {
     source: &'a Source<'a>,
     body: Body<'a>,
-    checksum: Checksum,
+    checksum: BackgroundChecksum,
     unread: Chunk,
     received: u64,
     /// The progress was last reported at this step.
@@ -134,7 +134,7 @@ impl Read for BodyReader<'_> {
         if self.unread.is_empty() {
             let next = self.source.wait_for(self.body.next());
             let Some(chunk) = next.map_err(|error| io::Error::other(format!("{error:#}")))? else { return Ok(0) };
-            self.checksum.update(&chunk);
+            self.checksum.update(chunk.clone());
             self.received += chunk.len() as u64;
             self.unread = chunk;
             self.report_progress();
