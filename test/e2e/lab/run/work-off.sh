@@ -1,10 +1,16 @@
 #!/usr/bin/env bash
 # work-off.sh BINARY QUEUE NAME...: runs each of the scenarios that no other lab has claimed in the folder QUEUE.
+# With IDLE_PERCENT, it begins one only when so much of the machine's CPU is idle.
 source "$(dirname "$0")/../common.sh"
 require_lab
 binary=$1 queue=$2 status=0
 
+has_room() {
+  [[ -z ${IDLE_PERCENT-} ]] || (($(vmstat 2 2 | awk 'END {print $15}') >= IDLE_PERCENT))
+}
+
 for name in "${@:3}"; do
+  until [[ -e $queue/$name ]] || has_room; do :; done
   mkdir -m 777 "$queue/$name" 2>/dev/null || continue
   began=$SECONDS
   if output=$("$binary" --exact "$name" 2>&1) && [[ $output == *" 1 passed"* ]]; then
