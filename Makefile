@@ -79,9 +79,11 @@ long-others: scenarios
 long-%:
 	@echo "'$*' is not one of the parts: $(LONG_PARTS)" >&2; exit 2
 
-bench: cargo tools ## Measure the release build beside its baselines; PARTS="latency scale" picks some
+bench: cargo image ## Measure the release build beside its baselines; PARTS="latency scale" picks some
+	$(LAB) fio build
 	cargo bench --locked --bench bench --no-run
-	$(LAB) run cargo bench --locked --offline --bench bench -- $(PARTS)
+# At its usual limit, an API server with 10,000 machines does little but collect garbage.
+	LAB_GO_MEMORY=8GiB $(LAB) run cargo bench --locked --offline --bench bench -- $(PARTS)
 
 unit: cargo tools ## Run the tests that need no lab
 	cargo test --locked

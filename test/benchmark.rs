@@ -7,6 +7,7 @@ mod bench {
     pub mod fake_manager;
     mod fleet;
     mod floor;
+    pub mod guest;
     pub mod latency;
     pub mod migration;
     pub mod overlay;
@@ -28,13 +29,13 @@ mod e2e {
 }
 
 use bench::report::Report;
-use bench::{burst, fake_manager, latency, migration, overlay, placement, rest, scale, transfer, volumes};
+use bench::{burst, fake_manager, guest, latency, migration, overlay, placement, rest, scale, transfer, volumes};
 use e2e::harness;
 
 type Part = (&'static str, fn(&mut Report));
 
 /// `large-rest` and `scale` are last, since they leave the lab without Cluster API's controllers.
-const PARTS: [Part; 10] = [
+const PARTS: [Part; 11] = [
     ("placement", placement::measure),
     ("latency", latency::measure),
     ("burst", burst::measure),
@@ -42,6 +43,7 @@ const PARTS: [Part; 10] = [
     ("migration", migration::measure),
     ("volumes", volumes::measure),
     ("overlay", overlay::measure),
+    ("guest", guest::measure),
     ("rest", rest::measure),
     ("large-rest", rest::measure_large),
     ("scale", scale::measure),

@@ -8,7 +8,7 @@ use kube::runtime::watcher::Event;
 use parking_lot::Mutex;
 
 use super::floor::{Floor, Parts, Vm};
-use super::process::{new_lab, start_manager_without_lease, timed, wait_for_quiet};
+use super::process::{new_lab, start_manager, timed, wait_for_quiet};
 use super::report::{Report, Row};
 use super::watch::Watch;
 use crate::harness::*;
@@ -30,7 +30,7 @@ pub fn measure(report: &mut Report) {
         // Or it would read each of the floor's domains, at the floor's cost.
         lab.kill_manager();
         floor.push(floor_run(&hosts));
-        start_manager_without_lease(&lab);
+        start_manager(&lab, BINARY, &[]);
         ours.push(manager_run(&lab, &watch, &format!("busy{run}"), |name, spec| lab.add_machine(name, spec)));
         alone.push(manager_run(&lab, &watch, &format!("idle{run}"), |name, spec| {
             lab.add_owned_machine(name, &lab.add_idle_owner(name, json!({})), spec);

@@ -42,7 +42,7 @@ impl Fleet {
     /// Each has a Secret of its own, as `host add` makes one.
     fn add_hosts(&self, lab: &Lab) {
         let key_file = lab_path("credentials/ssh-privatekey");
-        let private_key = std::fs::read_to_string(&key_file).unwrap();
+        let private_key = credential("ssh-privatekey");
         let public_key = sh(&format!("ssh-keygen -y -f {}", key_file.display()));
         for index in 0..self.hosts {
             let host = format!("h{index}");

@@ -13,6 +13,8 @@ use super::report::{MODEL, Report, Row, median, mib};
 use crate::harness::*;
 
 const MACHINES_ON_A_HOST: usize = 50;
+/// A guest with only an IPv4 address is looked at so often before the manager slows down. Every fleet pays for all.
+const FIRST_LOOKS: usize = 7;
 const SECRETS: usize = 5000;
 
 #[derive(Clone, Copy, Serialize)]
@@ -95,17 +97,22 @@ fn measure_empty(report: &mut Report) {
     report.add(Row::new("the same, beside 5,000 unrelated Secrets of 4 KiB", "no hosts", settled_peak(), "MiB"));
 }
 
+fn looks_for_addresses(lab: &Lab) -> usize {
+    let series = "capi_libvirt_libvirt_calls_total{call=\"addresses\",result=\"ok\"} ";
+    let metrics = lab.manager(|manager| manager.metrics());
+    metrics.lines().find_map(|line| line.strip_prefix(series)).map_or(0, |count| count.parse().unwrap())
+}
+
 fn measure_fleet(lab: &Lab, machines: usize) -> Point {
     Fleet { hosts: machines / MACHINES_ON_A_HOST, room_on_each: MACHINES_ON_A_HOST, machines }.add(lab);
     let metrics_have = |line: String| lab.manager(|manager| manager.metrics()).contains(&line);
     let peak = || mib(lab.manager(|manager| manager.peak_memory()));
-    let has_looked_at_all =
-        || metrics_have(format!("libvirt_calls_total{{call=\"addresses\",result=\"ok\"}} {}", machines));
+    let has_looked_at_all = || looks_for_addresses(lab) >= FIRST_LOOKS * machines;
+    let have_all_booted = || metrics_have(format!("machines_first_boot{{reason=\"Bootstrapped\"}} {machines}\n"));
 
     let began = Instant::now();
     start_on_model_hosts(lab);
-    let ended =
-        wait_for_rest(lab, || metrics_have(format!("machines_first_boot{{reason=\"Bootstrapped\"}} {machines}\n")));
+    let ended = wait_for_rest(lab, || have_all_booted() && has_looked_at_all());
     let (provision_cpu, provision_peak) = (cpu_time(lab), peak());
     signal(lab.manager(|manager| manager.pid()), "TERM");
     wait_until_eq(|| lab.manager(|manager| manager.exit_code()), Some(0));

@@ -16,6 +16,7 @@ KUBERNETES_DIR=$CACHE/kubernetes-$KUBERNETES_PIN
 ACTIONLINT_DIR=$CACHE/actionlint-$ACTIONLINT_PIN
 UNPACKED_DIR=$CACHE/unpacked-$(cache_key "" tools/unpack.sh)
 QEMU_10_DIR=$CACHE/qemu-10-$(cache_key "" tools/qemu-10.sh)
+FIO_DIR=$CACHE/fio-$(cache_key "$FIO_PIN" fio)
 ETCD_DIR=$CACHE/etcd-$(cache_key "" pins/etcd tools/go-build.sh)
 CLUSTER_API_DIR=$CACHE/cluster-api-$(cache_key "" "pins/cluster-api-$CLUSTER_API_PIN" tools/go-build.sh)
 IPAM_DIR=$CACHE/ipam-$(cache_key "" pins/ipam tools/go-build.sh)

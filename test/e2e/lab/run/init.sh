@@ -32,6 +32,7 @@ virtualization=$("$steps/virtualization.sh" "$golden")
     "LAB_INSTALLS=$INSTALLS_DIR" \
     "LAB_CONTAINER=$CONTAINER_DIR" \
     "LAB_CSI=$CSI_DIR" \
+    "LAB_FIO=$FIO_DIR" \
     "LAB_KUBERNETES_VERSION=v$KUBERNETES_PIN" \
     ${golden:+"LAB_GOLDEN_IMAGE=$golden"} \
     "PATH=$TOOLS_PATH:$PATH" \
@@ -40,7 +41,7 @@ virtualization=$("$steps/virtualization.sh" "$golden")
     "XDG_CONFIG_HOME=$LAB_DIR/config" \
     "CLUSTERCTL_DISABLE_VERSIONCHECK=true"
   # Memory for CPU: the Go programs spend much of theirs on collecting garbage.
-  echo 'export GOGC=300 GOMEMLIMIT=1500MiB'
+  echo "export GOGC=300 GOMEMLIMIT=${LAB_GO_MEMORY:-1500MiB}"
 } >"$LAB_DIR/environment"
 # shellcheck source=/dev/null
 source "$LAB_DIR/environment"
