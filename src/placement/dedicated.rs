@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::amount::{Amount, Resource};
 use super::obstacle::{Checked, Obstacle};
-use super::view::HostView;
+use super::usage::Usage;
 use crate::api::latest::{CpuPolicy, HugePageSize, LibvirtHostSpec, LibvirtInstanceTypeSpec};
 use crate::model::{Bytes, Cell, Core, Dedication, Shape};
 
@@ -87,15 +87,17 @@ impl FreeCell<'_> {
     }
 }
 
-impl HostView {
-    pub(super) fn cells(&self) -> &[Cell] {
-        self.summary().map_or(&[], |summary| &summary.cells)
-    }
+/// A host's NUMA nodes, and what is taken of them.
+pub(super) struct Cells<'a> {
+    pub offered: &'a [Cell],
+    pub usage: &'a Usage,
+}
 
+impl Cells<'_> {
     fn free_cells(&self) -> Vec<FreeCell<'_>> {
         let taken_cpus: BTreeSet<_> = self.usage.dedications().flat_map(|dedication| &dedication.cpus).collect();
         let mut free = Vec::new();
-        for cell in self.cells() {
+        for cell in self.offered {
             let mut memory = BTreeMap::from([(None, cell.memory)]);
             memory.extend(cell.huge_pages.iter().map(|pages| (Some(pages.size), pages.total)));
             for dedication in self.usage.dedications().filter(|dedication| dedication.cell == cell.id) {
@@ -108,7 +110,7 @@ impl HostView {
     }
 
     /// Picks what a machine of this type is to have to itself. The fullest node that will do leaves the most for others.
-    pub(super) fn pick_dedication(&self, size: &LibvirtInstanceTypeSpec) -> Checked<'static, Option<Dedication>> {
+    pub(super) fn pick(&self, size: &LibvirtInstanceTypeSpec) -> Checked<'static, Option<Dedication>> {
         if !is_wanted_by(size) {
             return Ok(None);
         }
@@ -127,22 +129,21 @@ impl HostView {
     }
 
     /// Counts the machines of this type for which the cores and the huge pages suffice.
-    pub(super) fn count_dedications(&self, size: &LibvirtInstanceTypeSpec) -> u64 {
+    pub(super) fn count(&self, size: &LibvirtInstanceTypeSpec) -> u64 {
         let count = |mut cell: FreeCell<'_>| std::iter::from_fn(|| cell.take(size)).count() as u64;
         self.free_cells().into_iter().map(count).sum()
     }
 
-    /// Returns a row for the dedicated CPUs, and one for each size of huge page, as far as the host has any.
-    pub fn dedicated_amounts(&self) -> Vec<Amount> {
+    pub(super) fn amounts(&self) -> Vec<Amount> {
         let free = self.free_cells();
         let mut amounts = Vec::new();
-        let cpus: u64 = self.cells().iter().flat_map(|cell| &cell.cores).map(|core| core.cpus.len() as u64).sum();
+        let cpus: u64 = self.offered.iter().flat_map(|cell| &cell.cores).map(|core| core.cpus.len() as u64).sum();
         if cpus > 0 {
             let allocated = cpus - free.iter().map(FreeCell::cpus).sum::<u64>();
             amounts.push(Amount { resource: Resource::DedicatedCpu, allocatable: cpus, allocated });
         }
         let mut totals: BTreeMap<Bytes, Bytes> = BTreeMap::new();
-        for pages in self.cells().iter().flat_map(|cell| &cell.huge_pages) {
+        for pages in self.offered.iter().flat_map(|cell| &cell.huge_pages) {
             *totals.entry(pages.size).or_default() += pages.total;
         }
         for (size, total) in totals {

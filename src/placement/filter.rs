@@ -85,7 +85,7 @@ impl<'a> Eligible<'a> {
         let shared = dedicated::shared_part(size);
         require(free.memory >= shared.memory, Obstacle::ShortOfMemory)?;
         require(free.vcpus >= shared.vcpus, Obstacle::ShortOfCpu)?;
-        self.view.pick_dedication(size)?;
+        self.view.cells().pick(size)?;
         pick_devices(self.view, size, &[])?;
         for (pool, _) in self.disks() {
             self.check_room_in(pool)?;

@@ -6,6 +6,7 @@
 mod amount;
 mod catalog;
 mod choose;
+mod count;
 mod dedicated;
 mod demand;
 mod devices;

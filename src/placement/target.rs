@@ -210,7 +210,7 @@ impl<'a> TargetSearch<'a> {
             Some(host) => Ok(Target {
                 binding: self.bind(host),
                 uses_image: image.is_some(),
-                dedication: host.view.pick_dedication(self.size).unwrap_or_default(),
+                dedication: host.view.cells().pick(self.size).unwrap_or_default(),
             }),
             None => {
                 let refusal = Refusal::no_host(&request.from.instance_type, self.size, &obstacles);

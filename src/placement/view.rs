@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::amount::{Amount, Resource};
-use super::dedicated;
+use super::dedicated::{self, Cells};
 use super::demand::Demand;
 use super::summary::{HostState, HostSummary};
 use super::usage::Usage;
@@ -30,6 +30,15 @@ pub struct HostView {
 }
 
 impl HostView {
+    pub(super) fn cells(&self) -> Cells<'_> {
+        Cells { offered: self.summary().map_or(&[], |summary| &summary.cells), usage: &self.usage }
+    }
+
+    /// Returns a row for the dedicated CPUs, and one for each size of huge page, as far as the host has any.
+    pub fn dedicated_amounts(&self) -> Vec<Amount> {
+        self.cells().amounts()
+    }
+
     pub(super) fn new(host: Arc<LibvirtHost>, link: Link, state: HostState) -> Self {
         Self {
             host,
@@ -96,7 +105,7 @@ impl HostView {
 
     /// Returns what is taken of [`Self::allocatable`].
     pub fn allocated(&self) -> Shape {
-        self.usage.taken.shape - dedicated::set_apart(self.cells(), self.usage.dedications())
+        self.usage.taken.shape - dedicated::set_apart(self.cells().offered, self.usage.dedications())
     }
 
     pub fn free(&self) -> Shape {
@@ -149,7 +158,7 @@ impl HostView {
         let by_memory = free.memory.0.checked_div(shared.memory.0).unwrap_or(u64::MAX);
         let mut count = by_cpu.min(by_memory);
         if dedicated::is_wanted_by(size) {
-            count = count.min(self.count_dedications(size));
+            count = count.min(self.cells().count(size));
         }
         for wanted in &size.devices {
             let free_units = self.device(&wanted.name).map_or(0, |device| self.usage.taken.free_units(device).count());

@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod commands;
+mod imports;
 mod pages;
 
 use std::fs;

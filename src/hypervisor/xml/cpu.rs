@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use roxmltree::{Document, Node};
 
-use super::definition::{child, children};
+use super::nodes::{child, children};
 use super::read::unreadable;
 use crate::hypervisor::error::HostResult;
 use crate::model::{Architecture, HostCpu, digest};

@@ -2,6 +2,7 @@
 
 use roxmltree::{Document, Node};
 
+use super::nodes::{child, children, devices};
 use super::read::{number, unreadable};
 use super::{metadata, scsi, tuning};
 use crate::hypervisor::error::HostResult;
@@ -48,25 +49,6 @@ pub(crate) enum Location {
 pub(crate) struct Port {
     pub network: String,
     pub id: String,
-}
-
-pub(super) fn children<'a, 'input>(
-    parent: Node<'a, 'input>,
-    name: &'static str,
-) -> impl Iterator<Item = Node<'a, 'input>> {
-    parent.children().filter(move |node| node.has_tag_name(name))
-}
-
-pub(super) fn child<'a, 'input>(parent: Node<'a, 'input>, name: &'static str) -> Option<Node<'a, 'input>> {
-    children(parent, name).next()
-}
-
-/// Returns the domain's devices of one kind.
-pub(super) fn devices<'a, 'input>(
-    domain: Node<'a, 'input>,
-    kind: &'static str,
-) -> impl Iterator<Item = Node<'a, 'input>> {
-    children(domain, "devices").flat_map(move |devices| children(devices, kind))
 }
 
 impl Definition {

@@ -2,7 +2,8 @@
 
 use roxmltree::{Document, Node};
 
-use super::definition::{child, devices, firmware_files, path_in};
+use super::definition::{firmware_files, path_in};
+use super::nodes::{child, devices};
 use super::read::unreadable;
 use crate::hypervisor::error::HostResult;
 use crate::hypervisor::migration::{DepartingDisk, Departure, UefiFiles};

@@ -6,6 +6,7 @@ pub(super) mod departure;
 mod domain;
 mod element;
 pub(super) mod metadata;
+mod nodes;
 pub(super) mod read;
 mod relocate;
 mod resize;

@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use roxmltree::{Document, Node};
 
-use super::definition::{child, children, devices, path_in};
+use super::definition::path_in;
 use super::domain::{self, attachment, backing_chain, cpu, host_device, interface_type};
 use super::element::Element;
+use super::nodes::{child, children, devices};
 use super::read::{number, unreadable};
 use super::tuning;
 use crate::hypervisor::error::HostResult;

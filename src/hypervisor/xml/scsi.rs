@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use roxmltree::{Document, Node};
 
-use super::definition::{child, devices};
 use super::element::Element;
+use super::nodes::{child, devices};
 use super::read::{number, unreadable};
 use super::tuning;
 use crate::hypervisor::error::HostResult;

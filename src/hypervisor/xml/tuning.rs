@@ -2,8 +2,8 @@
 
 use roxmltree::Node;
 
-use super::definition::{child, children};
 use super::element::Element;
+use super::nodes::{child, children};
 use super::read::number;
 use crate::model::{Bytes, CpuSet, Dedication, DiskCache, DiskFormat, Hardware, Limits, Tuning, Virtualization};
 

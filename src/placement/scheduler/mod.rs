@@ -297,7 +297,7 @@ impl Scheduler {
         let pick = || {
             let is_new_grant = room.is_granted && earlier.is_none_or(|earlier| !earlier.is_granted);
             let size = &self.catalog.instance_types.get(&room.binding.instance_type).filter(|_| is_new_grant)?.spec;
-            self.host(room.host())?.pick_dedication(size).ok()?.map(Arc::new)
+            self.host(room.host())?.cells().pick(size).ok()?.map(Arc::new)
         };
         BoundRoom { dedication: earlier.and_then(|earlier| earlier.dedication.clone()).or_else(pick), ..room }
     }
