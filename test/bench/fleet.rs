@@ -93,6 +93,11 @@ pub fn start_on_model_hosts(lab: &Lab) {
     start_manager(lab, binary.to_str().unwrap(), &[(STATE, saved_hosts(lab).to_str().unwrap())]);
 }
 
+pub fn have_booted(lab: &Lab, machines: usize) -> bool {
+    let line = format!("machines_first_boot{{reason=\"Bootstrapped\"}} {machines}\n");
+    lab.manager(|manager| manager.metrics()).contains(&line)
+}
+
 /// Until the manager has `done` so, and has then been nearly idle for two seconds. Gives when it last worked.
 pub fn wait_for_rest(lab: &Lab, done: impl Fn() -> bool) -> Instant {
     let began = Instant::now();

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::fleet::{Fleet, start_on_model_hosts, stop_controllers, wait_for_rest};
+use super::fleet::{Fleet, have_booted, start_on_model_hosts, stop_controllers, wait_for_rest};
 use super::process::{cpu_time, new_lab, start_manager, start_manager_without_lease};
 use super::report::{MODEL, REAL, Report, Row, mib};
 use crate::harness::*;
@@ -52,8 +52,7 @@ pub fn measure_large(report: &mut Report) {
     let lab = Lab::without_manager();
     Fleet { hosts: 200, room_on_each: 5, machines: 2000 }.add(&lab);
     start_on_model_hosts(&lab);
-    let has_booted = "machines_first_boot{reason=\"Bootstrapped\"} 1000\n";
-    wait_for_rest(&lab, || lab.manager(|manager| manager.metrics()).contains(has_booted));
+    wait_for_rest(&lab, || have_booted(&lab, 1000));
     assert_eq!(lab.count_with_reason("InstanceTypeUnavailable"), 1000);
 
     let rest = watch(&lab);

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use super::fleet::{Fleet, in_parallel, saved_hosts, start_on_model_hosts, stop_controllers, wait_for_rest};
+use super::fleet::{
+    Fleet, have_booted, in_parallel, saved_hosts, start_on_model_hosts, stop_controllers, wait_for_rest,
+};
 use super::process::{cpu_time, start_manager};
 use super::report::{MODEL, Report, Row, median, mib};
 use crate::harness::*;
@@ -105,14 +107,12 @@ fn looks_for_addresses(lab: &Lab) -> usize {
 
 fn measure_fleet(lab: &Lab, machines: usize) -> Point {
     Fleet { hosts: machines / MACHINES_ON_A_HOST, room_on_each: MACHINES_ON_A_HOST, machines }.add(lab);
-    let metrics_have = |line: String| lab.manager(|manager| manager.metrics()).contains(&line);
     let peak = || mib(lab.manager(|manager| manager.peak_memory()));
     let has_looked_at_all = || looks_for_addresses(lab) >= FIRST_LOOKS * machines;
-    let have_all_booted = || metrics_have(format!("machines_first_boot{{reason=\"Bootstrapped\"}} {machines}\n"));
 
     let began = Instant::now();
     start_on_model_hosts(lab);
-    let ended = wait_for_rest(lab, || have_all_booted() && has_looked_at_all());
+    let ended = wait_for_rest(lab, || have_booted(lab, machines) && has_looked_at_all());
     let (provision_cpu, provision_peak) = (cpu_time(lab), peak());
     signal(lab.manager(|manager| manager.pid()), "TERM");
     wait_until_eq(|| lab.manager(|manager| manager.exit_code()), Some(0));
