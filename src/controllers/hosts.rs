@@ -32,6 +32,9 @@ pub trait Hosts: Send + Sync {
     /// There is none until the host's controller has configured it.
     fn session(&self, host: &str) -> Option<Arc<dyn HostSession>>;
 
+    /// Says whether more than one host's snapshot has the domain.
+    fn is_on_several_hosts(&self, uuid: Uuid) -> bool;
+
     /// Has a migration's job run in the background, and returns at once.
     fn spawn_on_pair(&self, job: MigrationJob);
 
@@ -70,6 +73,10 @@ pub trait HostSession: Send + Sync {
 impl Hosts for Fleet {
     fn session(&self, host: &str) -> Option<Arc<dyn HostSession>> {
         Some(Fleet::session(self, host)?)
+    }
+
+    fn is_on_several_hosts(&self, uuid: Uuid) -> bool {
+        Fleet::is_on_several_hosts(self, uuid)
     }
 
     fn spawn_on_pair(&self, job: MigrationJob) {

@@ -3,6 +3,7 @@
 //! A [`Session`] holds what is known of one host, and runs the jobs for it. Each session has a task in `supervisor`,
 //! which connects and keeps the snapshot current by surveys. `job` has the work that is done on a VM.
 
+mod census;
 mod config;
 mod connection;
 pub(crate) mod console;
@@ -43,6 +44,7 @@ use sessions::Sessions;
 pub use shared::Permit;
 use shared::Shared;
 use tokio::sync::Notify;
+use uuid::Uuid;
 
 use crate::hypervisor::Connector;
 use crate::model::Link;
@@ -68,6 +70,7 @@ impl Fleet {
             pools_changed: Notify::new(),
             turns_in_shared_pools: Default::default(),
             gatherings: Default::default(),
+            census: Default::default(),
         });
         let sessions = Arc::new(Sessions::default());
         tokio::spawn(sharing::watch(shared.clone(), sessions.clone()));
@@ -96,6 +99,11 @@ impl Fleet {
 
     pub fn session(&self, host: &str) -> Option<Arc<Session>> {
         self.sessions.get(host)
+    }
+
+    /// Returns whether more than one host's snapshot has the domain.
+    pub fn is_on_several_hosts(&self, uuid: Uuid) -> bool {
+        self.shared.census.count(uuid) > 1
     }
 
     /// Returns what is known of the host. One that has no session yet counts as connecting.

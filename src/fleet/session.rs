@@ -42,9 +42,9 @@ impl Session {
     pub(super) fn new(name: &str, config: HostConfig, shared: Arc<Shared>) -> Self {
         Self {
             name: name.to_owned(),
-            shared,
             config: watch::Sender::new(Some(Arc::new(config))),
-            state: Mutex::new(State::new()),
+            state: Mutex::new(State::new(shared.census.clone())),
+            shared,
             has_work: Notify::new(),
             nudged: Notify::new(),
             connect_attempts: Arc::new(Semaphore::new(MAX_CONNECT_ATTEMPTS)),
@@ -59,7 +59,7 @@ impl Session {
     }
 
     pub fn link(&self) -> Link {
-        self.state.lock().link.clone()
+        self.state.lock().link().clone()
     }
 
     /// Opens a new connection to the host. The call blocks.
@@ -198,13 +198,13 @@ impl Session {
     pub(super) fn go_down(&self, problem: LinkProblem) {
         let mut state = self.state.lock();
         state.connection = None;
-        let since = match &state.link {
+        let since = match state.link() {
             Link::Down { problem: known, .. } if *known == problem => return,
             Link::Down { since, .. } => *since,
             Link::Connecting | Link::Up(_) => Instant::now().into_std(),
         };
         tracing::warn!(host = self.name, cause = problem.message, "host is unreachable");
-        state.link = Link::Down { problem, since };
+        state.set_link(Link::Down { problem, since });
         drop(state);
         self.notify(Notice::Link);
     }
@@ -279,7 +279,7 @@ impl Session {
     /// Returns the connection as [`Self::connection_to`] does, and counts a job on `subject`.
     fn begin_job(&self, host_uuid: Uuid, subject: Option<Uuid>) -> Option<Arc<dyn Hypervisor>> {
         let mut state = self.state.lock();
-        if state.link.inventory()?.facts.uuid != host_uuid {
+        if state.link().inventory()?.facts.uuid != host_uuid {
             return None;
         }
         let connection = state.connection.clone()?;

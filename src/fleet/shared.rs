@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::census::Census;
 use super::images::gathering::Gatherings;
 use super::notice::NoticeSink;
 use crate::hypervisor::Connector;
@@ -24,4 +25,5 @@ pub(super) struct Shared {
     /// Hosts take turns to put images into a shared pool, which is known here by its name on all of them.
     pub turns_in_shared_pools: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
     pub gatherings: Gatherings,
+    pub census: Arc<Census>,
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
+use super::census::Census;
 use super::notice::Notice;
 use super::survey::{Depth, Storage, is_counted};
 use crate::hypervisor::Hypervisor;
@@ -14,7 +15,8 @@ use crate::model::{Domain, Inventory, Link, Pool};
 /// The state is the part of a session that its supervisor, its jobs and the host's events change under one lock.
 pub(super) struct State {
     /// The link holds the snapshot for as long as the host is up.
-    pub link: Link,
+    link: Link,
+    census: Arc<Census>,
     pub connection: Option<Arc<dyn Hypervisor>>,
     /// These domains are to be read again.
     pub stale: BTreeSet<Uuid>,
@@ -28,9 +30,10 @@ pub(super) struct State {
 }
 
 impl State {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(census: Arc<Census>) -> Self {
         Self {
             link: Link::Connecting,
+            census,
             connection: None,
             stale: BTreeSet::new(),
             storage_is_stale: false,
@@ -38,6 +41,21 @@ impl State {
             busy: BTreeMap::new(),
             overtaken: BTreeSet::new(),
         }
+    }
+
+    pub(super) fn link(&self) -> &Link {
+        &self.link
+    }
+
+    pub(super) fn set_link(&mut self, link: Link) {
+        // The new domains are counted first, so that the census never misses one that stays.
+        for uuid in domains_of(&link) {
+            self.census.add(uuid);
+        }
+        for uuid in domains_of(&self.link) {
+            self.census.remove(uuid);
+        }
+        self.link = link;
     }
 
     /// Takes a new connection, and what its first survey found.
@@ -51,7 +69,7 @@ impl State {
         }
         // Jobs on the old connection may have overtaken the first survey.
         self.stale.append(&mut self.overtaken);
-        self.link = Link::Up(Arc::new(inventory));
+        self.set_link(Link::Up(Arc::new(inventory)));
         self.connection = Some(connection);
     }
 
@@ -98,7 +116,7 @@ impl State {
     }
 
     /// Changes the snapshot if the host is up and `condition` holds, and returns whether it did. The condition spares
-    /// a copy of the snapshot, which its readers share.
+    /// a copy of the snapshot, which its readers share. Domains come and go only through [`Self::record_domain`].
     pub(super) fn update_if(
         &mut self,
         condition: impl FnOnce(&Inventory) -> bool,
@@ -139,9 +157,16 @@ impl State {
         }
         let domains = &mut Arc::make_mut(inventory).domains;
         match domain {
-            Some(domain) => domains.insert(uuid, Arc::new(domain)),
-            None => domains.remove(&uuid),
-        };
+            Some(domain) => {
+                if domains.insert(uuid, Arc::new(domain)).is_none() {
+                    self.census.add(uuid);
+                }
+            }
+            None => {
+                domains.remove(&uuid);
+                self.census.remove(uuid);
+            }
+        }
         true
     }
 
@@ -164,6 +189,16 @@ impl State {
         }
         notices
     }
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        self.set_link(Link::Connecting);
+    }
+}
+
+fn domains_of(link: &Link) -> impl Iterator<Item = Uuid> {
+    link.inventory().into_iter().flat_map(|inventory| inventory.domains.keys().copied())
 }
 
 /// These are the parts of a snapshot that a survey has to read again.

@@ -142,7 +142,7 @@ fn first_request(session: &Session, connection: &Connection, config: Arc<HostCon
 /// Takes what is stale into a request. It fails if the host was reported as down while the last survey ran.
 fn next_request(session: &Session, schedule: &Schedule, depth: Depth) -> Result<Request, LinkProblem> {
     let mut state = session.state.lock();
-    let Link::Up(known) = state.link.clone() else { return Err(silence("libvirt answered too late")) };
+    let Link::Up(known) = state.link().clone() else { return Err(silence("libvirt answered too late")) };
     let stale = state.begin_survey(depth);
     Ok(Request {
         depth,
@@ -189,7 +189,7 @@ fn record(session: &Session, findings: Findings) -> Option<Storage> {
     if state.has_idle_stale_domain() {
         session.has_work.notify_one();
     }
-    let is_up = state.link.inventory().is_some();
+    let is_up = state.link().inventory().is_some();
     drop(state);
     for notice in notices {
         session.notify(notice);

@@ -86,6 +86,11 @@ impl Hosts for Sessions {
         Some(self.each[host_index(host)].clone())
     }
 
+    fn is_on_several_hosts(&self, uuid: Uuid) -> bool {
+        let has_it = |link: Link| link.inventory().is_some_and(|inventory| inventory.domains.contains_key(&uuid));
+        HOSTS.iter().filter(|host| has_it(self.link(host))).count() > 1
+    }
+
     fn spawn_on_pair(&self, job: MigrationJob) {
         self.migration_jobs.lock().push(job);
     }

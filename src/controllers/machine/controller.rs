@@ -20,7 +20,7 @@ use crate::controllers::scheduler::SchedulerHandle;
 use crate::controllers::services::Services;
 use crate::controllers::trigger::Trigger;
 use crate::lifecycle::{self, Elsewhere, HostPolicy, Observed, Owners, Progress};
-use crate::model::{Claimant, Key, Link, Transfer};
+use crate::model::{Claimant, Key, Link, Power, Transfer};
 
 /// Reconciles LibvirtMachines.
 pub struct MachineController {
@@ -158,6 +158,12 @@ impl MachineController {
         let (Some(id), Some(host), Some(_)) = (machine.vm(), machine.host(), &machine.spec.provider_id) else {
             return Elsewhere::default();
         };
+        // Only a VM that is off waits for hosts which have not answered, so most passes need ask none.
+        let own_domain = link.and_then(Link::inventory).and_then(|inventory| inventory.domains.get(&id.uuid));
+        let is_active = own_domain.is_some_and(|domain| domain.state.power != Power::Off);
+        if is_active && !self.services.hosts.is_on_several_hosts(id.uuid) {
+            return Elsewhere::default();
+        }
         let management_cluster = self.services.settings.management_cluster.clone();
         let claimant = Claimant { id, management_cluster, may_adopt: !machine.has_adopted() };
         let mut own_uuids = Vec::new();

@@ -4,9 +4,10 @@ use uuid::Uuid;
 
 use super::fixture::*;
 use crate::fleet::Notice;
+use crate::fleet::snapshot::State;
 use crate::hypervisor::fake::{CallFault, POOL};
 use crate::hypervisor::{HostError, HostEvent, Hypervisor, VolumeSpec};
-use crate::model::{Bytes, Domain, Key, LOG_POOL, Power, VmId, VolumeRef, VolumeRole};
+use crate::model::{Bytes, Domain, Key, LOG_POOL, LinkProblem, LinkProblemKind, Power, VmId, VolumeRef, VolumeRole};
 
 #[tokio::test(start_paused = true)]
 async fn an_event_reaches_the_snapshot_and_wakes_its_machine() {
@@ -130,4 +131,33 @@ async fn failures_are_counted_and_forgotten_after_ten_minutes() {
     assert!(failures.are_of_several_machines);
     fixture.run_for(seconds(15)).await;
     assert_eq!(fixture.inventory().failures, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_domain_is_counted_once_for_each_snapshot_that_has_it() {
+    let fixture = Fixture::connected().await;
+    let count = || fixture.fleet.shared.census.count(VM);
+    assert_eq!(count(), 1);
+    fixture.set_power(Power::Off);
+    fixture.run_until(|| fixture.power_in_snapshot() == Power::Off).await;
+    assert_eq!(count(), 1);
+
+    let mut other_host = State::new(fixture.fleet.shared.census.clone());
+    other_host.set_link(fixture.fleet.link(HOST));
+    assert!(fixture.fleet.is_on_several_hosts(VM));
+    other_host.record_domain(VM, None);
+    other_host.record_domain(VM, None);
+    assert_eq!(count(), 1);
+    other_host.record_domain(VM, Some(Domain::default()));
+    assert_eq!(count(), 2);
+    drop(other_host);
+    assert!(!fixture.fleet.is_on_several_hosts(VM));
+
+    fixture.connector.reject(LinkProblem::new(LinkProblemKind::Unreachable, "no"));
+    fixture.connector.send(HostEvent::Closed);
+    fixture.run_until(|| !fixture.is_up()).await;
+    assert_eq!(count(), 0);
+    fixture.connector.recover();
+    fixture.run_until(|| fixture.is_up()).await;
+    assert_eq!(count(), 1);
 }
