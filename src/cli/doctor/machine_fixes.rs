@@ -7,7 +7,7 @@ use super::scope::Scope;
 use super::tenant;
 use super::waits::fix_for_address;
 use crate::api::capi::Machine;
-use crate::api::{Conditioned, DriftPolicy, LibvirtMachine, Object, Reason};
+use crate::api::{DriftPolicy, LibvirtMachine, Object, Reason};
 use crate::model::Key;
 
 pub(super) fn fix_for(scope: &Scope<'_>, claimed: &Claimed, machine: &LibvirtMachine, reason: Reason) -> String {
@@ -107,12 +107,15 @@ fn earlier_vm(scope: &Scope<'_>, machine: &LibvirtMachine) -> Option<Uuid> {
         return None;
     }
     let name = machine.key().to_string();
-    let message = &machine.ready()?.message;
-    let mut candidates = Vec::new();
+    let origin = machine.origin()?;
     for status in scope.snapshot.hosts.values().flat_map(|host| &host.status) {
-        candidates.extend(status.orphans.iter().filter(|vm| vm.machine.as_ref() == Some(&name)).map(|vm| vm.uuid));
-        candidates.extend(status.foreign_vms.iter().filter(|vm| vm.machine == name).map(|vm| vm.uuid));
+        let orphans = status.orphans.iter().filter(|vm| vm.machine.as_ref() == Some(&name)).map(|vm| vm.uuid);
+        let foreign = status.foreign_vms.iter().filter(|vm| vm.machine == name).map(|vm| vm.uuid);
+        // Another machine may have had the same name, here or in another management cluster.
+        let is_its_own = |uuid: &Uuid| status.stray_origins.get(&uuid.to_string()).is_some_and(|each| each == origin);
+        if let Some(uuid) = orphans.chain(foreign).find(is_its_own) {
+            return Some(uuid);
+        }
     }
-    // Another management cluster may have a machine of the same name, so only the manager can tell which it is.
-    candidates.into_iter().find(|uuid| message.contains(&uuid.to_string()))
+    None
 }
