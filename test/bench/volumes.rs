@@ -85,18 +85,15 @@ impl Bench<'_> {
             move |volume: &LibvirtVolume| volume.spec.binding.as_ref().is_some_and(|each| each.location.host == host)
         };
         let (mut ours, mut piped, mut read_back) = (Vec::new(), Vec::new(), Vec::new());
+        // The two directions are not equally fast, so the pipe takes both too.
         for _ in 0..runs(3) {
-            ours.extend(["b", "a"].map(|host| self.give(host, is_on(host))));
-            self.lab.attach("v", "");
-            b.virsh("vol-create-as default piped 0");
-            let download = format!("{} vol-download --pool default {} /dev/stdout", virsh(a), file_of(&volume));
-            let time =
-                timed(|| drop(sh(&format!("{download} | {} vol-upload --pool default piped /dev/stdin", virsh(b)))));
-            let check =
-                timed(|| drop(sh(&format!("{} vol-download --pool default piped /dev/stdout | cksum", virsh(b)))));
-            piped.push(time);
-            read_back.push(time + check);
-            b.virsh("vol-delete --pool default piped");
+            for (name, there, back) in [("b", b, a), ("a", a, b)] {
+                ours.push(self.give(name, is_on(name)));
+                self.lab.attach("v", "");
+                let (copying, reading_back) = time_pipe(there, back, &file_of(&volume));
+                piped.push(copying);
+                read_back.push(copying + reading_back);
+            }
         }
         report.add(Row::ratio("a volume's copy, against a pipe between two virsh", &ours, &piped).at_most(1.25));
         report.add(Row::ratio("the same, if that copy too is read back", &ours, &read_back));
@@ -110,6 +107,18 @@ impl Bench<'_> {
         report.add(Row::new("sent of a file of 1 GiB that is a hole but for 2 MiB", REAL, sent, "MiB").at_most(4.0));
         self.lab.attach("v", "a");
     }
+}
+
+/// Returns how long it takes to pipe the file to `target`, and then to read it back.
+fn time_pipe(source: &Host, target: &Host, file: &str) -> (Duration, Duration) {
+    target.virsh("vol-create-as default piped 0");
+    let download = format!("{} vol-download --pool default {file} /dev/stdout", virsh(source));
+    let upload = format!("{} vol-upload --pool default piped /dev/stdin", virsh(target));
+    let copying = timed(|| drop(sh(&format!("{download} | {upload}"))));
+    let read_back = format!("{} vol-download --pool default piped /dev/stdout | cksum", virsh(target));
+    let reading_back = timed(|| drop(sh(&read_back)));
+    target.virsh("vol-delete --pool default piped");
+    (copying, reading_back)
 }
 
 fn virsh(host: &Host) -> String {

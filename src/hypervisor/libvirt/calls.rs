@@ -293,8 +293,10 @@ impl Hypervisor for Client {
     }
 
     fn read_volume(&self, volume: &VolumeRef, offset: u64, limit: u64) -> HostResult<Vec<u8>> {
-        let mut content = Vec::new();
-        for extent in self.read_extents(volume, offset, limit, Holes::Read)? {
+        let extents = self.read_extents(volume, offset, limit, Holes::Read)?;
+        let length: u64 = extents.iter().map(Extent::length).sum();
+        let mut content = Vec::with_capacity(length as usize);
+        for extent in extents {
             match extent {
                 Extent::Data(bytes) => content.extend_from_slice(&bytes),
                 Extent::Hole(length) => content.resize(content.len() + length as usize, 0),
