@@ -2,14 +2,13 @@
 
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
-use crate::hypervisor::Libvirt;
+use crate::hypervisor::{Libvirt, exit_at_once};
 use crate::{cli, manager, process};
 
 const NAME: &str = "capi-libvirt";
@@ -44,13 +43,13 @@ enum ManagerArguments {
 }
 
 /// Runs the command that the process's arguments name.
-pub fn main() -> ExitCode {
+pub fn main() -> ! {
     let result = if is_manager_command(std::env::args_os()) { run_manager() } else { run_cli() };
     match result {
-        Ok(code) => code,
+        Ok(code) => exit_at_once(code),
         Err(error) => {
             eprintln!("{NAME}: {error:#}");
-            ExitCode::FAILURE
+            exit_at_once(1)
         }
     }
 }
@@ -61,22 +60,22 @@ fn is_manager_command(words: impl IntoIterator<Item = OsString>) -> bool {
     command.is_some_and(|word| word == "manager")
 }
 
-fn run_manager() -> Result<ExitCode> {
+fn run_manager() -> Result<u8> {
     let arguments = manager::ignored_flags::split(std::env::args_os());
     let ManagerArguments::Manager(mut options) = ManagerArguments::parse_from(arguments.kept);
     options.ignored_flags = arguments.ignored;
     process::run(manager::run(options, Arc::new(Libvirt)))??;
-    Ok(ExitCode::SUCCESS)
+    Ok(0)
 }
 
-fn run_cli() -> Result<ExitCode> {
+fn run_cli() -> Result<u8> {
     let arguments = Arguments::parse();
     match arguments.command {
         Command::Operator(command) => process::run(cli::run(*command, &arguments.common)),
         Command::Manager => bail!(MISPLACED_MANAGER_FLAGS),
         Command::Completions { shell } => {
             print_completions(shell)?;
-            Ok(ExitCode::SUCCESS)
+            Ok(0)
         }
     }
 }

@@ -1,5 +1,5 @@
 //! The `capi-libvirt` command, which is `kubectl libvirt` when it is linked as `kubectl-libvirt`.
 
-fn main() -> std::process::ExitCode {
+fn main() {
     capi_libvirt::main()
 }

@@ -28,8 +28,6 @@ mod up;
 mod usage;
 mod version;
 
-use std::process::ExitCode;
-
 use anyhow::{Result, ensure};
 use clap::Subcommand;
 
@@ -85,13 +83,14 @@ pub(crate) enum Command {
     Manifests(manifests::Options),
 }
 
-pub(crate) async fn run(command: Command, common: &Common) -> ExitCode {
+/// Runs the command, and returns its exit code.
+pub(crate) async fn run(command: Command, common: &Common) -> u8 {
     match dispatch(command, common).await.and_then(|report| report.print(common.output)) {
-        Ok(true) => ExitCode::SUCCESS,
-        Ok(false) => ExitCode::FAILURE,
+        Ok(true) => 0,
+        Ok(false) => 1,
         Err(error) => {
             output::print_stderr(format!("capi-libvirt: {error:#}"));
-            ExitCode::from(EXIT_ERROR)
+            EXIT_ERROR
         }
     }
 }

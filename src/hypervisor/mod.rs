@@ -22,7 +22,7 @@ pub use credentials::Credentials;
 pub use endpoint::Endpoint;
 pub use error::{HostError, HostResult};
 pub use event::{EventSink, HostEvent};
-pub use libvirt::Libvirt;
+pub use libvirt::{Libvirt, exit_at_once};
 pub use measured::{Measured, Recorder};
 pub use migration::{Channel, DepartingDisk, Departure, LiveMigration, Outgoing, Relocation};
 pub use not_connected::NotConnected;

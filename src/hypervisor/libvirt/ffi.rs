@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::io::{self, Write};
 use std::sync::Once;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -38,6 +39,15 @@ pub(super) fn start_event_loop() {
             }
         });
     });
+}
+
+/// Ends the process without the exit handlers of C libraries.
+///
+/// libvirt loads OpenSSL, whose handler frees memory that other threads still use, and so can crash the process.
+pub fn exit_at_once(code: u8) -> ! {
+    let _ = io::stdout().flush();
+    // SAFETY: it takes a plain number, and does not return.
+    unsafe { libc::_exit(code.into()) }
 }
 
 pub(super) fn checked(result: c_int) -> Result<c_int, Error> {

@@ -33,3 +33,4 @@ mod tunnel;
 mod variables;
 
 pub use connector::Libvirt;
+pub use ffi::exit_at_once;

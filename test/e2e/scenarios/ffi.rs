@@ -55,6 +55,14 @@ fn a_connection_that_closes_takes_back_no_callback_since_that_can_crash_the_daem
     assert_eq!((proxy.count(REGISTER_FOR_EVENTS), proxy.count(DEREGISTER_FOR_EVENTS)), (4, 0));
 }
 
+#[test]
+fn the_command_ends_without_the_exit_handlers_of_c_libraries_since_they_race_with_its_threads() {
+    let linker_says = sh(&format!("LD_DEBUG=files {BINARY} version --client 2>&1"));
+    assert_has(&linker_says, "calling init");
+    assert_has(&linker_says, env!("CARGO_PKG_VERSION"));
+    assert!(!linker_says.contains("calling fini"), "{linker_says}");
+}
+
 mod long {
     use super::*;
 

@@ -124,7 +124,7 @@ fn cancel_on_signal() -> Result<CancellationToken> {
                 _ = terminate.recv() => {}
             }
             if token.is_cancelled() {
-                std::process::exit(crate::cli::EXIT_ERROR.into());
+                crate::hypervisor::exit_at_once(crate::cli::EXIT_ERROR);
             }
             token.cancel();
         }
