@@ -16,12 +16,15 @@ work_off() {
   seq "$1" | xargs -P "$1" -I{} "$LAB_SOURCE/lab" run "$LAB_SOURCE/run/work-off.sh" "$binary" "$queue" "${@:2}" || true
 }
 
+# With the cores full, a Go program's second thread only spins, and collects garbage in others' time.
+export GOMAXPROCS=1
+
 # These mostly wait, so three labs share two cores, and the slowest go first.
 slow=(booted_guest:: clusterctl:: rollouts:: crashes:: faults:: images::)
 mapfile -t names < <(for each in "${slow[@]}"; do named "$each" --skip long::; done && named --skip long:: --skip booted_cluster::)
 work_off 3 "${names[@]}" &
 # Two more labs use what those leave idle. On a slow machine that is little, and more load would end Leases.
-IDLE_PERCENT=15 work_off 2 "${names[@]}"
+IDLE_PERCENT=8 work_off 2 "${names[@]}"
 wait
 # A booted cluster needs both cores.
 mapfile -t names < <(named booted_cluster::)
