@@ -1292,13 +1292,6 @@ spec:
                 maxItems: 2048
                 type: array
                 x-kubernetes-list-type: atomic
-              strayOrigins:
-                additionalProperties:
-                  type: string
-                description: >-
-                  For each of those VMs whose guest has run, by its UUID, the UID that its
-                  machine first had.
-                type: object
             type: object
         required:
         - spec

@@ -735,6 +735,20 @@ spec:
                 maxItems: 256
                 type: array
                 x-kubernetes-list-type: atomic
+              clash:
+                description: >-
+                  What keeps a new guest from starting, while that is an address in use or an
+                  earlier VM of this machine.
+                properties:
+                  address:
+                    description: The IP address that is in use on the same network.
+                    maxLength: 45
+                    type: string
+                  vm:
+                    description: The UUID of the VM that is in the way, if no machine claims it.
+                    format: uuid
+                    type: string
+                type: object
               conditions:
                 description: The object's state. `Ready` names what is wrong or awaited.
                 items:

@@ -40,5 +40,6 @@ conditioned!(
     latest::LibvirtCluster,
     latest::LibvirtHost,
     latest::LibvirtImage,
-    latest::LibvirtInstanceType
+    latest::LibvirtInstanceType,
+    latest::LibvirtMachine
 );

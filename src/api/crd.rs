@@ -4,10 +4,12 @@ use kube::CustomResourceExt;
 use schemars::Schema;
 use serde_json::{Value, json};
 
-use super::latest::{LibvirtCluster, LibvirtClusterTemplate, LibvirtHost, LibvirtImage, LibvirtInstanceType};
+use super::latest::{
+    LibvirtCluster, LibvirtClusterTemplate, LibvirtHost, LibvirtImage, LibvirtInstanceType, LibvirtMachine,
+};
 use super::{
-    ARRIVED, LibvirtMachine, LibvirtMachineTemplate, LibvirtMigration, LibvirtQuery, LibvirtQuota, LibvirtTombstone,
-    LibvirtVolume, MIGRATING, capi, schema,
+    ARRIVED, LibvirtMachineTemplate, LibvirtMigration, LibvirtQuery, LibvirtQuota, LibvirtTombstone, LibvirtVolume,
+    MIGRATING, capi, schema,
 };
 
 const IMMUTABLE_MACHINE_FIELDS: &[&str] =

@@ -6,8 +6,8 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Addressing, Binding, Condition, DEFAULT, Initialization, LabelSelector, Object, Resolved, schema};
-use crate::model::{Bytes, VmId};
+use super::{Addressing, Binding, Condition, DEFAULT, Initialization, LabelSelector, Object, schema};
+use crate::model::Bytes;
 
 /// This annotation holds the UID of the object that last claimed the domain. An object with another UID is a copy,
 /// made by a move or a restore, and may adopt the domain once.
@@ -227,41 +227,6 @@ impl LibvirtMachineSpec {
     /// Returns the network of the first interface, on which a control plane holds its endpoint.
     pub fn endpoint_network(&self) -> &str {
         self.interfaces.first().map_or(DEFAULT, Interface::network)
-    }
-}
-
-impl LibvirtMachine {
-    /// Returns the identity of its VM, once it has a binding.
-    pub fn vm(&self) -> Option<VmId> {
-        Some(VmId { uuid: self.spec.binding.as_ref()?.uuid, machine: self.key() })
-    }
-
-    pub fn host(&self) -> Option<&str> {
-        self.spec.binding.as_ref().map(|binding| &*binding.host)
-    }
-
-    pub fn resolved(&self) -> Option<&Resolved> {
-        self.spec.binding.as_ref()?.resolved.as_ref()
-    }
-
-    /// Returns whether this very object has claimed the domain. See [`ADOPTED_ANNOTATION`].
-    pub fn has_adopted(&self) -> bool {
-        let adopter = self.metadata.annotations.as_ref().and_then(|annotations| annotations.get(ADOPTED_ANNOTATION));
-        adopter.is_some() && adopter == self.metadata.uid.as_ref()
-    }
-
-    /// Returns what tells this machine from any other that has had its name. See [`ORIGIN_ANNOTATION`].
-    pub fn origin(&self) -> Option<&str> {
-        let recorded = self.metadata.annotations.as_ref().and_then(|annotations| annotations.get(ORIGIN_ANNOTATION));
-        recorded.or(self.metadata.uid.as_ref()).map(String::as_str)
-    }
-
-    pub fn migrated(&self) -> Option<Migrated> {
-        Migrated::of(self)
-    }
-
-    pub fn is_provisioned(&self) -> bool {
-        self.status.as_ref().is_some_and(|status| status.initialization == Initialization::DONE)
     }
 }
 

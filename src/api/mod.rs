@@ -22,6 +22,7 @@ mod image;
 mod instance_type;
 pub mod latest;
 mod machine;
+mod machine_methods;
 mod migration;
 mod migration_record;
 mod names;

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use crate::api::capi::{self, Cluster, IpAddress, IpAddressClaim, OwnerMachine};
-use crate::api::latest::{LibvirtCluster, LibvirtHost, LibvirtImage, LibvirtInstanceType};
+use crate::api::latest::{LibvirtCluster, LibvirtHost, LibvirtImage, LibvirtInstanceType, LibvirtMachine};
 use crate::api::*;
 use crate::model::Key;
 

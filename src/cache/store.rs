@@ -49,6 +49,10 @@ impl<K: Cached> Store<K> {
         self.contents.read().slots.values().map(|slot| slot.object.clone()).collect()
     }
 
+    pub fn count(&self) -> usize {
+        self.contents.read().slots.len()
+    }
+
     pub fn keys(&self) -> Vec<Key> {
         self.contents.read().slots.keys().map(|key| Key::clone(key)).collect()
     }
@@ -161,7 +165,7 @@ mod tests {
     use serde_json::{from_value, json};
 
     use super::*;
-    use crate::api::LibvirtMachine;
+    use crate::api::latest::LibvirtMachine;
 
     fn machine(version: u32, host: &str) -> LibvirtMachine {
         let binding = json!({"host": host, "uuid": uuid::Uuid::nil(), "instanceType": "t"});

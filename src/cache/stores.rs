@@ -8,10 +8,10 @@ use super::delta::Delta;
 use super::kinds::IndexKey;
 use super::store::Store;
 use crate::api::capi::{self, Cluster, IpAddress, IpAddressClaim, OwnerMachine};
-use crate::api::latest::{LibvirtCluster, LibvirtHost, LibvirtImage, LibvirtInstanceType};
+use crate::api::latest::{LibvirtCluster, LibvirtHost, LibvirtImage, LibvirtInstanceType, LibvirtMachine};
 use crate::api::{
-    LibvirtMachine, LibvirtMachineTemplate, LibvirtMigration, LibvirtQuery, LibvirtQuota, LibvirtTombstone,
-    LibvirtVolume, MigrationStage, Object, Tenant, VolumeLocation,
+    LibvirtMachineTemplate, LibvirtMigration, LibvirtQuery, LibvirtQuota, LibvirtTombstone, LibvirtVolume,
+    MigrationStage, Object, Tenant, VolumeLocation,
 };
 use crate::model::{Key, VmId};
 

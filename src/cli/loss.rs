@@ -6,8 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::members::{is_quorum, serves};
 use super::snapshot::Snapshot;
 use super::trial::Trial;
+use crate::api::Object;
 use crate::api::capi::Machine;
-use crate::api::{LibvirtMachine, Object};
+use crate::api::latest::LibvirtMachine;
 use crate::model::{Bytes, Key};
 use crate::placement::HostState;
 

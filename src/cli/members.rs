@@ -1,8 +1,8 @@
 //! Which machines a cluster can count on.
 
 use super::snapshot::Snapshot;
-use crate::api::latest::HostMode;
-use crate::api::{ConditionExt, Conditioned, LibvirtMachine, Object};
+use crate::api::latest::{HostMode, LibvirtMachine};
+use crate::api::{ConditionExt, Conditioned, Object};
 use crate::placement::is_connected;
 
 /// Returns whether a machine's VM runs, as far as anyone can tell.

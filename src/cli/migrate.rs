@@ -9,10 +9,10 @@ use serde_json::json;
 
 use super::management::{Management, request};
 use super::output::{Progress, Report, parse_duration};
-use crate::api::latest::LibvirtHost;
+use crate::api::latest::{LibvirtHost, LibvirtMachine};
 use crate::api::{
-    ConditionExt, Conditioned, LibvirtMachine, LibvirtMigration, LibvirtMigrationSpec, MADE_FOR_LABEL, MigrationMethod,
-    MigrationPhase, Object,
+    ConditionExt, Conditioned, LibvirtMigration, LibvirtMigrationSpec, MADE_FOR_LABEL, MigrationMethod, MigrationPhase,
+    Object,
 };
 use crate::model::{Key, shorten};
 

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use super::snapshot::Snapshot;
 use super::trial::Trial;
-use crate::api::latest::{HostCpuStatus, LibvirtHost};
-use crate::api::{LibvirtMachine, MigrationMethod, Object};
+use crate::api::latest::{HostCpuStatus, LibvirtHost, LibvirtMachine};
+use crate::api::{MigrationMethod, Object};
 use crate::placement::immovable;
 
 /// The beginnings of the models' names, from the oldest to the newest. No Intel CPU can give one of AMD's.

@@ -11,8 +11,10 @@ use serde::de::DeserializeOwned;
 use super::management::{Management, is_forbidden, is_not_found};
 use super::query;
 use crate::api::capi::{CLUSTER_NAME_LABEL, Cluster, Machine};
-use crate::api::latest::{HOST_PASSTHROUGH, LibvirtCluster, LibvirtHost, LibvirtImage, LibvirtInstanceType};
-use crate::api::{LibvirtMachine, LibvirtQuota, LibvirtTombstone, LibvirtVolume, Object, Tenant};
+use crate::api::latest::{
+    HOST_PASSTHROUGH, LibvirtCluster, LibvirtHost, LibvirtImage, LibvirtInstanceType, LibvirtMachine,
+};
+use crate::api::{LibvirtQuota, LibvirtTombstone, LibvirtVolume, Object, Tenant};
 use crate::model::Key;
 
 /// All objects of one kind.

@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use super::snapshot::Snapshot;
 use crate::api::capi::Machine;
-use crate::api::latest::LibvirtHost;
-use crate::api::{Binding, LibvirtMachine, LibvirtMachineSpec, MigrationMethod, Object, Verdict};
+use crate::api::latest::{LibvirtHost, LibvirtMachine};
+use crate::api::{Binding, LibvirtMachineSpec, MigrationMethod, Object, Verdict};
 use crate::lifecycle::drain::emptiest_zones;
 use crate::model::{Dedication, Key};
 use crate::placement::{

@@ -14,7 +14,7 @@ use crate::fleet::job::{JobError, JobResult};
 use crate::fleet::{End, Fleet, Lane, Session, run_on_pair};
 use crate::hypervisor::{HostError, Hypervisor};
 use crate::lifecycle::{Outcome, Task};
-use crate::model::{Link, VmId};
+use crate::model::{Link, Mark, VmId};
 
 /// The blocking part of a job.
 pub type HostWork = Box<dyn FnOnce(&dyn Hypervisor) -> JobResult<Outcome> + Send>;
@@ -34,6 +34,12 @@ pub trait Hosts: Send + Sync {
 
     /// Says whether more than one host's snapshot has the domain.
     fn is_on_several_hosts(&self, uuid: Uuid) -> bool;
+
+    /// Returns the domains of all snapshots that may have the mark.
+    fn domains_with(&self, mark: Mark<'_>) -> Vec<Uuid>;
+
+    /// Counts the hosts that are up or down, rather than still connecting.
+    fn count_settled(&self) -> usize;
 
     /// Has a migration's job run in the background, and returns at once.
     fn spawn_on_pair(&self, job: MigrationJob);
@@ -77,6 +83,14 @@ impl Hosts for Fleet {
 
     fn is_on_several_hosts(&self, uuid: Uuid) -> bool {
         Fleet::is_on_several_hosts(self, uuid)
+    }
+
+    fn domains_with(&self, mark: Mark<'_>) -> Vec<Uuid> {
+        Fleet::domains_with(self, mark)
+    }
+
+    fn count_settled(&self) -> usize {
+        Fleet::count_settled(self)
     }
 
     fn spawn_on_pair(&self, job: MigrationJob) {

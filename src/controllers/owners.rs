@@ -2,7 +2,8 @@
 
 use kube::ResourceExt;
 
-use crate::api::{LibvirtMachine, Object};
+use crate::api::Object;
+use crate::api::latest::LibvirtMachine;
 use crate::cache::{Cache, Change, IndexKey};
 use crate::lifecycle::Owners;
 use crate::model::Key;

@@ -14,8 +14,8 @@ use super::machine::MachineMemory;
 use super::migration::MigrationMemory;
 use super::scheduler::SchedulerHandle;
 use super::services::Services;
-use crate::api::latest::LibvirtHost;
-use crate::api::{BOOTSTRAPPED, Conditioned, LibvirtMachine, MigrationPhase, Object, READY, Reason};
+use crate::api::latest::{LibvirtHost, LibvirtMachine};
+use crate::api::{BOOTSTRAPPED, Conditioned, MigrationPhase, Object, READY, Reason};
 use crate::placement::{Tally, lowest_limit};
 
 const GAUGES: [(&str, &str); 15] = [

@@ -47,7 +47,7 @@ use tokio::sync::Notify;
 use uuid::Uuid;
 
 use crate::hypervisor::Connector;
-use crate::model::Link;
+use crate::model::{Link, Mark};
 
 /// The fleet is the controllers' way to the hosts. It has a session for each host that they have configured.
 pub struct Fleet {
@@ -104,6 +104,16 @@ impl Fleet {
     /// Returns whether more than one host's snapshot has the domain.
     pub fn is_on_several_hosts(&self, uuid: Uuid) -> bool {
         self.shared.census.count(uuid) > 1
+    }
+
+    /// Returns the domains of all snapshots that may have the mark.
+    pub fn domains_with(&self, mark: Mark<'_>) -> Vec<Uuid> {
+        self.shared.census.domains_with(mark)
+    }
+
+    /// Counts the hosts that are up or down, rather than still connecting.
+    pub fn count_settled(&self) -> usize {
+        self.shared.census.count_settled_hosts()
     }
 
     /// Returns what is known of the host. One that has no session yet counts as connecting.

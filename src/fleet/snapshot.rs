@@ -48,13 +48,7 @@ impl State {
     }
 
     pub(super) fn set_link(&mut self, link: Link) {
-        // The new domains are counted first, so that the census never misses one that stays.
-        for uuid in domains_of(&link) {
-            self.census.add(uuid);
-        }
-        for uuid in domains_of(&self.link) {
-            self.census.remove(uuid);
-        }
+        self.census.replace_link(&self.link, &link);
         self.link = link;
     }
 
@@ -156,16 +150,15 @@ impl State {
             return false;
         }
         let domains = &mut Arc::make_mut(inventory).domains;
-        match domain {
+        let replaced = match domain {
             Some(domain) => {
-                if domains.insert(uuid, Arc::new(domain)).is_none() {
-                    self.census.add(uuid);
-                }
+                self.census.add(uuid, &domain);
+                domains.insert(uuid, Arc::new(domain))
             }
-            None => {
-                domains.remove(&uuid);
-                self.census.remove(uuid);
-            }
+            None => domains.remove(&uuid),
+        };
+        if let Some(replaced) = replaced {
+            self.census.remove(uuid, &replaced);
         }
         true
     }
@@ -195,10 +188,6 @@ impl Drop for State {
     fn drop(&mut self) {
         self.set_link(Link::Connecting);
     }
-}
-
-fn domains_of(link: &Link) -> impl Iterator<Item = Uuid> {
-    link.inventory().into_iter().flat_map(|inventory| inventory.domains.keys().copied())
 }
 
 /// These are the parts of a snapshot that a survey has to read again.

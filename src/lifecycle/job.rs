@@ -3,8 +3,8 @@
 use super::owners::Owners;
 use super::task::Task;
 use crate::api::capi::DELETE_FOR_MOVE_ANNOTATION;
-use crate::api::latest::HostMode;
-use crate::api::{Binding, LibvirtMachine, Object};
+use crate::api::latest::{HostMode, LibvirtMachine};
+use crate::api::{Binding, Object};
 use crate::model::VmId;
 use crate::safeguard::Safeguard;
 

@@ -8,8 +8,8 @@ use super::elsewhere::Elsewhere;
 use super::migration::Migrations;
 use super::owners::Owners;
 use super::progress::Progress;
-use crate::api::latest::HostMode;
-use crate::api::{Binding, Finding, LibvirtMachine, Verdict};
+use crate::api::latest::{Clash, HostMode, LibvirtMachine};
+use crate::api::{Binding, Finding, Verdict};
 use crate::model::{Claimant, Domain, Inventory, Link, NetworkAddress, Ownership};
 
 /// The state of a machine's IPAddressClaims.
@@ -38,8 +38,8 @@ impl AddressClaims {
 /// Why a guest that has never run must not start.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Conflict {
-    /// Another VM is this machine already, or has one of its addresses.
-    Found(Finding),
+    /// Another VM is this machine already, or has one of its addresses or its cluster's endpoint.
+    Found { finding: Finding, clash: Option<Clash> },
     /// A host that could have such a VM has not been looked at yet.
     Unknown,
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::api::capi::{self, Cluster, OwnerMachine};
-use crate::api::latest::LibvirtCluster;
-use crate::api::{Endpoint, Finding, LibvirtMachine, Reason};
+use crate::api::latest::{LibvirtCluster, LibvirtMachine};
+use crate::api::{Endpoint, Finding, Reason};
 
 /// A LibvirtMachine's Machine, Cluster and LibvirtCluster. Any of them may be gone.
 #[derive(Clone, Debug, Default)]

@@ -6,7 +6,8 @@ use std::time::Instant;
 
 use super::observed::Observed;
 use super::task::Task;
-use crate::api::{Binding, Finding, LibvirtMachine, Migrated, Object, Reason};
+use crate::api::latest::LibvirtMachine;
+use crate::api::{Binding, Finding, Migrated, Object, Reason};
 
 /// One write to the API server, or one job for a host. Its result brings the next pass.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use super::elsewhere::Elsewhere;
 use super::plan::{Awaited, Wait};
-use crate::api::{LibvirtMachine, LibvirtTombstoneSpec, Object};
+use crate::api::latest::LibvirtMachine;
+use crate::api::{LibvirtTombstoneSpec, Object};
 use crate::model::{Inventory, backoff};
 use crate::safeguard::Safeguard;
 

@@ -4,14 +4,15 @@ use std::net::IpAddr;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::observed::Observed;
+use super::observed::{Conflict, Observed};
 use super::phase::is_launching;
 use super::plan::Plan;
 use super::{boot, drift};
+use crate::api::latest::LibvirtMachineStatus;
 use crate::api::{ARRIVED, MIGRATING, MigrationStage, latest};
 use crate::api::{
-    AddressKind, BOOTSTRAPPED, DELETION_BLOCKED, DRIFTED, Finding, Initialization, LibvirtMachineStatus,
-    MachineAddress, PAUSED, READY, Reason,
+    AddressKind, BOOTSTRAPPED, DELETION_BLOCKED, DRIFTED, Finding, Initialization, MachineAddress, PAUSED, READY,
+    Reason,
 };
 use crate::model::{Domain, Ownership, VmId};
 
@@ -28,6 +29,10 @@ pub fn status(seen: &Observed<'_>, plan: &Plan, now: Timestamp) -> LibvirtMachin
     record_migration(&mut status, seen, now);
     let Some(ready) = &plan.ready else { return status };
     ready.record(&mut status.conditions, READY, generation, now);
+    status.clash = match seen.conflict {
+        Some(Conflict::Found { finding, clash }) if finding == ready => clash.clone(),
+        _ => None,
+    };
     if plan.is_deletion_blocked {
         let blocked = Finding::holding(Reason::Deleting, &ready.message);
         blocked.record(&mut status.conditions, DELETION_BLOCKED, generation, now);

@@ -8,10 +8,8 @@ use uuid::Uuid;
 use super::plan::Awaited;
 use super::planner::{FLEETING, SLOW_JOB};
 use super::*;
-use crate::api::latest::HostMode;
-use crate::api::{
-    ADOPTED_ANNOTATION, DELETION_BLOCKED, DriftPolicy, FINALIZER, Initialization, LibvirtMachine, Reason, Verdict, capi,
-};
+use crate::api::latest::{HostMode, LibvirtMachine};
+use crate::api::{ADOPTED_ANNOTATION, DELETION_BLOCKED, DriftPolicy, FINALIZER, Initialization, Reason, Verdict, capi};
 use crate::model::*;
 
 const UUID: Uuid = Uuid::from_u128(7);
@@ -47,7 +45,7 @@ impl Case {
             infrastructure: None,
         };
         let mut progress = Progress::default();
-        let unplaced = LibvirtMachine { spec: machine.spec.as_templated(), ..machine.clone() };
+        let unplaced = LibvirtMachine { spec: machine.spec.as_templated().into(), ..machine.clone() };
         for each in [&unplaced, &machine] {
             progress.observe(each, None, HostMode::Active, Instant::now());
         }
@@ -310,7 +308,7 @@ fn at_rest_there_is_no_step_and_a_restart_changes_no_status() {
     let derive = |case: &Case| case.observe(|seen| status(seen, &plan(seen), Timestamp::MAX));
     case.machine.status = Some(derive(&case));
     assert_eq!(case.outcome(), (None, Some(Reason::Ready)));
-    assert_eq!((derive(&case).initialization, derive(&case).addresses.len()), (Initialization::DONE, 2));
+    assert_eq!((derive(&case).initialization.clone(), derive(&case).addresses.len()), (Initialization::DONE, 2));
     case.progress = Progress::default();
     assert_eq!(case.machine.status, Some(derive(&case)));
     case.link = Some(Link::Connecting);

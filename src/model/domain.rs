@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{
-    AttachedVolume, Bytes, Dedication, DiskFormat, Key, Owner, Provenance, Serial, Shape, StopCause, Tuning, VmId,
-    file_name,
+    AttachedVolume, Bytes, Dedication, DiskFormat, Key, Mark, Owner, Provenance, Serial, Shape, StopCause, Tuning,
+    VmId, file_name,
 };
 use crate::safeguard::Safeguard;
 
@@ -190,6 +190,10 @@ impl Domain {
 
     pub fn granted_size(&self) -> Option<Shape> {
         self.owner.as_ref()?.size
+    }
+
+    pub fn marks(&self) -> impl Iterator<Item = Mark<'_>> {
+        self.owner.iter().flat_map(|owner| owner.provenance.marks())
     }
 
     pub fn is_for(&self, machine: &Key) -> bool {

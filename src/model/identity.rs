@@ -2,6 +2,7 @@
 //! They are stored formats: a change here strands running machines.
 
 use std::fmt::{self, Write};
+use std::net::IpAddr;
 
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
@@ -61,6 +62,20 @@ pub struct Provenance {
     /// This tells its LibvirtMachine from any other that has had the same name.
     pub origin: Option<String>,
     pub addresses: Vec<NetworkAddress>,
+}
+
+/// A part of a provenance, by which a domain can be looked up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Mark<'a> {
+    Origin(&'a str),
+    Address(IpAddr),
+}
+
+impl Provenance {
+    pub(crate) fn marks(&self) -> impl Iterator<Item = Mark<'_>> {
+        let addresses = self.addresses.iter().map(|address| Mark::Address(address.ip));
+        self.origin.as_deref().map(Mark::Origin).into_iter().chain(addresses)
+    }
 }
 
 impl Owner {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use capi_libvirt::api::latest::HostMode;
-use capi_libvirt::api::{LibvirtMachine, MIGRATED_ANNOTATION, Migrated, Object};
+use capi_libvirt::api::latest::{HostMode, LibvirtMachine};
+use capi_libvirt::api::{MIGRATED_ANNOTATION, Migrated, Object};
 use capi_libvirt::model::*;
 use capi_libvirt::testing::hypervisor::{Hypervisor, VolumeSpec};
 use uuid::Uuid;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use capi_libvirt::api::capi::{IpAddress, IpAddressClaim, OwnerMachine};
-use capi_libvirt::api::latest::HostMode;
+use capi_libvirt::api::latest::{HostMode, LibvirtMachine};
 use capi_libvirt::api::*;
 use capi_libvirt::model::{Bytes, Key, digest};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -34,7 +34,7 @@ pub fn new_machine(name: &str, drift_policy: Option<DriftPolicy>) -> LibvirtMach
         interfaces: vec![Interface { name: "eth0".into(), network: None, addressing }],
         ..LibvirtMachineSpec::default()
     };
-    let mut machine = LibvirtMachine::new(name, spec);
+    let mut machine = LibvirtMachine::new(name, spec.into());
     machine.metadata.namespace = Some(NAMESPACE.into());
     machine
 }

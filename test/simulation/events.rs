@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use capi_libvirt::api::latest::HostMode;
+use capi_libvirt::api::latest::{HostMode, LibvirtMachine};
 use capi_libvirt::api::*;
 use capi_libvirt::testing::hypervisor::{DomainCommand, Hypervisor};
 

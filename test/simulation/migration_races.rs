@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use capi_libvirt::api::latest::HostMode;
-use capi_libvirt::api::{LibvirtMachine, MigrationMethod, Object};
+use capi_libvirt::api::latest::{HostMode, LibvirtMachine};
+use capi_libvirt::api::{MigrationMethod, Object};
 use capi_libvirt::model::{Domain, DomainState, Power, StopCause, VmId};
 use capi_libvirt::testing::controllers::parts::MigrationTask;
 use capi_libvirt::testing::hypervisor::fake::{Cut, Fault, GOLDEN};

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use capi_libvirt::api::latest::HostMode;
-use capi_libvirt::api::{Binding, DriftPolicy, LibvirtMachine, Object};
+use capi_libvirt::api::latest::{HostMode, LibvirtMachine};
+use capi_libvirt::api::{Binding, DriftPolicy, Object};
 use capi_libvirt::model::StopCause;
 use capi_libvirt::testing::hypervisor::{DomainCommand, Hypervisor};
 use uuid::Uuid;

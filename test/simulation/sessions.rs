@@ -91,6 +91,19 @@ impl Hosts for Sessions {
         HOSTS.iter().filter(|host| has_it(self.link(host))).count() > 1
     }
 
+    fn domains_with(&self, mark: Mark<'_>) -> Vec<Uuid> {
+        let mut found = Vec::new();
+        for link in HOSTS.map(|host| self.link(host)) {
+            let domains = link.inventory().into_iter().flat_map(|inventory| &inventory.domains);
+            found.extend(domains.filter(|(_, domain)| domain.marks().any(|each| each == mark)).map(|(uuid, _)| *uuid));
+        }
+        found
+    }
+
+    fn count_settled(&self) -> usize {
+        HOSTS.iter().filter(|host| self.link(host) != Link::Connecting).count()
+    }
+
     fn spawn_on_pair(&self, job: MigrationJob) {
         self.migration_jobs.lock().push(job);
     }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use capi_libvirt::api::latest::HostMode;
-use capi_libvirt::api::{Conditioned, LibvirtMachine, MigrationMethod, Object, Reason, VolumeBinding};
+use capi_libvirt::api::latest::{HostMode, LibvirtMachine};
+use capi_libvirt::api::{Conditioned, MigrationMethod, Object, Reason, VolumeBinding};
 use capi_libvirt::model::{AttachedVolume, Domain, DomainState, Key, Power, Serial};
 use capi_libvirt::testing::controllers::parts::VolumeTask;
 use capi_libvirt::testing::hypervisor::fake::{Fault, POOL, SHARED_POOL};

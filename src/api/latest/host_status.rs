@@ -35,9 +35,6 @@ pub struct LibvirtHostStatus {
     /// The static addresses of `orphans` and `foreignVMs`. No new VM starts with one of them.
     #[schemars(transform = schema::list(MOST_STRAY_ADDRESSES as u32))]
     pub stray_addresses: Vec<StrayAddress>,
-    /// For each of those VMs whose guest has run, by its UUID, the UID that its machine first had.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub stray_origins: BTreeMap<String, String>,
     /// What `kubectl get` shows. It is for people, and its form may change.
     pub columns: HostColumns,
 }

@@ -28,6 +28,7 @@ mod host;
 mod host_status;
 mod image;
 mod instance_type;
+mod machine;
 
 pub use cluster::*;
 pub use finding::Finding;
@@ -35,3 +36,4 @@ pub use host::*;
 pub use host_status::*;
 pub use image::*;
 pub use instance_type::*;
+pub use machine::*;

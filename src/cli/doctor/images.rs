@@ -2,8 +2,8 @@
 
 use super::problem::{Component, Problem};
 use super::scope::Scope;
-use crate::api::latest::{LibvirtHost, LibvirtImage};
-use crate::api::{ConditionExt, Conditioned, ImageState, LibvirtMachine, Object, Reason};
+use crate::api::latest::{LibvirtHost, LibvirtImage, LibvirtMachine};
+use crate::api::{ConditionExt, Conditioned, ImageState, Object, Reason};
 use crate::cli::trial::Trial;
 use crate::model::{VolumeRef, original_name};
 

@@ -1,13 +1,12 @@
 //! What to do about each reason that a LibvirtMachine can have.
 
-use uuid::Uuid;
-
 use super::addresses::Claimed;
 use super::scope::Scope;
 use super::tenant;
 use super::waits::fix_for_address;
 use crate::api::capi::Machine;
-use crate::api::{DriftPolicy, LibvirtMachine, Object, Reason};
+use crate::api::latest::LibvirtMachine;
+use crate::api::{DriftPolicy, Object, Reason};
 use crate::model::Key;
 
 pub(super) fn fix_for(scope: &Scope<'_>, claimed: &Claimed, machine: &LibvirtMachine, reason: Reason) -> String {
@@ -72,7 +71,7 @@ pub(super) fn fix_for(scope: &Scope<'_>, claimed: &Claimed, machine: &LibvirtMac
              Then have the guest plugged in again: sudo systemctl restart libvirtd (or virtqemud), \
              or stop and start the VM"
         ),
-        Reason::DomainConflict => match earlier_vm(scope, machine) {
+        Reason::DomainConflict => match machine.clash().and_then(|clash| clash.vm) {
             Some(uuid) => format!("drain its Node if it has one, and then: {}", scope.command_to_remove(uuid)),
             None => format!("do as the message says, and start no second copy of the VM meanwhile: {describe}"),
         },
@@ -99,23 +98,4 @@ pub(super) fn fix_for(scope: &Scope<'_>, claimed: &Claimed, machine: &LibvirtMac
 
 pub(super) fn names_bootstrap_secret(owner: &Machine) -> bool {
     owner.spec.bootstrap.data_secret_name.as_ref().is_some_and(|name| !name.is_empty())
-}
-
-/// Returns a VM that was made for a machine which has none on record.
-fn earlier_vm(scope: &Scope<'_>, machine: &LibvirtMachine) -> Option<Uuid> {
-    if machine.spec.provider_id.is_some() {
-        return None;
-    }
-    let name = machine.key().to_string();
-    let origin = machine.origin()?;
-    for status in scope.snapshot.hosts.values().flat_map(|host| &host.status) {
-        let orphans = status.orphans.iter().filter(|vm| vm.machine.as_ref() == Some(&name)).map(|vm| vm.uuid);
-        let foreign = status.foreign_vms.iter().filter(|vm| vm.machine == name).map(|vm| vm.uuid);
-        // Another machine may have had the same name, here or in another management cluster.
-        let is_its_own = |uuid: &Uuid| status.stray_origins.get(&uuid.to_string()).is_some_and(|each| each == origin);
-        if let Some(uuid) = orphans.chain(foreign).find(is_its_own) {
-            return Some(uuid);
-        }
-    }
-    None
 }

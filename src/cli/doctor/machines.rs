@@ -8,10 +8,10 @@ use super::problem::{Component, Problem, Severity};
 use super::scope::Scope;
 use super::waits::is_recent;
 use crate::api::capi::{Machine, PAUSED_ANNOTATION};
-use crate::api::latest::HostMode;
+use crate::api::latest::{HostMode, LibvirtMachine};
 use crate::api::{
-    BOOTSTRAPPED, Condition, ConditionExt, Conditioned, DELETION_BLOCKED, DRIFTED, ImageState, LibvirtMachine,
-    MIGRATING, Object, PAUSED, READY, Reason,
+    BOOTSTRAPPED, Condition, ConditionExt, Conditioned, DELETION_BLOCKED, DRIFTED, ImageState, MIGRATING, Object,
+    PAUSED, READY, Reason,
 };
 use crate::model::Key;
 

@@ -2,7 +2,8 @@
 
 use super::problem::{Component, Problem};
 use super::scope::Scope;
-use crate::api::{LibvirtMachine, Object};
+use crate::api::Object;
+use crate::api::latest::LibvirtMachine;
 use crate::cli::members::{is_quorum, runs};
 use crate::model::Key;
 

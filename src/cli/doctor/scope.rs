@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use crate::api::latest::{LibvirtCluster, LibvirtHost};
-use crate::api::{ImageState, LibvirtMachine, Object};
+use crate::api::latest::{LibvirtCluster, LibvirtHost, LibvirtMachine};
+use crate::api::{ImageState, Object};
 use crate::cli::management::Management;
 use crate::cli::snapshot::Snapshot;
 use crate::model::Key;

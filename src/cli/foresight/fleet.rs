@@ -9,9 +9,9 @@ use serde_json::{Value, from_value, json};
 use uuid::Uuid;
 
 use crate::api::capi::{CONTROL_PLANE_LABEL, DEPLOYMENT_NAME_LABEL, Machine};
-use crate::api::latest::{LibvirtHost, LibvirtImage, LibvirtInstanceType};
+use crate::api::latest::{LibvirtHost, LibvirtImage, LibvirtInstanceType, LibvirtMachine};
 use crate::api::request::pruned;
-use crate::api::{LibvirtMachine, LibvirtMachineSpec, LibvirtQuota, Object, Verdict};
+use crate::api::{LibvirtMachineSpec, LibvirtQuota, Object, Verdict};
 use crate::cli::snapshot::Snapshot;
 use crate::controllers::derive_host_status;
 use crate::lifecycle::drain::emptiest_zones;

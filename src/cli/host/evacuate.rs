@@ -7,8 +7,8 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::mode;
-use crate::api::latest::HostMode;
-use crate::api::{ConditionExt, Conditioned, LibvirtMachine, Object, PAUSED, Reason};
+use crate::api::latest::{HostMode, LibvirtMachine};
+use crate::api::{ConditionExt, Conditioned, Object, PAUSED, Reason};
 use crate::cli::management::{Management, Target};
 use crate::cli::output::{Report, parse_duration, table};
 use crate::cli::snapshot::Snapshot;

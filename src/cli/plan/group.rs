@@ -5,7 +5,8 @@ use serde_json::Value;
 
 use super::json::{first_of, parse, text};
 use crate::api::capi::{CONTROL_PLANE_LABEL, Machine, SET_NAME_LABEL};
-use crate::api::{LibvirtMachine, LibvirtMachineSpec, Object};
+use crate::api::latest::LibvirtMachine;
+use crate::api::{LibvirtMachineSpec, Object};
 use crate::model::Key;
 
 const AUTOSCALER_MINIMUM: &str = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size";

@@ -7,7 +7,8 @@ use super::desired::Desired;
 use super::group::{Description, Group, Members};
 use super::json::{first_of, is_within, key_of, parse, text};
 use crate::api::capi::{DEPLOYMENT_NAME_LABEL, SET_NAME_LABEL};
-use crate::api::{LibvirtMachine, LibvirtMachineSpec, LibvirtMachineTemplate};
+use crate::api::latest::LibvirtMachine;
+use crate::api::{LibvirtMachineSpec, LibvirtMachineTemplate};
 use crate::cli::snapshot::Snapshot;
 use crate::model::Key;
 

@@ -7,7 +7,8 @@ use serde::Serialize;
 
 use super::group::{Group, Members};
 use crate::api::capi::Machine;
-use crate::api::{Binding, LibvirtMachine, Object};
+use crate::api::latest::LibvirtMachine;
+use crate::api::{Binding, Object};
 use crate::cli::snapshot::Snapshot;
 use crate::cli::trial::Trial;
 use crate::model::Key;

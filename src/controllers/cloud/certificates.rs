@@ -16,7 +16,8 @@ use x509_parser::prelude::FromDer;
 
 use super::services::address_of;
 use super::workload::{Workload, quote};
-use crate::api::{AddressKind, LibvirtMachine, Object};
+use crate::api::latest::LibvirtMachine;
+use crate::api::{AddressKind, Object};
 use crate::cache::{Cache, IndexKey};
 use crate::controllers::claims;
 use crate::model::Key;

@@ -9,8 +9,9 @@ use parking_lot::Mutex;
 use tracing::Instrument;
 
 use super::round::{Done, Outcome, REPAIR_EVERY, Round, Wanted};
+use crate::api::Object;
 use crate::api::capi;
-use crate::api::{LibvirtMachine, Object};
+use crate::api::latest::LibvirtMachine;
 use crate::cache::{Change, IndexKey};
 use crate::controllers::api_server::is_stale;
 use crate::controllers::claims;

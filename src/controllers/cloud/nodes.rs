@@ -8,8 +8,9 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use super::workload::Workload;
+use crate::api::Object;
+use crate::api::latest::LibvirtMachine;
 use crate::api::request::with_deadline;
-use crate::api::{LibvirtMachine, Object};
 use crate::controllers::services::Services;
 use crate::model::{Key, Power, StopCause, shorten};
 

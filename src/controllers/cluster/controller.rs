@@ -10,10 +10,10 @@ use super::endpoint::{self, EndpointState};
 use super::probe::{self, Probed};
 use super::summary;
 use crate::api::capi::{self, Cluster};
-use crate::api::latest::{LibvirtCluster, LibvirtHost};
+use crate::api::latest::{LibvirtCluster, LibvirtHost, LibvirtMachine};
 use crate::api::{
-    Conditioned, ENDPOINT_REACHABLE, FailureDomain, Finding, Initialization, LibvirtClusterStatus, LibvirtMachine,
-    Object, PAUSED, READY, Reason, counted,
+    Conditioned, ENDPOINT_REACHABLE, FailureDomain, Finding, Initialization, LibvirtClusterStatus, Object, PAUSED,
+    READY, Reason, counted,
 };
 use crate::cache::{Change, IndexKey};
 use crate::controllers::api_server::is_stale;

@@ -9,8 +9,9 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 
 use crate::api::capi;
+use crate::api::latest::LibvirtMachine;
 use crate::api::request::{Route, may_be_a_tenants};
-use crate::api::{Endpoint, Finding, LibvirtMachine, Object, Reason};
+use crate::api::{Endpoint, Finding, Object, Reason};
 use crate::cache::{Cache, Change, IndexKey};
 use crate::controllers::controller::{Controller, Reconciled, Wakeups};
 use crate::controllers::published::{Published, Publisher};

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use crate::api::{ConditionExt, Conditioned, Finding, LibvirtMachine, Object, Reason, counted};
+use crate::api::latest::LibvirtMachine;
+use crate::api::{ConditionExt, Conditioned, Finding, Object, Reason, counted};
 use crate::cache::Cache;
 use crate::placement::{Peer, SURGE_ADVICE};
 

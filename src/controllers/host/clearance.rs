@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use crate::api::latest::{self, HostMode, LibvirtHost};
-use crate::api::{CLEARED, Conditioned, Finding, LibvirtMachine, Object, Reason, counted};
+use crate::api::latest::{self, HostMode, LibvirtHost, LibvirtMachine};
+use crate::api::{CLEARED, Conditioned, Finding, Object, Reason, counted};
 use crate::cache::IndexKey;
 use crate::controllers::drain::Drain;
 use crate::controllers::migration::evacuation_obstacle;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 
-use crate::api::latest::{LibvirtHost, LibvirtImage};
-use crate::api::{CloneMode, Distribution, LibvirtMachine, MigrationStage, Object};
+use crate::api::latest::{LibvirtHost, LibvirtImage, LibvirtMachine};
+use crate::api::{CloneMode, Distribution, MigrationStage, Object};
 use crate::controllers::image_source;
 use crate::controllers::services::Services;
 use crate::fleet::HostConfig;

@@ -68,7 +68,6 @@ impl OrphanWatch {
         let foreign = unclaimed.iter().filter(|uuid| is_anothers(uuid));
         status.foreign_vms = foreign.filter_map(|uuid| foreign_vm(inventory, *uuid)).take(MOST_ORPHANS).collect();
         status.stray_addresses = stray_addresses(inventory, status);
-        status.stray_origins = stray_origins(inventory, status);
         self.unclaimed_since.values().map(|since| *since + VOLUME_GRACE).filter(|due| *due > now).min()
     }
 
@@ -149,24 +148,11 @@ fn foreign_vm(inventory: &Inventory, uuid: Uuid) -> Option<ForeignVm> {
     })
 }
 
-/// Returns the unclaimed VMs that `status` lists.
-fn strays(status: &LibvirtHostStatus) -> impl Iterator<Item = Uuid> {
-    let orphans = status.orphans.iter().map(|orphan| orphan.uuid);
-    orphans.chain(status.foreign_vms.iter().map(|vm| vm.uuid))
-}
-
-fn stray_origins(inventory: &Inventory, status: &LibvirtHostStatus) -> BTreeMap<String, String> {
-    let origin_of = |uuid: Uuid| {
-        let domain = inventory.domains.get(&uuid).filter(|domain| domain.has_started())?;
-        let origin = domain.owner.as_ref()?.provenance.origin.clone()?;
-        Some((uuid.to_string(), origin))
-    };
-    strays(status).filter_map(origin_of).collect()
-}
-
+/// Returns the addresses of the VMs that `status` lists.
 fn stray_addresses(inventory: &Inventory, status: &LibvirtHostStatus) -> Vec<StrayAddress> {
+    let orphans = status.orphans.iter().map(|orphan| orphan.uuid);
     let mut addresses = Vec::new();
-    for uuid in strays(status) {
+    for uuid in orphans.chain(status.foreign_vms.iter().map(|vm| vm.uuid)) {
         for address in owner_of(inventory, &uuid).iter().flat_map(|owner| &owner.provenance.addresses) {
             addresses.push(StrayAddress { uuid, network: address.network.clone(), address: address.ip.to_string() });
         }

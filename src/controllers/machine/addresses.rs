@@ -2,7 +2,8 @@
 
 use anyhow::{Context, Result};
 
-use crate::api::{BoundInterface, LibvirtMachine};
+use crate::api::BoundInterface;
+use crate::api::latest::LibvirtMachine;
 use crate::cache::Cache;
 use crate::controllers::claims::{self, WantedAddress};
 use crate::controllers::services::Services;

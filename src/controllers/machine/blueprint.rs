@@ -5,7 +5,8 @@ use tokio::sync::Semaphore;
 
 use super::addresses;
 use super::hardware::{hardware, tuning_on};
-use crate::api::{Binding, BoundDisk, BoundInterface, CloneMode, Finding, LibvirtMachine, Reason, Resolved, Tpm};
+use crate::api::latest::LibvirtMachine;
+use crate::api::{Binding, BoundDisk, BoundInterface, CloneMode, Finding, Reason, Resolved, Tpm};
 use crate::cache::Cache;
 use crate::controllers::scheduler::SchedulerHandle;
 use crate::controllers::services::Services;

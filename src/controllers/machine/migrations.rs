@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 
-use crate::api::{LibvirtMachine, Object};
+use crate::api::Object;
+use crate::api::latest::LibvirtMachine;
 use crate::controllers::services::Services;
 use crate::lifecycle::{Migration, Migrations};
 use crate::model::Link;

@@ -11,10 +11,11 @@ use super::addresses;
 use super::jobs::JobRunner;
 use super::memory::MachineMemory;
 use crate::api::capi::{BLOCK_FOR_MIGRATION, BLOCK_MOVE_ANNOTATION, SKIP_FOR_MAINTENANCE, SKIP_REMEDIATION_ANNOTATION};
+use crate::api::latest::LibvirtMachine;
 use crate::api::request::pruned;
 use crate::api::{
-    ADOPTED_ANNOTATION, Binding, FINALIZER, LibvirtMachine, LibvirtTombstone, LibvirtTombstoneSpec,
-    MIGRATED_ANNOTATION, MIGRATION_ANNOTATION, Migrated, ORIGIN_ANNOTATION, Object,
+    ADOPTED_ANNOTATION, Binding, FINALIZER, LibvirtTombstone, LibvirtTombstoneSpec, MIGRATED_ANNOTATION,
+    MIGRATION_ANNOTATION, Migrated, ORIGIN_ANNOTATION, Object,
 };
 use crate::cache::Cache;
 use crate::controllers::events::Note;
@@ -126,7 +127,8 @@ async fn bind(services: &Services, machine: &LibvirtMachine, binding: &Binding) 
 }
 
 async fn write_tombstone(services: &Services, machine: &LibvirtMachine) -> Result<()> {
-    let tombstone = LibvirtTombstone::of(machine).context("the machine has no binding that was resolved")?;
+    let tombstone =
+        LibvirtTombstone::of(&machine.to_first()).context("the machine has no binding that was resolved")?;
     let spec = &tombstone.spec;
     ensure!(
         !has_too_many_strays(&services.cache, spec),

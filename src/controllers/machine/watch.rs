@@ -5,8 +5,9 @@ use std::sync::Arc;
 use kube::ResourceExt;
 
 use super::memory::MachineMemory;
+use crate::api::Object;
 use crate::api::capi::DELETE_FOR_MOVE_ANNOTATION;
-use crate::api::{LibvirtMachine, Object};
+use crate::api::latest::LibvirtMachine;
 use crate::cache::{Change, Delta, IndexKey};
 use crate::controllers::claims;
 use crate::controllers::controller::Wakeups;

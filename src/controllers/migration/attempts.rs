@@ -8,8 +8,9 @@ use kube::ResourceExt;
 use parking_lot::Mutex;
 use serde_json::json;
 
+use crate::api::latest::LibvirtMachine;
 use crate::api::request::pruned;
-use crate::api::{LibvirtMachine, LibvirtMigration, LibvirtMigrationSpec, MADE_FOR_LABEL, MigrationMethod, Object};
+use crate::api::{LibvirtMigration, LibvirtMigrationSpec, MADE_FOR_LABEL, MigrationMethod, Object};
 use crate::controllers::services::Services;
 use crate::model::{Key, backoff, digest, shorten};
 

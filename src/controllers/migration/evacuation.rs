@@ -5,10 +5,10 @@ use std::sync::Arc;
 use kube::ResourceExt;
 
 use super::attempts::Attempts;
-use crate::api::latest::{HostMode, LibvirtHost};
+use crate::api::latest::{HostMode, LibvirtHost, LibvirtMachine};
 use crate::api::{
-    ConditionExt, Conditioned, FOR_EVACUATION, LibvirtMachine, LibvirtMigration, MADE_FOR_LABEL, MigrationMethod,
-    MigrationStage, Object,
+    ConditionExt, Conditioned, FOR_EVACUATION, LibvirtMigration, MADE_FOR_LABEL, MigrationMethod, MigrationStage,
+    Object,
 };
 use crate::cache::{Change, IndexKey};
 use crate::controllers::controller::{Controller, Reconciled, Wakeups};

@@ -6,7 +6,8 @@ use kube::ResourceExt;
 
 use super::attempts::Attempts;
 use super::request::{demand_of, shared_pools};
-use crate::api::{DriftPolicy, FOR_FOLLOWING, LibvirtMachine, Migrated, MigrationRoute, Object};
+use crate::api::latest::LibvirtMachine;
+use crate::api::{DriftPolicy, FOR_FOLLOWING, Migrated, MigrationRoute, Object};
 use crate::cache::{Change, IndexKey};
 use crate::controllers::controller::{Controller, Reconciled, Wakeups};
 use crate::controllers::owners::{machines_affected_by, owners_of};

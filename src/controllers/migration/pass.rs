@@ -10,11 +10,10 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::memory::{MigrationMemory, Progress};
-use crate::api::latest::{Finding, LibvirtHost};
+use crate::api::latest::{Finding, LibvirtHost, LibvirtMachine};
 use crate::api::request::pruned;
 use crate::api::{
-    FINALIZER, LibvirtMachine, LibvirtMigration, MigrationRecord, MigrationRoute, MigrationStage, Object,
-    RECORD_ANNOTATION,
+    FINALIZER, LibvirtMigration, MigrationRecord, MigrationRoute, MigrationStage, Object, RECORD_ANNOTATION,
 };
 use crate::controllers::events::Note;
 use crate::controllers::host::Silences;

@@ -11,9 +11,9 @@ use super::memory::{Outcome, Task};
 use super::objection::objection;
 use super::pass::{Next, Pass};
 use super::request;
+use crate::api::latest::LibvirtMachine;
 use crate::api::{
-    LibvirtMachine, LibvirtMigration, LibvirtVolume, MIGRATION_ANNOTATION, MigrationRecord, MigrationRoute,
-    MigrationStage, Reason, Tpm,
+    LibvirtMigration, LibvirtVolume, MIGRATION_ANNOTATION, MigrationRecord, MigrationRoute, MigrationStage, Reason, Tpm,
 };
 use crate::cache::Cache;
 use crate::controllers::machine::{hardware, tuning_on};

@@ -7,8 +7,8 @@ use kube::ResourceExt;
 
 use super::pass::Pass;
 use crate::api::capi::Machine;
-use crate::api::latest::HostPool;
-use crate::api::{Binding, LibvirtMachine, LibvirtMigration, MigrationRoute, MigrationStage, Object, SharedPool};
+use crate::api::latest::{HostPool, LibvirtMachine};
+use crate::api::{Binding, LibvirtMigration, MigrationRoute, MigrationStage, Object, SharedPool};
 use crate::cache::{Cache, IndexKey};
 use crate::controllers::owners::owners_of;
 use crate::controllers::services::Services;

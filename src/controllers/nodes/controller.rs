@@ -15,8 +15,9 @@ use uuid::Uuid;
 
 use super::kubeconfig::{self, Access};
 use super::trouble;
+use crate::api::latest::LibvirtMachine;
 use crate::api::request::with_deadline;
-use crate::api::{Conditioned, LibvirtMachine, Object};
+use crate::api::{Conditioned, Object};
 use crate::cache::Change;
 use crate::controllers::controller::{Controller, Reconciled, Wakeups};
 use crate::controllers::owners::owners_of;

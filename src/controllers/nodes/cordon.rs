@@ -10,8 +10,9 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::kubeconfig::{Access, access};
+use crate::api::latest::LibvirtMachine;
 use crate::api::request::with_deadline;
-use crate::api::{LibvirtMachine, Object, counted};
+use crate::api::{Object, counted};
 use crate::controllers::services::Services;
 
 /// A Node that we have cordoned has this annotation, with the ID of the boot that it was in.

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 
-use crate::api::{LibvirtMachine, Object, Reason};
+use crate::api::latest::LibvirtMachine;
+use crate::api::{Object, Reason};
 use crate::controllers::owners::owners_of;
 use crate::controllers::services::Services;
 use crate::controllers::volume::hosts_with_volumes_for;

@@ -7,7 +7,8 @@ use kube::ResourceExt;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, oneshot};
 
-use crate::api::{LibvirtMachine, Object, Verdict};
+use crate::api::latest::LibvirtMachine;
+use crate::api::{Object, Verdict};
 use crate::cache::{Cache, Change};
 use crate::controllers::owners::machines_affected_by;
 use crate::controllers::trigger::Trigger;

@@ -4,10 +4,10 @@ use super::job::{Then, Work};
 use super::moving;
 use super::observed::Observed;
 use super::step::{Need, Step};
+use crate::api::latest::LibvirtMachine;
 use crate::api::volume_reason::{MIGRATING, VOLUME_CONFLICT, WAITING_FOR_MACHINE};
 use crate::api::{
-    LibvirtMachine, MOST_VOLUMES, Migrated, MigrationStage, Object, Reason, VolumeAttachment, VolumeBinding,
-    VolumeLocation,
+    MOST_VOLUMES, Migrated, MigrationStage, Object, Reason, VolumeAttachment, VolumeBinding, VolumeLocation,
 };
 use crate::safeguard::Safeguard;
 

@@ -9,11 +9,11 @@ use super::job::{Job, Task, Then, Work};
 use super::memory::Progress;
 use super::step::{Need, Step};
 use crate::api::capi::Cluster;
-use crate::api::latest::{Finding, HostMode, LibvirtHost};
+use crate::api::latest::{Finding, HostMode, LibvirtHost, LibvirtMachine};
 use crate::api::volume_reason::{
     ATTACHING, COPYING, DETACHING, GROWING, STORAGE_UNAVAILABLE, VOLUME_CONFLICT, VOLUME_FAILED, VOLUME_MISSING,
 };
-use crate::api::{LibvirtMachine, LibvirtVolume, Object, Reason, VolumeAttachment, VolumeBinding, VolumeLocation};
+use crate::api::{LibvirtVolume, Object, Reason, VolumeAttachment, VolumeBinding, VolumeLocation};
 use crate::cache::Cache;
 use crate::controllers::host::Silences;
 use crate::controllers::services::Services;

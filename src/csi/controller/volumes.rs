@@ -9,8 +9,9 @@ use tokio::time::{Instant, sleep};
 use tonic::Status;
 
 use crate::api::capi::CLUSTER_NAME_LABEL;
+use crate::api::latest::LibvirtMachine;
 use crate::api::request::{FIELD_MANAGER, with_deadline};
-use crate::api::{Condition, ConditionExt, Conditioned, LibvirtMachine, LibvirtVolume};
+use crate::api::{Condition, ConditionExt, Conditioned, LibvirtVolume};
 use crate::csi::server::required;
 use crate::csi::volume_id::VolumeId;
 use crate::model::Key;

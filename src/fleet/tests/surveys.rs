@@ -7,7 +7,10 @@ use crate::fleet::Notice;
 use crate::fleet::snapshot::State;
 use crate::hypervisor::fake::{CallFault, POOL};
 use crate::hypervisor::{HostError, HostEvent, Hypervisor, VolumeSpec};
-use crate::model::{Bytes, Domain, Key, LOG_POOL, LinkProblem, LinkProblemKind, Power, VmId, VolumeRef, VolumeRole};
+use crate::model::{
+    Bytes, Domain, Key, LOG_POOL, LinkProblem, LinkProblemKind, Mark, NetworkAddress, Owner, Power, Provenance, VmId,
+    VolumeRef, VolumeRole,
+};
 
 #[tokio::test(start_paused = true)]
 async fn an_event_reaches_the_snapshot_and_wakes_its_machine() {
@@ -160,4 +163,32 @@ async fn a_domain_is_counted_once_for_each_snapshot_that_has_it() {
     fixture.connector.recover();
     fixture.run_until(|| fixture.is_up()).await;
     assert_eq!(count(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_domain_is_found_by_the_marks_that_it_has_now() {
+    let fixture = Fixture::connected().await;
+    let fleet = &fixture.fleet;
+    let address = NetworkAddress { network: "default".into(), ip: "192.0.2.7".parse().unwrap() };
+    let made_for = |origin: &str| {
+        let mut owner = Owner::new(Key::new("team", "m"), "management");
+        owner.provenance = Provenance { origin: Some(origin.into()), addresses: vec![address.clone()] };
+        Some(Domain { owner: Some(owner), ..Domain::default() })
+    };
+    let stray = Uuid::from_u128(77);
+    let mut other_host = State::new(fleet.shared.census.clone());
+    assert_eq!(fleet.count_settled(), 1);
+    other_host.set_link(fleet.link(HOST));
+    assert_eq!(fleet.count_settled(), 2);
+
+    other_host.record_domain(stray, made_for("first"));
+    assert_eq!(fleet.domains_with(Mark::Origin("first")), [stray]);
+    other_host.record_domain(stray, made_for("second"));
+    assert!(fleet.domains_with(Mark::Origin("first")).is_empty());
+    assert_eq!(fleet.domains_with(Mark::Origin("second")), [stray]);
+    assert_eq!(fleet.domains_with(Mark::Address(address.ip)), [stray]);
+
+    drop(other_host);
+    assert!(fleet.domains_with(Mark::Address(address.ip)).is_empty());
+    assert_eq!(fleet.count_settled(), 1);
 }

@@ -11,7 +11,7 @@ const WAIT_FOR_HOSTS: Duration = Duration::from_millis(500);
 
 pub(super) fn plan(seen: &Observed<'_>, conflict: &Conflict) -> Plan {
     match conflict {
-        Conflict::Found(finding) => Plan::wait_until(seen.now + LOOK_AGAIN_AFTER).report(finding.clone()),
+        Conflict::Found { finding, .. } => Plan::wait_until(seen.now + LOOK_AGAIN_AFTER).report(finding.clone()),
         Conflict::Unknown => Plan::wait_until(seen.now + WAIT_FOR_HOSTS),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::api::LibvirtMachine;
+use crate::api::latest::LibvirtMachine;
 use crate::model::{Bytes, Domain, Inventory, StopCause};
 
 /// With less than this, a resumed guest is paused again at once.

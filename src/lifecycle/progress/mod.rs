@@ -27,8 +27,8 @@ use repairs::Repairs;
 use uuid::Uuid;
 
 use super::task::Task;
-use crate::api::latest::HostMode;
-use crate::api::{Finding, LibvirtMachine, Migrated};
+use crate::api::latest::{HostMode, LibvirtMachine};
+use crate::api::{Finding, Migrated};
 use crate::model::{Inventory, Power};
 
 /// No guest has an address sooner than this after its start.

@@ -28,8 +28,13 @@ fn a_second_machine_with_the_same_address_waits_unless_its_network_is_another() 
     });
     assert_eq!(ips_of(&lab.wait_ready(MACHINE, "second")), ["198.51.100.101"]);
 
-    // Of a machine's two addresses, the fix is for the one that is in use.
+    // Of a machine's two addresses, the fix is for the one that is in use on its own network.
     lab.add_ip_pool("free", "198.51.100.110-198.51.100.111", 24, None);
+    lab.add_ip_pool("free-apart", "198.51.100.110-198.51.100.111", 24, None);
+    let mut elsewhere = addressed_from("free-apart");
+    elsewhere["interfaces"][0]["network"] = json!("apart");
+    add("elsewhere", elsewhere, "a");
+    assert_eq!(ips_of(&lab.wait_ready(MACHINE, "elsewhere")), ["198.51.100.110"]);
     lab.add_ip_pool("taken", "198.51.100.101-198.51.100.102", 24, None);
     let mut third = addressed_from("free");
     third["interfaces"][0]["addressesFromPools"] = json!([pool_ref("free"), pool_ref("taken")]);
@@ -37,7 +42,9 @@ fn a_second_machine_with_the_same_address_waits_unless_its_network_is_another() 
     lab.mend("WaitingForIPAddress", "198.51.100.101, which machine second already has", |fix| {
         fix.editing(r#".spec.excludedAddresses = ["198.51.100.101"]"#).run();
     });
-    assert_eq!(ips_of(&lab.wait_ready(MACHINE, "third")), ["198.51.100.110", "198.51.100.102"]);
+    let third = lab.wait_ready(MACHINE, "third");
+    assert_eq!(ips_of(&third), ["198.51.100.110", "198.51.100.102"]);
+    assert_eq!(third["status"]["clash"], Value::Null);
 
     add("lost", json!({}), "rack2");
     lab.wait_reason(MACHINE, "lost", "NoEligibleHost", "no host has the zone rack2, only a, b");

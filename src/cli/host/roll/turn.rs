@@ -7,10 +7,10 @@ use anyhow::{Context, Result};
 
 use super::Options;
 use super::marks::{Mark, Step, mode_to_restore};
-use crate::api::latest::{HostMode, LibvirtHost};
+use crate::api::latest::{HostMode, LibvirtHost, LibvirtMachine};
 use crate::api::{
-    CLEARED, ConditionExt, Conditioned, FOR_EVACUATION, FOR_ROLL, LibvirtMachine, LibvirtMigration,
-    LibvirtMigrationSpec, MADE_FOR_LABEL, MigrationMethod, Object,
+    CLEARED, ConditionExt, Conditioned, FOR_EVACUATION, FOR_ROLL, LibvirtMigration, LibvirtMigrationSpec,
+    MADE_FOR_LABEL, MigrationMethod, Object,
 };
 use crate::cli::condition::wait_for;
 use crate::cli::host::{evacuate, mode, risk};

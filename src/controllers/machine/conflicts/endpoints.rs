@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use super::Search;
-use crate::api::{Endpoint, Finding, LibvirtMachine, Object, Reason};
+use crate::api::latest::LibvirtMachine;
+use crate::api::{Endpoint, Finding, Object, Reason};
 use crate::cache::Cache;
+use crate::lifecycle::Conflict;
 use crate::model::Key;
 
-pub(super) fn find(search: &Search<'_>) -> Option<Finding> {
+pub(super) fn find(search: &Search<'_>) -> Option<Conflict> {
     let owner = search.owners.machine.as_ref().filter(|owner| owner.is_control_plane())?;
     // A cluster that has begun must be able to go on, whoever has come since.
     if control_plane(&search.services.cache, &owner.cluster()).iter().any(|each| each.spec.provider_id.is_some()) {
@@ -16,7 +18,7 @@ pub(super) fn find(search: &Search<'_>) -> Option<Finding> {
     let own = search.owners.endpoint()?;
     let other = holder(search, search.machine.spec.endpoint_network(), |endpoint| endpoint.is_same_as(&own))?;
     let message = format!("{} already has the endpoint {own} on the same network", search.describe("cluster", &other));
-    Some(Finding::not_ready(Reason::WaitingForEndpoint, message))
+    Some(Conflict::Found { finding: Finding::not_ready(Reason::WaitingForEndpoint, message), clash: None })
 }
 
 /// Returns another Cluster that holds a wanted endpoint on `network`, or is ahead of this machine in getting to.

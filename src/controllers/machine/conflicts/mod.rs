@@ -7,8 +7,8 @@ mod twins;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
-use crate::api::latest::LibvirtHost;
-use crate::api::{ConditionExt, Conditioned, LibvirtMachine, Object, Reason};
+use crate::api::latest::{LibvirtHost, LibvirtMachine};
+use crate::api::{ConditionExt, Conditioned, Object, Reason};
 use crate::controllers::scheduler::SchedulerHandle;
 use crate::controllers::services::Services;
 use crate::lifecycle::{AddressClaims, Conflict, Owners};
@@ -32,17 +32,16 @@ impl Search<'_> {
             return None;
         }
         let addresses = self.claims.on_networks(self.machine);
+        // This is asked first, since a host that answered during the search may have been left out of it.
+        let needs_every_host = self.may_be_restored() || !addresses.is_empty();
+        let awaits_a_host = needs_every_host && self.is_any_host_awaited();
         let found = twins::find(self)
             .or_else(|| addresses.iter().find_map(|address| addresses::find(self, address)))
             .or_else(|| endpoints::find(self));
-        if let Some(finding) = found {
-            return Some(Conflict::Found(finding));
-        }
-        let needs_every_host = self.may_be_restored() || !addresses.is_empty();
-        if needs_every_host && self.services.cache.hosts.all().iter().any(|host| self.is_awaited(host)) {
+        if found.is_none() && awaits_a_host {
             return Some(Conflict::Unknown);
         }
-        None
+        found
     }
 
     /// A restore can bring back a binding without its provider ID. That VM runs already, and is only adopted.
@@ -56,6 +55,11 @@ impl Search<'_> {
     fn may_be_restored(&self) -> bool {
         let is_older = self.machine.creation_timestamp().is_some_and(|created| created.0 < self.leads_since);
         is_older || self.machine.origin() != self.machine.metadata.uid.as_deref()
+    }
+
+    fn is_any_host_awaited(&self) -> bool {
+        let hosts = &self.services.cache.hosts;
+        self.services.hosts.count_settled() != hosts.count() && hosts.all().iter().any(|host| self.is_awaited(host))
     }
 
     /// A host that was last reported to be down is not waited for.
