@@ -89,6 +89,12 @@ remove() {
   rm -rf "$dir"
 }
 
+# libvirtd 9.0 can die as it wakes to calls whose clients have left. On a real host, systemd then starts it again.
+thaw_libvirtd() {
+  signal_libvirtd CONT
+  ask_libvirtd version >/dev/null || start_libvirtd
+}
+
 restart_libvirtd() {
   local pid
   if [[ -e $dir/run/libvirtd.pid ]]; then
@@ -138,7 +144,7 @@ case $verb in
   remove) remove ;;
   restart-libvirtd) require_running; restart_libvirtd ;;
   freeze) require_running; signal_libvirtd STOP ;;
-  thaw) require_running; signal_libvirtd CONT ;;
+  thaw) require_running; thaw_libvirtd ;;
   partition) require_running; ip link set "$(uplink)" nomaster ;;
   rejoin) require_running; ip link set "$(uplink)" master lab0 ;;
   shape) require_running; shape "$@" ;;
