@@ -19,16 +19,17 @@ work_off() {
 # With the cores full, a Go program's second thread only spins, and collects garbage in others' time.
 export GOMAXPROCS=1
 
-# These mostly wait, so three labs share two cores, and the slowest go first.
-slow=(booted_guest:: clusterctl:: rollouts:: crashes:: faults:: images::)
-mapfile -t names < <(for each in "${slow[@]}"; do named "$each" --skip long::; done && named --skip long:: --skip booted_cluster::)
+# These mostly wait, so three labs share two cores. The busy ones go first, and leave a booted guest to fill later gaps.
+busy=(clusterctl:: rollouts:: crashes:: faults:: images::)
+mapfile -t names < <(for each in "${busy[@]}"; do named "$each" --skip long::; done && named --skip long:: --skip booted_cluster::)
+# A booted cluster needs both cores, except while its first guest starts, so only a few scenarios may follow it.
+mapfile -t booted < <(named booted_cluster::)
+beside=16
+names=("${names[@]:0:${#names[@]}-beside}" "${booted[@]}" "${names[@]: -beside}")
 work_off 3 "${names[@]}" &
 # Two more labs use what those leave idle. On a slow machine that is little, and more load would end Leases.
 IDLE_PERCENT=8 work_off 2 "${names[@]}"
 wait
-# A booted cluster needs both cores.
-mapfile -t names < <(named booted_cluster::)
-work_off 1 "${names[@]}"
 
 passed=$(find "$queue" -name passed | wc -l)
 failed=$(($(named --skip long:: | wc -l) - passed))
