@@ -18,17 +18,19 @@ work_off() {
 
 # With the cores full, a Go program's second thread only spins, and collects garbage in others' time.
 export GOMAXPROCS=1
+# Under this policy, which the labs inherit, a process that wakes does not interrupt the one that runs.
+chrt --batch --pid 0 $$
 
 # These mostly wait, so three labs share two cores. The busy ones go first, and leave a booted guest to fill later gaps.
 busy=(clusterctl:: rollouts:: crashes:: faults:: images::)
 mapfile -t names < <(for each in "${busy[@]}"; do named "$each" --skip long::; done && named --skip long:: --skip booted_cluster::)
-# A booted cluster needs both cores, except while its first guest starts, so only a few scenarios may follow it.
+# The light scenarios at the end fill the gaps that the booted cluster leaves.
 mapfile -t booted < <(named booted_cluster::)
-beside=16
+beside=36
 names=("${names[@]:0:${#names[@]}-beside}" "${booted[@]}" "${names[@]: -beside}")
 work_off 3 "${names[@]}" &
 # Two more labs use what those leave idle. On a slow machine that is little, and more load would end Leases.
-IDLE_PERCENT=8 work_off 2 "${names[@]}"
+SPARE=1 work_off 2 "${names[@]}"
 wait
 
 passed=$(find "$queue" -name passed | wc -l)
