@@ -188,6 +188,12 @@ impl Lab {
         events.map(|event| format!("{} {}", text(&event["type"]), text(&event["reason"]))).collect()
     }
 
+    /// An Event is sent apart from the status that it tells of, and may arrive after it.
+    #[track_caller]
+    pub fn wait_event(&self, name: &str, event: &str) {
+        wait_until_eq(|| self.events_of(name).iter().any(|each| each == event), true);
+    }
+
     #[track_caller]
     pub fn wait_ready(&self, kind: Kind, name: &str) -> Value {
         let object = self.wait_reason(kind, name, "Ready", "");

@@ -40,7 +40,7 @@ fn an_error_is_shown_without_its_token_and_a_joined_node_ends_the_watch() {
         &format!("{}\nerror execution phase preflight: the token {TOKEN} has expired\n", "x".repeat(600_000)),
     );
     lab.wait_condition(MACHINE, "failing", "Bootstrapped", "KubeadmFailed", "the token [removed] has expired");
-    wait_until_eq(|| lab.events_of("failing").contains(&"Warning KubeadmFailed".to_owned()), true);
+    lab.wait_event("failing", "Warning KubeadmFailed");
     let shown = [
         json!([lab.list(MACHINE), lab.list(EVENT)]).to_string(),
         lab.manager(|manager| manager.log()),
@@ -51,7 +51,7 @@ fn an_error_is_shown_without_its_token_and_a_joined_node_ends_the_watch() {
 
     lab.join_node(&joining);
     lab.wait_condition(MACHINE, "joining", "Bootstrapped", "Bootstrapped", "");
-    wait_until_eq(|| lab.events_of("joining").contains(&"Normal Scrubbed".to_owned()), true);
+    lab.wait_event("joining", "Normal Scrubbed");
     // Each look at a console begins with its length, and comes as often as a resync.
     proxy.wait_for_resync();
     let looks = proxy.count(READ_VOLUME_LENGTH);

@@ -47,7 +47,7 @@ fn a_guest_moves_over_each_transport_and_keeps_its_memory_and_its_thin_disks() {
         assert_on(target);
     }
 
-    assert_has(&lab.events_of("m").join(","), "Normal Migrated");
+    lab.wait_event("m", "Normal Migrated");
     let metrics = lab.manager(|manager| manager.metrics());
     assert_has(&metrics, "capi_libvirt_migrations_finished_total{method=\"Live\",phase=\"Succeeded\"} 3");
     assert_has(&metrics, "capi_libvirt_migration_downtime_seconds_count 3");
@@ -245,7 +245,7 @@ fn a_guest_that_outruns_the_copy_is_slowed_down_and_then_stays_at_full_speed() {
     assert_has(&ready_message(&lab.wait_for_end(&migration)), "faster than that can be sent");
     assert_eq!(lab.only_host_of("m", &hosts).name, "a");
     assert!(!hosts[0].monitor(&machine, "info migrate").contains("throttle"));
-    assert_has(&lab.events_of("m").join(","), "Warning MigrationFailed");
+    lab.wait_event("m", "Warning MigrationFailed");
 }
 
 mod long {

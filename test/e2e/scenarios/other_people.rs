@@ -57,7 +57,7 @@ fn a_deletion_removes_all_that_is_the_machines_and_nothing_that_is_anothers_or_i
     lab.delete_machine("m");
     assert_eq!(host.volumes(), kept);
     assert_eq!((host.domains().len(), host.virsh("domstate rescue")), (3, "running".to_owned()));
-    wait_until_eq(|| lab.events_of("m").contains(&"Warning VolumesKept".to_owned()), true);
+    lab.wait_event("m", "Warning VolumesKept");
     wait_until_eq(|| lab.get(HOST, "a")["status"]["machines"].clone(), 0);
     assert_eq!(lab.get(HOST, "a")["status"]["orphans"], Value::Null, "the clone is not ours to offer for deletion");
     host.virsh("start copy");

@@ -59,7 +59,7 @@ fn guests_whose_qemu_is_frozen_have_their_power_cut_and_hold_up_no_other() {
     wait_until_eq(|| host.virsh(&format!("domcontrol {uuid}")).starts_with("occupied"), true);
     lab.delete_machine("f0");
     lab.wait_condition(HOST, "a", "Cleared", "Cleared", "");
-    assert!(lab.events_of("well").contains(&"Normal ShutdownRequested".to_owned()));
+    lab.wait_event("well", "Normal ShutdownRequested");
     lab.patch(HOST, "a", json!({"spec": {"mode": "Active"}}));
     wait_until_eq(|| host.running().len(), 4);
 }
