@@ -30,9 +30,10 @@ fn the_shipped_template_becomes_a_cluster_that_runs_a_pod_and_leaves_nothing() {
         wait_until_eq(|| host(machine).seed_file(machine, "user-data").contains("kubeadm"), false);
     }
     for machine in &machines {
-        let events = || lab.events_of(&name_of(machine));
-        wait_until_eq(|| events().contains(&"Normal Bootstrapped".to_owned()), true);
-        assert!(!events().concat().contains("Warning"), "{:?}", events());
+        let name = name_of(machine);
+        lab.wait_event(&name, "Normal Bootstrapped");
+        let events = lab.events_of(&name);
+        assert!(!events.concat().contains("Warning"), "{events:?}");
     }
     lab.wait_healthy();
     let kube_vip = host(control_plane).in_guest(control_plane, "cat /etc/kubernetes/kube-vip.yaml").unwrap();
