@@ -40,7 +40,8 @@ virtualization=$("$steps/virtualization.sh" "$golden")
     "KUBECACHEDIR=$LAB_DIR/kube-cache" \
     "XDG_CONFIG_HOME=$LAB_DIR/config" \
     "CLUSTERCTL_DISABLE_VERSIONCHECK=true"
-  # Memory for CPU: the Go programs spend much of theirs on collecting garbage, and on pages that they gave back.
+  # Memory for CPU: the Go programs spend much of theirs on collecting garbage.
+  # With madvdontneed=0, the kernel takes their free pages only when it is short of memory.
   echo "export GOGC=300 GODEBUG=madvdontneed=0 GOMEMLIMIT=${LAB_GO_MEMORY:-1500MiB}"
 } >"$LAB_DIR/environment"
 # shellcheck source=/dev/null
