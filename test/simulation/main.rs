@@ -16,6 +16,7 @@ mod manager;
 mod migration_races;
 mod migrations;
 mod races;
+mod restores;
 mod server;
 mod sessions;
 mod teeth;

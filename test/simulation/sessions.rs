@@ -62,6 +62,8 @@ pub struct Sessions {
     pub jobs: Arc<Mutex<Vec<QueuedJob>>>,
     pub migration_jobs: Mutex<Vec<MigrationJob>>,
     pub volume_jobs: Mutex<Vec<VolumeJob>>,
+    /// This host is surveyed just after the next search for a mark has read the snapshots.
+    pub answers_during_search: Mutex<Option<usize>>,
 }
 
 impl Sessions {
@@ -77,7 +79,13 @@ impl Sessions {
                 clock: clock.clone(),
             })
         });
-        Self { each, jobs, migration_jobs: Mutex::default(), volume_jobs: Mutex::default() }
+        Self {
+            each,
+            jobs,
+            migration_jobs: Mutex::default(),
+            volume_jobs: Mutex::default(),
+            answers_during_search: Mutex::default(),
+        }
     }
 }
 
@@ -96,6 +104,9 @@ impl Hosts for Sessions {
         for link in HOSTS.map(|host| self.link(host)) {
             let domains = link.inventory().into_iter().flat_map(|inventory| &inventory.domains);
             found.extend(domains.filter(|(_, domain)| domain.marks().any(|each| each == mark)).map(|(uuid, _)| *uuid));
+        }
+        if let Some(host) = self.answers_during_search.lock().take() {
+            self.each[host].survey();
         }
         found
     }
